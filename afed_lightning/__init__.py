@@ -1,0 +1,53 @@
+"""AFed: train one fair classifier across sites that cannot pool their data.
+
+The names in `__all__` are the public API. They load on first use, so importing the package is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from afed_lightning.config import Config, MethodConfig, setting
+    from afed_lightning.errors import InputError, Stopped, TrainingError
+    from afed_lightning.methods.method import Batch, Method
+    from afed_lightning.methods.registry import register
+    from afed_lightning.metrics.counts import GroupCounts
+    from afed_lightning.runs.fit import Result, fit
+    from afed_lightning.runs.model import Model, load
+    from afed_lightning.studies.sweep import sweep
+
+_HOMES = {
+    "config": ("Config", "MethodConfig", "setting"),
+    "errors": ("InputError", "Stopped", "TrainingError"),
+    "methods.method": ("Batch", "Method"),
+    "methods.registry": ("register",),
+    "metrics.counts": ("GroupCounts",),
+    "runs.fit": ("Result", "fit"),
+    "runs.model": ("Model", "load"),
+    "studies.sweep": ("sweep",),
+}
+
+__all__ = [
+    "Batch",
+    "Config",
+    "GroupCounts",
+    "InputError",
+    "Method",
+    "MethodConfig",
+    "Model",
+    "Result",
+    "Stopped",
+    "TrainingError",
+    "fit",
+    "load",
+    "register",
+    "setting",
+    "sweep",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

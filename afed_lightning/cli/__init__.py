@@ -1,0 +1,63 @@
+"""The `afed` command. Each subcommand is a module with `main(argv)`, imported only when it is named."""
+
+import os
+import shlex
+import signal
+import sys
+from importlib import import_module
+
+from afed_lightning.errors import InputError, Stopped, TrainingError, nearest
+
+COMMANDS = {
+    "fit": "Train one model.",
+    "data": "Show how the data is read and split, without training.",
+    "predict": "Apply a saved model to new rows.",
+    "evaluate": "Measure a saved model's accuracy and gaps on labelled rows.",
+    "sweep": "Compare methods over their settings and seeds.",
+    "report": "Write one HTML page about runs or sweeps.",
+    "dashboard": "Build the W&B workspace that compares methods.",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    name, *options = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if name in ("-h", "--help"):
+            print(_usage())
+        elif name == "--version":
+            print(import_module("importlib.metadata").version("afed-lightning"))
+        elif name in COMMANDS:
+            return import_module(f"{__name__}.{name}").main(options) or 0
+        else:
+            raise InputError(f"There is no command {name!r}.{nearest(name, COMMANDS)} See `afed --help`.")
+    except InputError as error:
+        return _fail(f"error: {error}", 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (TrainingError, OSError) as error:
+        return _fail(f"error: {error}", 1)
+    except Stopped as stop:
+        command = f"afed fit --resume {shlex.quote(str(stop.folder))}"
+        return _fail(
+            f"stopped after round {stop.rounds}. To go on: {command}", 128 + (stop.signal or signal.SIGINT)
+        )
+    except KeyboardInterrupt:
+        return _fail("stopped.", 128 + signal.SIGINT)
+    return 0
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<11}{job}" for name, job in COMMANDS.items())
+    return (
+        "usage: afed COMMAND [options]\n\n"
+        "Train one fair classifier across sites that cannot pool their data.\n\n"
+        f"{commands}\n\n"
+        "Try `afed fit --config adult`. `afed COMMAND --help` lists a command's options."
+    )
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"afed: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,85 @@
+"""Parsers for the commands, and the config keys as flags."""
+
+import json
+from argparse import SUPPRESS
+from typing import Any, NoReturn
+
+from jsonargparse import ArgumentParser, Namespace
+
+from afed_lightning.cli import COMMANDS
+from afed_lightning.config import MethodConfig
+from afed_lightning.config.keys import Key, keys_of
+from afed_lightning.config.layers import Layer
+from afed_lightning.config.resolve import all_keys
+from afed_lightning.errors import InputError, nearest
+from afed_lightning.methods import registry
+
+
+class Parser(ArgumentParser):
+    """A command's parser, whose complaints are `InputError`s."""
+
+    def __init__(self, command: str) -> None:
+        super().__init__(prog=f"afed {command}", description=COMMANDS[command], allow_abbrev=False)
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse_with_config(parser: Parser, argv: list[str]) -> tuple[Namespace, list[str], Layer]:
+    """Add `--config` and every config key to a command's own options, and parse.
+
+    Returns the options, the config files in order, and the keys given as flags, still as text.
+    """
+    keys = all_keys(MethodConfig) | _method_keys(argv)
+    parser.usage = f"{parser.prog} [--config FILE]... [--key value]..."
+    parser.add_argument(
+        "--config",
+        action="append",
+        metavar="FILE",
+        help="A YAML file, or a shipped one such as `adult`. Flags win.",
+    )
+    groups: dict[str, Any] = {"": parser}
+    for name, key in keys.items():
+        section = name.rpartition(".")[0]
+        if section not in groups:
+            groups[section] = parser.add_argument_group(section)
+        many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
+        groups[section].add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=_help(key), **many)
+
+    known = [flag for action in parser._actions for flag in action.option_strings]
+    for flag in _flags(argv):
+        if flag not in known:
+            in_a_section = [option for option in known if option.endswith(f".{flag[2:]}")]
+            in_a_section += [option for option in known if option == f"{flag}.name"]
+            raise InputError(f"There is no option {flag}.{nearest([*in_a_section, flag][0], known)}")
+
+    options = parser.parse_args(argv)
+    flags = {name: options[name] for name in keys if name in options}
+    # One word may itself be a list, such as `a,b` or `[a, b]`.
+    flags = {
+        name: words[0] if isinstance(words, list) and len(words) == 1 else words
+        for name, words in flags.items()
+    }
+    return options, options.get("config") or [], flags
+
+
+def _flags(argv: list[str]) -> list[str]:
+    return [word.partition("=")[0] for word in argv if word.startswith("--")]
+
+
+def _method_keys(argv: list[str]) -> dict[str, Key]:
+    """The settings of all methods, since the method may be named in a file that is read later."""
+    methods = registry.loaded()
+    keys = {name: key for settings in methods.values() for name, key in keys_of(settings).items()}
+    for name, key in keys.items():
+        owners = ", ".join(method for method, settings in methods.items() if name in keys_of(settings))
+        if name != "method.fairness":
+            keys[name] = Key(name, key.hint, key.default, f"{key.help} For: {owners}.")
+    # A plug-in's settings are not known until it is imported; `resolve` checks them.
+    others = [flag[2:] for flag in _flags(argv) if flag.startswith("--method.") and flag[2:] not in keys]
+    return keys | {name: Key(name, str, None, "") for name in others}
+
+
+def _help(key: Key) -> str:
+    default = "" if key.default in (None, [], {}) else f"; default {json.dumps(key.default).strip(chr(34))}"
+    return f"{key.help} ({key.wanted}{default})".replace("%", "%%")

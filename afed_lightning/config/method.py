@@ -1,0 +1,34 @@
+"""The keys that every method has, and what a method says about itself without importing torch."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from afed_lightning.config.data import Kind
+from afed_lightning.config.section import Section, setting
+
+if TYPE_CHECKING:
+    from afed_lightning.config.run import Config
+
+Fairness = Literal["dp", "eo", "eodds"]
+
+
+@dataclass(kw_only=True)
+class MethodConfig(Section):
+    """Subclass this to give a method settings of its own; each field becomes a `method.*` key."""
+
+    prefix: ClassVar[str] = "method."
+
+    #: The setting that trades accuracy for fairness, and the values a sweep tries by default.
+    trade_off: ClassVar[str | None] = None
+    sweep: ClassVar[dict[Kind, tuple[float, ...]]] = {}
+    #: The gaps that the method can close. With none, `fairness` only picks the gap that is shown.
+    closes: ClassVar[tuple[Fairness, ...]] = ()
+    many_groups: ClassVar[bool] = True
+    #: Tuned values for any config key, weaker than config files and flags.
+    defaults: ClassVar[dict[Kind, dict[str, Any]]] = {}
+
+    name: str = setting("afed_gan", "The method to train with.")
+    fairness: Fairness = setting("dp", "The gap to close and to show.")
+
+    def check(self, config: "Config") -> None:
+        """Raise `InputError` if the rest of the config asks for something that has no meaning here."""

@@ -1,0 +1,1 @@
+"""Clients, the server, and the one exchange between them."""

@@ -1,0 +1,1 @@
+"""Counts, and the figures that follow from them."""

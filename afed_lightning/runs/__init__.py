@@ -1,0 +1,1 @@
+"""The run folder: starting a run, its checkpoints, and the saved model."""
