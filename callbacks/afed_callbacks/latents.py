@@ -1,0 +1,132 @@
+"""Pictures of the latent space: real against generated features, by group and label (AFed's Figs. 2 and 5).
+
+They show single rows, so they are drawn only on request. This import is light.
+"""
+
+from importlib.util import find_spec
+from math import ceil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from afed_callbacks.callback import Callback
+from afed_lightning.config import LatentsConfig
+from afed_lightning.errors import InputError
+from afed_lightning.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from afed_lightning.data.dataset import Dataset
+    from afed_lightning.federation.orchestrator import Orchestrator
+
+PICTURES = LATENTS, INPUTS = ("latents.png", "inputs.png")
+
+_STYLE = ["tableau-colorblind10", {"text.parse_math": False, "font.size": 9}]
+_MOST_SITES = 12
+
+
+def check_ready(config: LatentsConfig) -> None:
+    if config.plot == "umap" and find_spec("umap") is None:
+        raise InputError("latents.plot umap needs `pip install 'afed-lightning[umap]'`. Or choose pca.")
+
+
+class LatentPlot(Callback):
+    """Writes `latents.png` when the run ends, and for a table of two numbers `inputs.png` too (Fig. 1)."""
+
+    def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
+        import matplotlib.style
+
+        settings, names = run.config.latents, (summary["groups"], summary["classes"])
+        with matplotlib.style.context(_STYLE):  # type: ignore[arg-type]
+            figure = plot_latents(run.latents(settings.rows), *names, settings.plot, run.config.seed)
+            _save(figure, run.folder / LATENTS)
+            if run.dataset.features[np.arange(1)].shape[1:] == (2,):
+                _save(plot_inputs(run.dataset, *names, settings.rows), run.folder / INPUTS)
+
+
+def project(z: np.ndarray, fitted_on: int, how: str | None, seed: int) -> np.ndarray:
+    """[n, latent] → [n, 2]. PCA is fitted on the first rows alone, so stray fakes cannot bend the axes."""
+    if how == "umap":
+        from umap import UMAP
+
+        return UMAP(random_state=seed, n_jobs=1).fit_transform(z)
+    centred = z - z[:fitted_on].mean(axis=0)
+    axes = np.linalg.svd(centred[:fitted_on], full_matrices=False).Vh[:2]
+    return np.pad(centred @ axes.T, [(0, 0), (0, 2 - len(axes))])
+
+
+def plot_latents(
+    latents: dict[str, np.ndarray], groups: list[str], classes: list[str], how: str | None, seed: int
+) -> "Figure":
+    """Real z, generated z, and the two together, on the same axes."""
+    kinds = [kind for kind in ("real", "fake") if kind in latents]
+    real = len(latents["real"])
+    points = project(np.concatenate([latents[kind] for kind in kinds]), real, how, seed)
+    figure, panels = _panels(3 if "fake" in kinds else 1)
+    titles = {"real": "Real", "fake": "Generated"}
+    for panel, kind, part in zip(panels, kinds, np.split(points, [real]), strict=False):
+        _scatter(panel, part, latents[f"{kind}_group"], latents[f"{kind}_label"], groups, classes)
+        panel.set_title(titles[kind])
+    if "fake" in kinds:
+        panels[2].scatter(*points[:real].T, s=9, color="0.7", linewidths=0)
+        panels[2].scatter(*points[real:].T, s=9, color="black", marker="x", linewidths=0.5, alpha=0.6)
+        panels[2].set_title("Generated (×) over real (grey)")
+    figure.suptitle(f"The latent space, by {'UMAP' if how == 'umap' else 'PCA'}")
+    return _with_legend(figure)
+
+
+def plot_inputs(dataset: "Dataset", groups: list[str], classes: list[str], rows: int) -> "Figure":
+    """Each site's training rows, and all of them together."""
+    share = min(1, rows / sum(len(splits["train"]) for splits in dataset.held.values()))
+    held = {site: splits["train"][:: ceil(1 / share)] for site, splits in dataset.held.items()}
+    shown = [*list(held.items())[: _MOST_SITES - 1], ("All sites", np.concatenate(list(held.values())))]
+    figure, panels = _panels(len(shown))
+    for panel, (site, part) in zip(panels, shown, strict=True):
+        _scatter(panel, dataset.features[part], dataset.group[part], dataset.label[part], groups, classes)
+        panel.set_title(site)
+    figure.suptitle("The inputs, by site")
+    return _with_legend(figure)
+
+
+def _panels(count: int) -> tuple["Figure", list["Axes"]]:
+    from matplotlib.figure import Figure
+
+    rows = ceil(count / 4)
+    columns = ceil(count / rows)
+    figure = Figure(figsize=(max(3.2 * columns, 5), 3.2 * rows + 0.8), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]
+
+
+def _scatter(
+    panel: "Axes",
+    points: np.ndarray,
+    group: np.ndarray,
+    label: np.ndarray,
+    groups: list[str],
+    classes: list[str],
+) -> None:
+    """A colour for each group, and a shape for each label."""
+    for a, name in enumerate(groups):
+        for y, shape in enumerate(({"marker": "o", "facecolors": "none"}, {"marker": "^"})):
+            cell = points[(group == a) & (label == y)]
+            style: dict[str, Any] = {"s": 14, "linewidths": 0.6, "alpha": 0.7, "color": f"C{a}"} | shape
+            panel.scatter(*cell.T, label=f" {name}, {classes[y]}", **style)
+
+
+def _with_legend(figure: "Figure") -> "Figure":
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=2 * min(len(figure.axes), 2), frameon=False
+    )
+    return figure
+
+
+def _save(figure: "Figure", path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=150)
