@@ -45,6 +45,12 @@ def register(name: str) -> Callable[[M], M]:
     return add
 
 
+def adopt(name: str, method: "type[Method[Any]]") -> None:
+    """In a new process, take over a method that the parent knew by this name."""
+    if name not in _BUILT_IN:
+        _registered[name] = method
+
+
 def names() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *_registered, *sorted(entry_points(group=ENTRY_POINTS).names)]))
 

@@ -1,0 +1,20 @@
+"""`afed evaluate`."""
+
+from afed_lightning.cli.applying import model_parser, open_model, output_path
+from afed_lightning.files import write_json
+
+
+def main(argv: list[str]) -> None:
+    parser = model_parser("evaluate")
+    parser.add_argument(
+        "--out", metavar="FILE", help="Also write every figure, by group and by site, as JSON."
+    )
+    options = parser.parse_args(argv)
+    out = output_path(options) if options.out else None
+    found = open_model(options).evaluate(options.input, budget=options.budget)
+    from afed_lightning.cli.results import console, show_evaluations, show_warnings
+
+    show_evaluations(console(), {"value": found})
+    show_warnings(console(), found["warnings"])
+    if out:
+        write_json(out, found)

@@ -1,0 +1,27 @@
+"""`afed fit`."""
+
+import shlex
+
+from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.errors import InputError
+
+
+def main(argv: list[str]) -> None:
+    _, files, flags = parse_with_config(Parser("fit"), argv)
+    if not files and not flags:
+        raise InputError(
+            "Say what to train on: `--config adult`, or `--data.path FILE --data.label X --data.sensitive Y`."
+        )
+    from afed_lightning.cli.results import console, show_summary
+    from afed_lightning.runs.fit import fit
+
+    result = fit(*files, flags)
+    if not result.written_here:
+        return
+    out = console()
+    show_summary(out, result.summary)
+    out.print(f"Run folder: {result.folder}", soft_wrap=True)
+    if offline := sorted(result.folder.glob("wandb/offline-run-*")):
+        out.print(
+            f"To upload the W&B log: {shlex.join(['wandb', 'sync', *map(str, offline)])}", soft_wrap=True
+        )

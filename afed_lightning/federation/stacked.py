@@ -1,0 +1,113 @@
+"""Many clients in one step: the client's own networks and the method's own losses, under `torch.func.vmap`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.func import functional_call, vmap
+
+from afed_lightning.federation.client import Client, named_reports
+from afed_lightning.federation.plans import PADDING, Orders, Plan, extent
+from afed_lightning.federation.rows import Rows
+from afed_lightning.methods.protocol import Batch, Objective, Phase
+from afed_lightning.models.networks import Tensors, part
+from afed_lightning.models.optimizers import step
+
+#: Weights and activations of one cohort. On the CPU they should fit in its cache.
+_COHORT_VALUES = {"cpu": 2**21, "cuda": 2**27}
+
+
+def cohorts(client: Client, sizes: dict[int, int]) -> Iterator[list[int]]:
+    """Split sites into stacks, largest sites first. No site is padded to more than twice its own batch."""
+    parameters = sum(weight.numel() for weight in client.trainable.values())
+    per_row = 3 * sum(weight.numel() for name, weight in client.trainable.items() if name.endswith("bias"))
+    cohort: list[int] = []
+    for site in sorted(sizes, key=lambda site: -sizes[site]):
+        if cohort:
+            widest, own = (extent(client.phases[0], sizes[member])[1] for member in (cohort[0], site))
+            full = len(cohort) * (parameters + widest * per_row) > _COHORT_VALUES[client.device.type]
+            if full or 2 * own < widest:
+                yield cohort
+                cohort = []
+        cohort.append(site)
+    if cohort:
+        yield cohort
+
+
+def train_cohort(
+    client: Client, rows: Rows, plans: dict[int, list[Plan]], orders: Orders, weights: Tensors, state: Tensors
+) -> Tensors:
+    """One round for the sites in `plans`. Changes `weights` and `state`, both [sites, ...], in place.
+
+    The sites come largest first, so those that still have a step to take are always a prefix of the stack.
+    """
+    starts = np.array([rows.spans[site].start for site in plans])
+    reports: Tensors = {}
+    for phase, own in zip(client.phases, zip(*plans.values(), strict=True), strict=True):
+        reports |= _train_phase(client, phase, _batches(client, rows, starts, own), orders, weights, state)
+    return reports
+
+
+def _train_phase(
+    client: Client, phase: Phase, batches: Iterator[Batch], orders: Orders, weights: Tensors, state: Tensors
+) -> Tensors:
+    sums: Tensors = {}
+    steps = client.as_tensor(np.zeros(len(state["counts"])))
+    for batch in batches:
+        active = len(batch.y)
+        if active < len(state["counts"]):
+            weights, state = (
+                {name: value[:active] for name, value in stack.items()} for stack in (weights, state)
+            )
+        steps[:active] += 1
+        for objective in phase.objectives:
+            for name, value in _step(client, objective, batch, orders, weights, state).items():
+                sums.setdefault(name, torch.zeros_like(value))[:active] += value
+    return {name: total / steps.view(-1, *[1] * (total.dim() - 1)) for name, total in sums.items()}
+
+
+def _step(
+    client: Client, objective: Objective, batch: Batch, orders: Orders, weights: Tensors, state: Tensors
+) -> Tensors:
+    def loss(weights: Tensors, batch: Batch, state: Tensors) -> Tensors:
+        return functional_call(
+            client.nets, weights, (objective.loss, batch, orders.briefing, state), tie_weights=False
+        )
+
+    leaves = {
+        name: weights[name].detach().requires_grad_() for name in part(client.trainable, *objective.rates)
+    }
+    visible = {name: value for name, value in state.items() if "/" not in name}
+    with client.autocast():
+        terms = vmap(loss)(weights | leaves, batch, visible)
+    # No client's loss depends on another's weights, so the sum's gradient is each client's own.
+    found = torch.autograd.grad(terms["loss"].sum(), list(leaves.values()), allow_unused=True)
+    gradients = {name: gradient for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
+    for network, lr in objective.rates.items():
+        step(objective.optimizer, weights, part(gradients, network), state, lr * orders.decay)
+    return named_reports(objective, terms)
+
+
+def _batches(client: Client, rows: Rows, starts: np.ndarray, plans: tuple[Plan, ...]) -> Iterator[Batch]:
+    positions = _padded([plan.batches for plan in plans], PADDING)
+    # Padding points at the site's own first row, so that nothing of one site can reach another.
+    index = client.as_tensor(positions.clip(min=0) + starts[:, None])
+    mask = client.as_tensor((positions != PADDING).astype(np.float32))
+    noise = {
+        name: client.as_tensor(_padded([plan.noise[name] for plan in plans], 0)) for name in plans[0].noise
+    }
+    y, a = rows.y[index], rows.a[index]
+    for number, active in enumerate((positions[:, :, 0] != PADDING).sum(1).tolist()):
+        now = (number, slice(active))
+        yield Batch(
+            rows.x(index[now]), y[now], a[now], mask[now], {name: draws[now] for name, draws in noise.items()}
+        )
+
+
+def _padded(arrays: list[np.ndarray], fill: int) -> np.ndarray:
+    """Each [steps, width, ...], the first being the largest → [steps, sites, width, ...]."""
+    steps, *rest = arrays[0].shape
+    stack = np.full((steps, len(arrays), *rest), fill, arrays[0].dtype)
+    for site, array in enumerate(arrays):
+        stack[: array.shape[0], site, : array.shape[1]] = array
+    return stack

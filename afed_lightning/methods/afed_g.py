@@ -1,0 +1,79 @@
+"""AFed-G: the server trains the generator against the clients' attribute heads (section IV-C1)."""
+
+import torch
+from torch import Tensor
+from torch.func import functional_call, vmap
+
+from afed_lightning.methods.afed import AFed
+from afed_lightning.methods.penalties import totals
+from afed_lightning.methods.protocol import Answers, Batch, Server
+from afed_lightning.methods.settings import AFedGConfig
+from afed_lightning.models.networks import AttributeHead, Tensors, part
+from afed_lightning.models.optimizers import fresh_moments, step
+
+
+def head_loss(head: AttributeHead, heads: Tensors, fakes: Tensor) -> Tensor:
+    """Eq. 13 as a mean: every client's head should give a fake the group that was asked for.
+
+    `heads` is their weights, [clients, ...], and `fakes` is [conditions, groups, rows, latent].
+    """
+    logits = vmap(lambda weights: functional_call(head, weights, fakes))(heads).squeeze(-2)
+    return -logits.mT.log_softmax(-2).diagonal(dim1=2, dim2=3).mean()
+
+
+def moment_loss(fakes: Tensor, moments: Tensor) -> Tensor:
+    """The squared error of each cell's mean and standard deviation, over z's total variance.
+
+    `fakes` is [cells, rows, latent]; `moments` is the sums of 1, z and z², [cells, 3, latent].
+    """
+    seen = moments[:, 0, 0] > 0
+    mean, variance = _mean_and_variance(moments[seen])
+    spread = (fakes[seen].var(1) + 1e-8).sqrt()
+    errors = (fakes[seen].mean(1) - mean).square() + (spread - variance.sqrt()).square()
+    total = _mean_and_variance(moments.sum(0))[1].sum()
+    return errors.sum() / (seen.sum() * total).nan_to_num().clamp(min=1e-8)
+
+
+def _mean_and_variance(moments: Tensor) -> tuple[Tensor, Tensor]:
+    rows, sums, squares = moments.unbind(-2)
+    return sums / rows, (squares / rows - (sums / rows).square()).clamp(min=0)
+
+
+class AFedG(AFed[AFedGConfig]):
+    """Eq. 13 alone gives a useless G (the paper's Theorem 1), so G also matches the pooled moments of z."""
+
+    Settings = AFedGConfig
+
+    def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
+        report = super().report(z, logit, batch)
+        if self.settings.moment_weight == 0:
+            return report
+        powers = torch.stack([torch.ones_like(z), z, z.square()], dim=1) * self.cells.known(batch).view(
+            -1, 1, 1
+        )
+        moments = totals(powers, self.cells.of(batch), len(self.cells))
+        enough = moments[:, :1] >= self.settings.moment_rows
+        return report | {"moments": moments * enough / batch.mask.sum()}
+
+    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+        own, nets, rng = self.settings, server.nets, server.rng()
+        heads = {
+            name.partition(".")[2]: value for name, value in part(answers.weights, "attribute_head").items()
+        }
+        weights = dict(nets.generator.named_parameters())
+        for name, zero in fresh_moments("rmsprop", weights).items():
+            self.state[name] = self.state.get(name, zero).to(zero.device)
+        for _ in range(own.generator_steps):
+            fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
+            loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
+            if own.moment_weight:
+                loss = loss + own.moment_weight * moment_loss(fakes, self._moments(answers).to(fakes))
+            gradients = dict(zip(weights, torch.autograd.grad(loss, list(weights.values())), strict=True))
+            step("rmsprop", weights, gradients, self.state, own.generator_lr * server.decay)
+        return super().update(server, answers) | {"generator_loss": loss.item()}
+
+    def _moments(self, answers: Answers) -> Tensor:
+        """This round's, or for a cell that no client reported, the last that one did."""
+        latest = answers.reports["moments"]
+        self.state["moments"] = latest.where(latest[:, :1] > 0, self.state.get("moments", latest))
+        return self.state["moments"]

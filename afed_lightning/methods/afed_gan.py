@@ -1,0 +1,59 @@
+"""AFed-GAN: each client trains a conditional GAN on its own latents, and the server averages it (section IV-C2)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from afed_lightning.methods.afed import AFed
+from afed_lightning.methods.protocol import Batch, Objective, Phase
+from afed_lightning.methods.settings import AFedGANConfig
+from afed_lightning.models.networks import Discriminator, Networks, Tensors
+
+
+class AFedGAN(AFed[AFedGANConfig]):
+    Settings = AFedGANConfig
+
+    def networks(self) -> dict[str, nn.Module]:
+        own = self.settings
+        scale = own.condition_scale if own.discriminator_condition else 0.0
+        discriminator = Discriminator(
+            self.config.model.latent, own.discriminator_width, len(self.cells), scale
+        )
+        return super().networks() | {"discriminator": discriminator}
+
+    def phases(self) -> list[Phase]:
+        """After the classifier, lines 16 to 19 of Algorithm 1."""
+        own = self.settings
+        objectives = [
+            Objective(
+                self.discriminator_loss,
+                "rmsprop",
+                {"discriminator": own.discriminator_lr},
+                "discriminator_loss",
+            ),
+            Objective(self.generator_loss, "rmsprop", {"generator": own.generator_lr}, "generator_loss"),
+        ]
+        batch_size = min(filter(None, (own.gan_batch_size, self.config.train.batch_size)), default=None)
+        return [*super().phases(), Phase(objectives, own.gan_steps, None, batch_size, self.epsilon)]
+
+    def discriminator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        """−log D(z) − log(1 − D(z̃)), or as printed in Eq. 14, log(1 − D(z)) + log D(z̃)."""
+        cell = self.cells.of(batch)
+        with torch.no_grad():
+            z, fake = nets.extractor(batch.x), nets.generator(batch.noise["epsilon"], cell)
+        real, generated = nets.discriminator(z, cell), nets.discriminator(fake, cell)
+        return self._mean(self._cost(-real) + self._cost(generated), batch)
+
+    def generator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        """−log D(z̃), or as printed in Eq. 15, log(1 − D(z̃))."""
+        cell = self.cells.of(batch)
+        return self._mean(
+            self._cost(-nets.discriminator(nets.generator(batch.noise["epsilon"], cell), cell)), batch
+        )
+
+    def _cost(self, wrong: Tensor) -> Tensor:
+        """The cost of a logit on the wrong side. The printed form has no gradient where it is most wrong."""
+        return softplus(wrong) if self.settings.gan_loss == "cross_entropy" else -softplus(-wrong)
+
+    def _mean(self, costs: Tensor, batch: Batch) -> Tensors:
+        return {"loss": batch.mean(costs * self.cells.known(batch))}

@@ -1,0 +1,33 @@
+"""Fair mixup on pooled rows: Chuang and Mroueh 2021, "Fair Mixup". The AFed paper calls it CML."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from afed_lightning.methods.method import Method
+from afed_lightning.methods.penalties import Cells, fair_mixup, mixup_noise, penalised
+from afed_lightning.methods.protocol import Batch
+from afed_lightning.methods.settings import CentralConfig, MixupConfig
+from afed_lightning.models.networks import Networks, Tensors
+
+S = TypeVar("S", bound=MixupConfig)
+
+
+class FairMixup(Method[S]):
+    """CE + λ·|mean slope of f between real rows of different groups|."""
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+        pick = rng.random(shape, np.float32)
+        return mixup_noise(rng, shape, self.settings.mixup_alpha, self.groups) | {"pick": pick}
+
+    def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        z = nets.extractor(batch.x)
+        penalty = fair_mixup(nets.label_head, z, batch, Cells(self.groups, self.settings.fairness))
+        return penalised(self.label_loss(nets.label_head(z), batch), self.settings.lam, penalty)
+
+
+class Central(FairMixup[CentralConfig]):
+    """The one method in which rows leave their sites."""
+
+    Settings = CentralConfig
+    pooled = True

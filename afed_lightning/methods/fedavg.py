@@ -1,0 +1,10 @@
+"""FedAvg: McMahan et al. 2017, "Communication-Efficient Learning of Deep Networks from Decentralized Data"."""
+
+from afed_lightning.methods.method import Method
+from afed_lightning.methods.settings import FedAvgConfig
+
+
+class FedAvg(Method[FedAvgConfig]):
+    """Each client minimises cross-entropy, and the server takes Σ nₖ·wₖ / Σ nₖ: the base class as it stands."""
+
+    Settings = FedAvgConfig

@@ -1,0 +1,60 @@
+"""FedFB: Zeng, Chen and Lee 2021, "Improving Fairness via Federated Learning". The AFed paper's FairFB."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from afed_lightning.methods.method import Method
+from afed_lightning.methods.protocol import Answers, Batch, Scored, Server
+from afed_lightning.methods.settings import FedFBConfig
+from afed_lightning.models.networks import Networks, Tensors
+
+
+def disparities(losses: Tensor, counts: Tensor) -> Tensor:
+    """F_a = L₀ₐ − L₁ₐ − n₀ₐ/nₐ, minus the same for group 0. Both inputs are sums by [group, label].
+
+    Under 0/1 loss this is P(ŷ = 1 | a) − P(ŷ = 1 | 0).
+    """
+    level = (losses[:, 0] - losses[:, 1] - counts[:, 0]) / counts.sum(1)
+    return (level - level[0]).nan_to_num()
+
+
+def next_weights(negative: Tensor, disparities: Tensor, shares: Tensor, step: float) -> Tensor:
+    """λ₀ₐ ← clip(λ₀ₐ + step·μₐ, 0, 2nₐ/n), with μₐ = F_a and μ₀ = −ΣF_a."""
+    direction = torch.cat([-disparities.sum(0, keepdim=True), disparities[1:]])
+    return (negative + step * direction).clamp(min=0).minimum(2 * shares)
+
+
+class FedFB(Method[FedFBConfig]):
+    """A row weighs λ_ya / nₐ, and the server moves λ towards the cells that close the gap."""
+
+    Settings = FedFBConfig
+
+    @property
+    def shares(self) -> Tensor:
+        rows = self.counts.sum((0, 2))[:-1]
+        return rows / rows.sum()
+
+    def brief(self, server: Server) -> Tensors:
+        # Scaled by n, so that every row starts at weight 1, where those with no group stay.
+        negative = (self.state.setdefault("negative", self.shares) / self.shares).nan_to_num(1.0)
+        negative = torch.cat([negative, negative.new_ones(1)])
+        return {"weights": torch.stack([negative, 2 - negative], dim=1)}
+
+    def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        logit = nets.label_head(nets.extractor(batch.x))
+        loss = self.label_loss(logit, batch, briefing["weights"][batch.a, batch.y])
+        return {"loss": loss, "label_loss": loss}
+
+    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+        found = disparities(server.measure(self._cell_losses)["loss"][:-1], self.counts.sum(0)[:-1])
+        step = self.settings.step / math.sqrt(server.round + 1)
+        self.state["negative"] = next_weights(self.state["negative"], found, self.shares, step)
+        return {}
+
+    def _cell_losses(self, nets: Networks, rows: Scored) -> Tensors:
+        if self.settings.cell_loss == "zero_one":
+            return {"loss": (rows.logit.sigmoid() > self.config.decision.threshold) != rows.y}
+        return {"loss": softplus(rows.logit * (1 - 2 * rows.y))}

@@ -1,0 +1,40 @@
+"""FedGFT: Wang, Payani, Lee and Kompella 2023, "Mitigating Group Bias in Federated Learning"."""
+
+import torch
+from torch import Tensor
+
+from afed_lightning.methods.method import Method
+from afed_lightning.methods.penalties import penalised
+from afed_lightning.methods.protocol import Batch, Server
+from afed_lightning.methods.settings import FedGFTConfig
+from afed_lightning.metrics.figures import CONDITIONS
+from afed_lightning.models.networks import Networks, Tensors
+
+
+def coefficients(scores: Tensor, counts: Tensor, conditions: Tensor) -> Tensor:
+    """c[a, y] such that the mean of c·f over a client's rows is Σ F·Fₖ, over each pair of groups and condition.
+
+    F is the pair's signed global gap, and Fₖ the client's share of it, with the global group sizes as
+    denominators: F = Σ (nₖ/n)·Fₖ. `scores` and `counts` are sums by [groups + 1, label].
+    """
+    rows = conditions @ counts[:-1].T
+    rates = conditions @ scores[:-1].T / rows
+    gaps = (rates.unsqueeze(-1) - rates.unsqueeze(-2)).nan_to_num()
+    by_group = (gaps.sum(-1) * counts.sum() / rows.clamp(min=1)).T @ conditions
+    return torch.cat([by_group, torch.zeros_like(counts[-1:])])
+
+
+class FedGFT(Method[FedGFTConfig]):
+    """CE + λ·F·Fₖ, whose gradients add up over the clients to that of λ·F²/2."""
+
+    Settings = FedGFTConfig
+
+    def brief(self, server: Server) -> Tensors:
+        scores = server.measure(lambda nets, rows: {"score": rows.logit.sigmoid()})["score"]
+        conditions = scores.new_tensor(CONDITIONS[self.settings.fairness])
+        return {"coefficients": coefficients(scores, self.counts.sum(0), conditions)}
+
+    def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        logit = nets.label_head(nets.extractor(batch.x))
+        share = batch.mean(briefing["coefficients"][batch.a, batch.y] * logit.sigmoid())
+        return penalised(self.label_loss(logit, batch), self.settings.lam, share)

@@ -1,0 +1,48 @@
+"""MOON: Li, He and Song 2021, "Model-Contrastive Federated Learning". It treats skew, not fairness."""
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn.functional import cosine_similarity, softplus
+
+from afed_lightning.methods.method import Method
+from afed_lightning.methods.penalties import penalised
+from afed_lightning.methods.protocol import Batch, Server
+from afed_lightning.methods.settings import MoonConfig
+from afed_lightning.models.networks import Networks, Tensors
+
+
+def contrastive_loss(own: Tensor, shared: Tensor, previous: Tensor, temperature: float) -> Tensor:
+    """CE([cos(z, z_global), cos(z, z_previous)] / τ, first), [rows]."""
+    return softplus((cosine_similarity(own, previous, -1) - cosine_similarity(own, shared, -1)) / temperature)
+
+
+class Moon(Method[MoonConfig]):
+    """CE + μ·contrastive loss. The label head's first layer is the projection head, so no network is added."""
+
+    Settings = MoonConfig
+
+    def brief(self, server: Server) -> Tensors:
+        return server.nets.state_dict()
+
+    def remember(self, weights: Tensors) -> Tensors:
+        return weights
+
+    def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        previous = {name: state[name] for name in briefing}
+        anchors = [_projection(nets, weights, batch.x) for weights in (briefing, previous)]
+        z = nets.extractor(batch.x)
+        contrast = contrastive_loss(
+            nets.label_head.hidden(z), anchors[0], anchors[1], self.settings.temperature
+        )
+        return penalised(self.label_loss(nets.label_head(z), batch), self.settings.mu, batch.mean(contrast))
+
+
+@torch.no_grad()
+def _projection(nets: Networks, weights: Tensors, x: Tensor) -> Tensor:
+    """Under other weights, in evaluation mode so that their BatchNorm statistics stay as they are."""
+    nets.eval()
+    try:
+        return functional_call(nets, weights, (lambda other: other.label_head.hidden(other.extractor(x)),))
+    finally:
+        nets.train()

@@ -1,0 +1,54 @@
+"""95% intervals for rates, and for the differences and ratios between them."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+Interval = tuple[float, float]
+
+
+class Rates(NamedTuple):
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def wilson(hits: np.ndarray, rows: np.ndarray, comparisons: int = 1) -> Rates:
+    """Wilson's score intervals, widened by Bonferroni's rule so that `comparisons` of them hold together."""
+    z = NormalDist().inv_cdf(1 - 0.025 / comparisons)
+    centre = (hits + z**2 / 2) / (rows + z**2)
+    half = z * np.sqrt(hits * (rows - hits) / rows + z**2 / 4) / (rows + z**2)
+    rate = hits / rows
+    return Rates(rate, np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1))
+
+
+def mean_interval(rates: Rates) -> Interval:
+    """For the mean of independent rates, from their own intervals (Zou and Donner's MOVER)."""
+    value, low, high = rates
+    below, above = np.linalg.norm(value - low), np.linalg.norm(high - value)
+    return float((value.sum() - below) / len(value)), float((value.sum() + above) / len(value))
+
+
+def gap_interval(rates: Rates) -> Interval:
+    """For the largest difference between two rates on the last axis: Newcombe's interval for each ordered pair."""
+    value, low, high = (array[..., :, None] for array in rates)
+    difference = value - value.mT
+    below = np.hypot(value - low, (high - value).mT)
+    pairs = ~np.eye(value.shape[-2], dtype=bool)
+    lowest = (difference - below)[..., pairs].max()
+    highest = (difference + below.mT)[..., pairs].max()
+    return float(max(lowest, 0)), float(min(highest, 1))
+
+
+def ratio_interval(rates: Rates) -> Interval:
+    """For the smallest ratio of two rates: Donner and Zou's MOVER-R interval for each ordered pair."""
+    value, low, high = (array[:, None] for array in rates)
+    product, spare_low, spare_high = value * value.T, low * (2 * value - low), high * (2 * value - high)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        lows = np.nan_to_num(
+            spare_low / (product + np.sqrt(np.maximum(product**2 - spare_low * spare_high.T, 0)))
+        )
+        highs = 1 / lows.T
+    pairs = ~np.eye(len(value), dtype=bool)
+    return float(np.clip(lows[pairs].min(), 0, 1)), float(np.clip(highs[pairs].min(), 0, 1))

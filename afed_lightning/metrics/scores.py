@@ -1,0 +1,61 @@
+"""AUC, calibration and thresholds from score histograms, which add up over sites."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from afed_lightning.metrics.intervals import wilson
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: Bins are even in the logit, so that the scores of a rare outcome do not all share one.
+BINS, _REACH = 2048, 12.0
+_EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
+_CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
+
+
+def score_bin(logit: "Tensor") -> "Tensor":
+    return ((logit + _REACH) * (BINS / (2 * _REACH))).clamp(0, BINS - 1).long()
+
+
+def with_scores(figures: dict[str, Any], histogram: np.ndarray) -> dict[str, Any]:
+    """Add the AUC and the calibration to figures. `histogram` is [label, bins]."""
+    table = _calibration(histogram)
+    error = sum(row["rows"] * abs(row["score"] - row["observed"]) for row in table) / max(histogram.sum(), 1)
+    figures = figures | {"calibration_error": float(error) if table else None, "calibration": table}
+    if histogram.sum(1).all():
+        auc, interval = _auc(histogram)
+        return figures | {"auc": auc, "intervals": figures["intervals"] | {"auc": interval}}
+    undefined = figures["undefined"] | {"auc": "the rows do not have both labels"}
+    return figures | {"auc": None, "intervals": figures["intervals"] | {"auc": None}, "undefined": undefined}
+
+
+def threshold_for(share: float, histogram: np.ndarray) -> float:
+    """The score above which this share of the rows lies. `histogram` is [bins]."""
+    below = np.concatenate([[0], histogram.cumsum()]) / histogram.sum()
+    return float(np.interp(1 - share, below, _EDGES))
+
+
+def _auc(histogram: np.ndarray) -> tuple[float, list[float]]:
+    """Rows in one bin count as ties. The interval is Wilson's, at the size that DeLong's variance implies."""
+    rows = histogram.sum(1)
+    negative, positive = histogram / rows[:, None]
+    beats, beaten_by = negative.cumsum() - negative / 2, 1 - positive.cumsum() + positive / 2
+    auc = float(np.clip(positive @ beats, 0, 1))
+    variance = positive @ (beats - auc) ** 2 / rows[1] + negative @ (beaten_by - auc) ** 2 / rows[0]
+    size = auc * (1 - auc) / variance if variance > 1e-15 else rows.min()
+    _, low, high = wilson(np.array(auc * size), np.array(size))
+    return auc, [float(low), float(high)]
+
+
+def _calibration(histogram: np.ndarray) -> list[dict[str, Any]]:
+    """Mean score against the share of positives, for each tenth of the scale that holds rows."""
+    tenth, total = (_CENTRES * 10).astype(int), histogram.sum(0)
+    rows, scores, positives = (
+        np.bincount(tenth, weights) for weights in (total, total * _CENTRES, histogram[1])
+    )
+    return [
+        {"score": float(scores[i] / rows[i]), "observed": float(positives[i] / rows[i]), "rows": int(rows[i])}
+        for i in np.flatnonzero(rows)
+    ]

@@ -1,0 +1,108 @@
+"""The heads, the generator and the discriminator, and the container that holds them with the extractor."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+T = TypeVar("T")
+Tensors = dict[str, Tensor]
+
+
+class _TwoLayers(nn.Module):
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(inputs, width)
+        self.output = nn.Linear(width, outputs)
+
+    def _run(self, inputs: Tensor) -> Tensor:
+        # Autocast stops here: losses and sums are taken at the weights' precision.
+        return self.output(self.hidden(inputs).relu_()).to(self.output.weight.dtype)
+
+
+class LabelHead(_TwoLayers):
+    """z [rows, latent] → the logit of P(y = 1 | z), [rows]."""
+
+    def __init__(self, latent: int, width: int) -> None:
+        super().__init__(latent, width, 1)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self._run(z).squeeze(-1)
+
+    def slope(self, z: Tensor, direction: Tensor) -> Tensor:
+        """⟨∇f(z), direction⟩ for the probability f, [rows]: forward mode, so one backward pass trains it."""
+        hidden = self.hidden(z)
+        tangent = nn.functional.linear(direction, self.hidden.weight) * (hidden > 0)
+        f = self.output(hidden.relu()).to(self.output.weight.dtype).sigmoid()
+        return (f * (1 - f) * nn.functional.linear(tangent, self.output.weight)).squeeze(-1)
+
+
+class AttributeHead(_TwoLayers):
+    """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with two."""
+
+    def __init__(self, latent: int, width: int, groups: int, labels: int = 1) -> None:
+        super().__init__(latent, width, labels * groups)
+        self.shape = (labels, groups)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self._run(z).unflatten(-1, self.shape)
+
+
+class _Conditional(_TwoLayers):
+    """Two layers whose input is joined with a scaled one-hot of the row's cell (its group, and maybe label)."""
+
+    codes: Tensor
+
+    def __init__(self, inputs: int, width: int, outputs: int, cells: int, scale: float) -> None:
+        super().__init__(inputs + cells, width, outputs)
+        self.register_buffer("codes", scale * torch.eye(cells), persistent=False)
+
+    def _run_in(self, inputs: Tensor, cell: Tensor) -> Tensor:
+        return self._run(torch.cat([inputs, self.codes[cell]], dim=-1))
+
+
+class Generator(_Conditional):
+    """(ε [rows, noise], cell [rows]) → a fake z."""
+
+    def __init__(self, noise: int, width: int, latent: int, cells: int, scale: float, relu: bool) -> None:
+        super().__init__(noise, width, latent, cells, scale)
+        self.relu = relu
+
+    def forward(self, noise: Tensor, cell: Tensor) -> Tensor:
+        z = self._run_in(noise, cell)
+        return z.relu() if self.relu else z
+
+
+class Discriminator(_Conditional):
+    """(z, cell) → the logit that z is real, [rows]."""
+
+    def __init__(self, latent: int, width: int, cells: int, scale: float) -> None:
+        super().__init__(latent, width, 1, cells, scale)
+
+    def forward(self, z: Tensor, cell: Tensor) -> Tensor:
+        return self._run_in(z, cell).squeeze(-1)
+
+
+class Networks(nn.Module):
+    """Every network of a run. A method has only those that it asks for, beside the first two."""
+
+    extractor: nn.Module
+    label_head: LabelHead
+    attribute_head: AttributeHead
+    generator: Generator
+    discriminator: Discriminator
+
+    def __init__(self, **networks: nn.Module) -> None:
+        super().__init__()
+        for name, network in networks.items():
+            self.add_module(name, network)
+
+    def forward(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function(self, *args)`, which lets `torch.func.functional_call` run it on other weights."""
+        return function(self, *args)
+
+
+def part(weights: Tensors, *networks: str) -> Tensors:
+    """The entries of a state dict that belong to these networks."""
+    return {name: value for name, value in weights.items() if name.partition(".")[0] in networks}

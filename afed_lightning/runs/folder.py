@@ -1,0 +1,125 @@
+"""The files of a run. Reading them needs no torch."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from filelock import FileLock, Timeout
+
+from afed_lightning.config import Config
+from afed_lightning.config.resolve import resolve, to_yaml
+from afed_lightning.errors import InputError
+from afed_lightning.files import write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: The version of `summary.json`, `model.json` and the checkpoint. See docs/formats.md before raising it.
+FORMAT = 1
+
+CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
+MODEL, WEIGHTS = "model.json", "model.safetensors"
+_LOCK = ".lock"
+
+
+def check_format(content: Any, path: Path) -> dict[str, Any]:
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} was not written by AFed: it has no format version.")
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this AFed reads up to {FORMAT}. Upgrade AFed.")
+    return content
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser())
+
+    @classmethod
+    def create(cls, config: Config) -> Self:
+        """Make `config.out`, or a new folder under `runs/`."""
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{config.data.name}-{config.method.name}"
+        try:
+            if config.out:
+                folder = cls(Path(config.out))
+                folder.path.mkdir(parents=True, exist_ok=True)
+                return folder
+            for number in count(1):
+                path = Path("runs", name if number == 1 else f"{name}-{number}")
+                try:
+                    path.mkdir(parents=True)
+                    break
+                except FileExistsError:
+                    continue
+            return cls(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot make the run folder {error.filename}: {error.strerror}. Set --out."
+            ) from None
+
+    def check_unused(self) -> None:
+        if (self.path / CONFIG).exists():
+            raise InputError(
+                f"{self.path} already holds a run. Choose another --out, or go on with --resume {self.path}."
+            )
+        if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second process from writing here. The system frees the lock if this one is killed."""
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another process is training in {self.path}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / SUMMARY).exists()
+
+    def write_config(self, config: Config) -> None:
+        write_text(self.path / CONFIG, to_yaml(config))
+
+    def config(self) -> Config:
+        return resolve(self.file(CONFIG))
+
+    def summary(self) -> dict[str, Any]:
+        return self.read_json(SUMMARY)
+
+    def history(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_csv(self.file(HISTORY), float_precision="round_trip")
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        path = self.file(name)
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}.") from None
+        return check_format(content, path)
+
+    def file(self, name: str) -> Path:
+        """The path of a file that has to be there."""
+        if (self.path / name).is_file():
+            return self.path / name
+        if not self.path.is_dir():
+            raise InputError(f"There is no run folder {self.path}.")
+        if (self.path / CONFIG).is_file() and not self.finished:
+            raise InputError(
+                f"The run in {self.path} has not finished. To go on: afed fit --resume {self.path}"
+            )
+        raise InputError(f"{self.path} is not a whole run folder: it has no {name}.")

@@ -1,0 +1,109 @@
+"""Starting Fabric and its processes."""
+
+import logging
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from subprocess import TimeoutExpired
+from typing import Any, TypeVar
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+from torch import nn
+
+from afed_lightning.config import FabricConfig
+from afed_lightning.errors import InputError, Stopped, TrainingError
+from afed_lightning.runs.cluster import Cluster
+from afed_lightning.runs.signals import catching
+
+T = TypeVar("T")
+_EXPECTED = (InputError, Stopped, TrainingError, OSError)
+
+
+class WholeClients(DDPStrategy):
+    """DDP's launchers and process group, without its wrapper, which would average gradients between clients."""
+
+    def setup_module(self, module: nn.Module) -> Any:
+        return module
+
+
+def accelerator(settings: FabricConfig, cluster: Cluster) -> str:
+    """`cpu` or `cuda`. Apple's MPS is never chosen, since it has no float64 for the exact sums."""
+    found = torch.cuda.device_count() if settings.accelerator != "cpu" else 0
+    if found >= cluster.devices:
+        return "cuda"
+    if settings.accelerator in ("cuda", "gpu"):
+        raise InputError(
+            f"fabric.accelerator is cuda with {cluster.devices} device(s), but torch finds {found}."
+        )
+    return "cpu"
+
+
+def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster, callbacks: list[Any]) -> T:
+    """Run `work` on every rank, and return rank 0's result."""
+    _quieten()
+    start = "spawn" if cluster.strategy == "ddp_spawn" else "popen"
+    strategy = WholeClients(start_method=start, timeout=timedelta(seconds=settings.timeout))  # type: ignore[arg-type]
+    fabric = Fabric(
+        accelerator=accelerator(settings, cluster),
+        strategy="auto" if cluster.strategy == "auto" else strategy,
+        devices=cluster.devices,
+        num_nodes=cluster.nodes,
+        precision=settings.precision,  # type: ignore[arg-type]
+    )
+    try:
+        with _children_of(fabric, cluster):
+            outcome = fabric.launch(_on_rank, work, callbacks)
+    except torch.multiprocessing.ProcessExitedException as error:
+        raise TrainingError(f"A process of the run ended: {error}.") from error
+    except torch.distributed.DistError as error:
+        raise TrainingError(f"The processes could not reach each other: {error}") from error
+    if isinstance(outcome, _EXPECTED):
+        raise outcome
+    return outcome
+
+
+def _on_rank(fabric: Fabric, work: Callable[[Fabric], T], callbacks: list[Any]) -> T | Exception:
+    """An expected error is returned, since a spawned process would hand it on as a traceback."""
+    _quieten()
+    if fabric.is_global_zero:
+        fabric._callbacks += callbacks
+    try:
+        return work(fabric)
+    except _EXPECTED as error:
+        return error
+
+
+@contextmanager
+def _children_of(fabric: Fabric, cluster: Cluster) -> Iterator[None]:
+    """Pass signals on to spawned ranks, and leave no process behind after a failure."""
+    if cluster.strategy == "ddp_spawn":
+        others = multiprocessing.active_children()
+
+        def forward(number: int) -> None:
+            for child in multiprocessing.active_children():
+                if child not in others and child.pid:
+                    os.kill(child.pid, signal.SIGTERM)
+
+        with catching(forward):
+            yield
+        return
+    try:
+        yield
+    finally:
+        if cluster.strategy == "ddp" and torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        for child in getattr(fabric.strategy.launcher, "procs", []):
+            try:
+                child.wait(10)
+            except TimeoutExpired:
+                child.kill()
+
+
+def _quieten() -> None:
+    for name in ("lightning.fabric", "lightning.pytorch"):
+        logging.getLogger(name).setLevel(logging.WARNING)

@@ -1,0 +1,30 @@
+"""Writing a checkpoint every so often."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from afed_callbacks.callback import Callback
+
+if TYPE_CHECKING:
+    from afed_lightning.federation.orchestrator import Orchestrator
+    from afed_lightning.federation.snapshot import Snapshot
+
+#: However large the state, saving it takes no more than this share of a run.
+_SHARE_OF_TIME = 0.05
+
+
+class Checkpoints(Callback):
+    def on_run_start(self, run: "Orchestrator") -> None:
+        self._due = time.monotonic() + run.config.train.checkpoint_seconds
+
+    def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
+        if time.monotonic() >= self._due:
+            run.request_snapshot()
+
+    def on_snapshot(self, run: "Orchestrator", snapshot: "Snapshot") -> None:
+        # This imports torch, and callbacks are assembled before the config has been checked against the data.
+        from afed_lightning.runs.checkpoint import save_checkpoint
+
+        started, pause = time.monotonic(), run.config.train.checkpoint_seconds
+        save_checkpoint(run.folder, snapshot)
+        self._due = started + (pause and max(pause, (time.monotonic() - started) / _SHARE_OF_TIME))

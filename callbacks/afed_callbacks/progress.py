@@ -1,0 +1,95 @@
+"""Progress on standard error: a live bar on a terminal, and plain lines elsewhere."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from rich import progress as bars
+from rich.console import Console
+
+from afed_callbacks.callback import Callback
+
+if TYPE_CHECKING:
+    from afed_lightning.federation.orchestrator import Orchestrator
+
+_LINES = 10
+
+
+class Progress(Callback):
+    _bar: bars.Progress | None = None
+
+    def on_run_start(self, run: "Orchestrator") -> None:
+        config, dataset = run.config, run.dataset
+        self._console = _console()
+        resumed = f", from round {run.round}" if run.round else ""
+        self._console.print(
+            f"Training {config.method.name} on {dataset.counts[:, 0].sum():,} rows at {len(dataset.sites):,} sites{resumed}."
+        )
+        if self._console.is_terminal:
+            self._bar = _bar(self._console)
+            self._task = self._bar.add_task(
+                "round", total=config.train.rounds, completed=run.round, status=""
+            )
+            self._bar.start()
+
+    def on_client_dropped(self, run: "Orchestrator", site: str, reason: str) -> None:
+        if reason != "dropped out" or len(run.dropped) <= _LINES:
+            self._console.print(f"round {run.round + 1}: {site} {reason}, and is left out of this round.")
+
+    def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
+        rounds, gap = run.config.train.rounds, f"{run.config.method.fairness}_gap"
+        accuracy, value = record["validation_accuracy"], record[f"validation_{gap}"]
+        status = "" if accuracy is None else f"validation accuracy {accuracy:.1%}"
+        status += "" if value is None else f"  {gap} {value:.3f}"
+        if self._bar:
+            self._bar.update(self._task, completed=run.round, status=status)
+        elif run.round % max(rounds // _LINES, 1) == 0 or run.round == rounds:
+            recent = [earlier["seconds"] for earlier in run.history[-10:]]
+            left = timedelta(seconds=round(sum(recent) / len(recent) * (rounds - run.round)))
+            self._console.print(f"round {run.round}/{rounds}  {status}  {left} left")
+
+    def on_run_exit(self, run: "Orchestrator") -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+@contextmanager
+def counter() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields `report(what, done, total)`, for long work outside the rounds such as decoding pictures."""
+    console = _console()
+    tasks: dict[str, bars.TaskID] = {}
+    lines: set[tuple[str, int]] = set()
+    bar = _bar(console)
+
+    def report(what: str, done: int, total: int) -> None:
+        if console.is_terminal:
+            if what not in tasks:
+                tasks[what] = bar.add_task(what, status="")
+                bar.start()
+            bar.update(tasks[what], completed=done, total=total)
+        elif (line := (what, done * _LINES // max(total, 1))) not in lines:
+            lines.add(line)
+            console.print(f"{what} {done:,}/{total:,}")
+
+    try:
+        yield report
+    finally:
+        if tasks:
+            bar.stop()
+
+
+def _console() -> Console:
+    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def _bar(console: Console) -> bars.Progress:
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.MofNCompleteColumn(),
+        bars.BarColumn(20),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        bars.TimeRemainingColumn(),
+        console=console,
+        refresh_per_second=4,
+    )
