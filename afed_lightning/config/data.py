@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from afed_lightning.config.section import Section, setting
+from afed_lightning.errors import InputError
 
 Kind = Literal["table", "images"]
 
@@ -22,9 +23,22 @@ class DataConfig(Section):
     sensitive: list[str] = setting(
         [], "The column that gives the groups, or several for their intersections."
     )
+    groups: dict[str, dict[str, list[str]]] = setting(
+        {}, "Coarser groups, as {race: {white: [White], other: []}}. An empty list takes the rest."
+    )
+    cuts: dict[str, list[float]] = setting({}, "Cut points for a sensitive number, as {age: [25, 60]}.")
     site: str | None = setting(None, "The column that names each row's site. It is never an input.")
     drop: list[str] = setting([], "Columns to leave out.")
     categorical: list[str] = setting([], "Columns whose numbers are codes.")
+    continuous: list[str] = setting([], "Columns to read as numbers, whatever they look like.")
+    columns: list[str] = setting([], "The column names of a file that has no header.")
+    sheet: str | None = setting(None, "The sheet to read from a workbook.")
+    decimal: Literal["point", "comma"] | None = setting(
+        None, "The decimal mark, where a column does not settle what 1,234 is."
+    )
+    day_first: bool | None = setting(
+        None, "Whether 03/04/2020 is in April, where a column does not settle it."
+    )
     validation: float = setting(
         0.1, "The share of each site's rows held out for choices.", at_least=0, below=1
     )
@@ -38,6 +52,23 @@ class DataConfig(Section):
         "bins", "Numbers as piecewise-linear bins, or standardised."
     )
     bins: int = setting(16, "The most bins a numeric column gets.", at_least=1, at_most=256)
+    min_count: int = setting(5, "A category in fewer training rows than this is not named.", at_least=1)
+    imbalance: float = setting(
+        0.0,
+        "Remove this share of the first group's negatives and the others' positives.",
+        at_least=0,
+        below=1,
+    )
+    image: str | None = setting(None, "The column of picture paths, for `images`; by default it is found.")
+    size: int = setting(32, "The side of the square that pictures are scaled to.", at_least=8, at_most=512)
+    cache: str | None = setting(None, "The folder for decoded pictures and downloads; null is ~/.cache/afed.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.validation + self.test >= 1:
+            raise InputError("data.validation and data.test leave no rows to train on. Make them smaller.")
+        if self.unit and self.time:
+            raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
 
     @property
     def kind(self) -> Kind:
@@ -53,3 +84,8 @@ class PartitionConfig(Section):
     )
     clients: int = setting(5, "How many sites to simulate.", at_least=1, at_most=10_000)
     alpha: float = setting(0.5, "Dirichlet concentration: smaller is more skewed.", at_least=0)
+    units: int | None = setting(
+        None,
+        "Under `identity`, how many people (`data.unit`) a site gets. It replaces `clients`.",
+        at_least=1,
+    )

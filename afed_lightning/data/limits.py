@@ -1,0 +1,22 @@
+"""How much the data layer takes on. Past a limit it refuses at once, rather than run out of memory later."""
+
+from afed_lightning.errors import InputError
+
+ROWS = 20_000_000
+COLUMNS = 2_000
+#: Of one file, once unpacked.
+FILE_BYTES = 8 * 2**30
+#: Of one column.
+CATEGORIES = 10_000
+#: Of an encoded row.
+WIDTH = 50_000
+GROUPS = 64
+SITES = 10_000
+#: Of one picture.
+PIXELS = 100_000_000
+PICTURE_BYTES = 256 * 2**20
+
+
+def check(count: int, limit: int, things: str, where: str, fix: str) -> None:
+    if count > limit:
+        raise InputError(f"{where} has more than {limit:,} {things}, which is the limit. {fix}")

@@ -1,0 +1,132 @@
+"""Finding the header among a file's first rows, and turning the rows below it into tables."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from afed_lightning.data import limits
+from afed_lightning.data.spelling import name_key
+from afed_lightning.data.table import Table
+from afed_lightning.errors import InputError
+
+#: A line number, and the cells that start on that line.
+Record = tuple[int, list[str]]
+
+#: How far down the header may be.
+PREAMBLE = 50
+_PIECE_CELLS = 1_000_000
+_SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows about a file before it is opened."""
+
+    #: Columns that it should have, which tell the header from a title.
+    names: Sequence[str] = ()
+    #: Its columns in order, should it have no header; and one of them that it may then lack.
+    header: Sequence[str] = ()
+    optional: str | None = None
+    sheet: str | None = None
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {name_key(name) for name in (*self.names, *self.header)}
+
+    def find(self, rows: Sequence[list[str]]) -> tuple[int, int]:
+        """How many expected names the likeliest header among these rows has, and its position."""
+        best = (0, 0)
+        for position, row in enumerate(rows[:PREAMBLE]):
+            hits = len(self._keys.intersection(map(name_key, row[: limits.COLUMNS + 1])))
+            if hits > best[0]:
+                best = (hits, position)
+            if hits == len(self._keys):
+                break
+        return best
+
+
+def usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
+    """How many rows have the commonest number of cells above one, and that number."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def tabulate(records: Iterator[Record], name: str, expected: Expected) -> Iterator[Table]:
+    """At least one table, with no rows if the file has only a header."""
+    records = (record for record in records if any(map(str.strip, record[1])))
+    head = list(islice(records, 2 * PREAMBLE))
+    if not head:
+        raise InputError(f"{name} is empty.")
+    header, start = _header([row for _, row in head], name, expected)
+    limits.check(len(header), limits.COLUMNS, "columns", name, "Keep the ones that matter.")
+
+    rows = _even(chain(head[start:], records), header, name)
+    size, first = _PIECE_CELLS // len(header), True
+    while (piece := list(islice(rows, size))) or first:
+        cells = pa.array(piece, pa.list_(pa.string())).flatten()
+        starts = np.arange(len(piece)) * len(header)
+        yield titled(name, header, [cells.take(starts + column) for column in range(len(header))])
+        first = False
+
+
+def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array]) -> Table:
+    """Name the columns, without a saved pandas index. A column with no title is named by its position."""
+    titles = [title.strip().lstrip("\ufeff") for title in header]
+    kept = [i for i, title in enumerate(titles) if not _SAVED_INDEX.fullmatch(title) or (i and not title)]
+    return Table.of(name, [titles[i] or f"column {i + 1}" for i in kept], [columns[i] for i in kept])
+
+
+def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[str], int]:
+    """The column names, and the position of the first row of data."""
+    hits, position = expected.find(rows)
+    if expected.header and hits < min(2, len(expected.header)):
+        width = usual_width(rows)[1]
+        shorter = [title for title in expected.header if title != expected.optional]
+        header = list(expected.header) if width == len(expected.header) else shorter
+        if width != len(header):
+            raise InputError(
+                f"{name} has {width} columns and no header, but data.columns names {len(expected.header)}."
+            )
+        # Only a line of one cell can be a title here. Any other is a row, and must fit.
+        return header, next((i for i, row in enumerate(rows) if _filled(row) > 1), 0)
+    if not hits:
+        fullest = max(map(_filled, rows))
+        position = next(i for i, row in enumerate(rows) if _filled(row) > fullest / 2)
+    header, below = rows[position], rows[position + 1 :]
+    if not hits and sum(bool(re.fullmatch(r"\s*-?[\d.,]+\s*", title)) for title in header) > len(header) / 4:
+        raise InputError(f"{name} seems to have no header. Give its column names in data.columns.")
+    if len(below) > 1 and all(
+        len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)
+    ):
+        # R writes row numbers with no title above them.
+        header = ["", *header]
+    while not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in below):
+        header = header[:-1]
+    return header, position + 1
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _even(records: Iterable[Record], header: list[str], name: str) -> Iterator[list[str]]:
+    """Rows as wide as the header, without comments and without the header repeated."""
+    width = len(header)
+    for line, row in records:
+        if len(row) != width:
+            if row[0].startswith("#") and len(row) < width:
+                continue
+            if len(row) < width or _filled(row[width:]):
+                raise InputError(
+                    f"{name}, line {line}: {len(row)} cells where there are {width} columns. "
+                    "Is a cell missing, or a separator inside one not quoted?"
+                )
+            row = row[:width]
+        if row != header:
+            yield row

@@ -1,0 +1,1 @@
+"""One module for each `data.name`, with a function `read(data, seed) -> Source`."""

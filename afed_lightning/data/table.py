@@ -1,0 +1,154 @@
+"""Cells as they were read, from one file or many, before anything is known about their meaning."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from afed_lightning.data.spelling import listing, name_key, value_key
+from afed_lightning.errors import InputError, nearest
+
+
+@dataclass(frozen=True)
+class File:
+    #: What messages call it.
+    name: str
+    #: The keys of the columns that it has.
+    keys: frozenset[str]
+    #: The site that it stands for, in a folder of one file a site.
+    site: str | None = None
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Column:
+    """Each distinct cell once, so that it is parsed once, and which of them each row holds."""
+
+    name: str
+    #: Text, or float64 where the source was typed.
+    distinct: pa.Array
+    codes: np.ndarray
+    table: "Table"
+
+    @cached_property
+    def text(self) -> pa.Array:
+        return pc.utf8_trim_whitespace(self.distinct.cast(pa.string()).fill_null(""))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [value_key(text) for text in self.text.to_pylist()]
+
+    def counts(self, rows: np.ndarray) -> np.ndarray:
+        """How many of these rows hold each distinct cell."""
+        return np.bincount(self.codes[rows], minlength=len(self.distinct))
+
+    def spellings(self, rows: np.ndarray) -> Counter[tuple[str, str]]:
+        """Counts by (key, spelling) over these rows, gaps left out."""
+        found: Counter[tuple[str, str]] = Counter()
+        for key, text, count in zip(
+            self.keys, self.text.to_pylist(), self.counts(rows).tolist(), strict=True
+        ):
+            if key and count:
+                found[key, text] += count
+        return found
+
+    def lookup(self, number: Callable[[str], int]) -> np.ndarray:
+        """For each row, the number that its key stands for."""
+        return np.array([number(key) for key in self.keys], dtype=np.int64)[self.codes]
+
+    def cell(self, row: int) -> str:
+        return self.text[self.codes[row]].as_py()
+
+
+@dataclass(frozen=True)
+class Table:
+    #: Columns by key, and the name that each key had in the first file.
+    cells: dict[str, pa.ChunkedArray]
+    names: dict[str, str]
+    files: list[File]
+    #: For each row, its index into `files`.
+    origin: np.ndarray
+    #: Which rows of `cells` are still in; None for all. Taking rows copies no cells.
+    kept: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array], digest: str = "") -> "Table":
+        """One file's columns. A name that comes again is numbered as pandas does it: `age`, `age.1`."""
+        names: dict[str, str] = {}
+        for title in header:
+            unique, repeat = title, 0
+            while name_key(unique) in names:
+                repeat += 1
+                unique = f"{title}.{repeat}"
+            names[name_key(unique)] = unique
+        cells = {key: pa.chunked_array([array]) for key, array in zip(names, arrays, strict=True)}
+        rows = len(arrays[0]) if arrays else 0
+        return cls(cells, names, [File(name, frozenset(names), digest=digest)], np.zeros(rows, np.int32))
+
+    @classmethod
+    def join(cls, tables: Sequence["Table"]) -> "Table":
+        """Tables one under the other. A column that one lacks is empty there."""
+        names = {key: name for table in reversed(tables) for key, name in table.names.items()}
+        starts = np.cumsum([0] + [len(table.files) for table in tables], dtype=np.int32)
+        return cls(
+            {key: _stack([table.raw(key) for table in tables]) for key in names},
+            {**tables[0].names, **names},
+            [file for table in tables for file in table.files],
+            np.concatenate([table.origin + start for table, start in zip(tables, starts, strict=False)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    def __contains__(self, name: str) -> bool:
+        return name_key(name) in self.cells
+
+    def __getitem__(self, name: str) -> Column:
+        key = name_key(name)
+        encoded = self.raw(key).dictionary_encode(null_encoding="encode").combine_chunks()
+        return Column(self.names.get(key, name), encoded.dictionary, encoded.indices.to_numpy(), self)
+
+    def raw(self, key: str) -> pa.ChunkedArray:
+        if key not in self.cells:
+            return pa.chunked_array([pa.nulls(len(self), pa.string())])
+        return self.cells[key] if self.kept is None else self.cells[key].take(self.kept)
+
+    def take(self, mask: np.ndarray) -> "Table":
+        if mask.all():
+            return self
+        kept = np.flatnonzero(mask) if self.kept is None else self.kept[mask]
+        return replace(self, origin=self.origin[mask], kept=kept)
+
+    def only(self, names: Iterable[str]) -> "Table":
+        """These columns alone."""
+        keys = [name_key(name) for name in names]
+        return replace(
+            self, cells={key: self.cells[key] for key in keys}, names={key: self.names[key] for key in keys}
+        )
+
+    def without_files(self, files: set[int]) -> "Table":
+        return replace(self, files=[file for i, file in enumerate(self.files) if i not in files])
+
+    def require(self, name: str, purpose: str) -> None:
+        """Refuse unless every file has this column."""
+        key = name_key(name)
+        for file in self.files:
+            if key not in file.keys:
+                present = [title for other, title in self.names.items() if other in file.keys]
+                hint = nearest(name, present) or f" Its columns are {listing(present, 12)}."
+                raise InputError(f"{file.name} has no column {name!r} ({purpose}).{hint}")
+
+
+def float_text(numbers: pa.Array) -> pa.Array:
+    """Typed numbers among text. 1.234 gains a zero, so that it cannot be taken for 1234."""
+    return pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d{1,3}\.\d{3})$", r"\10")
+
+
+def _stack(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    if len({part.type for part in parts}) > 1:
+        parts = [part if part.type == pa.string() else float_text(part) for part in parts]
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
