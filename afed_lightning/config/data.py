@@ -67,6 +67,10 @@ class DataConfig(Section):
         super().__post_init__()
         if self.validation + self.test >= 1:
             raise InputError("data.validation and data.test leave no rows to train on. Make them smaller.")
+        if self.sensitive_as_feature and self.kind == "images":
+            raise InputError(
+                "data.sensitive_as_feature is for tables. A picture model sees only the picture."
+            )
         if self.unit and self.time:
             raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
 

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.data import draws, limits
+from afed_lightning.data.cache import cache_folder
 from afed_lightning.data.census import Census
 from afed_lightning.data.checks import check_columns, check_counts
 from afed_lightning.data.dataset import SPLITS, Dataset, Gather
@@ -18,16 +19,16 @@ from afed_lightning.data.encoding import TableFeatures, width_of
 from afed_lightning.data.groups import settle_groups
 from afed_lightning.data.inference import Inference
 from afed_lightning.data.label import MISSING, settle_label
+from afed_lightning.data.pictures import store
+from afed_lightning.data.pictures.albums import Album, base_name
+from afed_lightning.data.pictures.store import PictureFeatures, Progress
 from afed_lightning.data.readers.typed import FRAME, with_digest
 from afed_lightning.data.rows import OPEN, TEST, Rows, by_value
-from afed_lightning.data.schema import Schema
+from afed_lightning.data.schema import Pictures, Schema
 from afed_lightning.data.sites import Placement
 from afed_lightning.data.source import Source
-from afed_lightning.data.spelling import counted, listing, name_key
+from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.errors import InputError
-
-#: Told what is being done, how much of it is done, and how much there is.
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass
@@ -52,7 +53,7 @@ def load_dataset(
     census = Census(gather)
     with census.failing_together():
         source = _read(config, frame)
-        if gather and source.table.files[0].name == FRAME and len(source.table.files) == 1:
+        if gather and source.table.files[0].name == FRAME:
             source.table = with_digest(source.table)
         return _Preparation(source, config, census, progress).run()
 
@@ -91,21 +92,27 @@ class _Preparation:
 
         outcome = settle_label(rows.table[str(data.label)], rows.speaks, census, data.positive)
         rows.label = outcome.read(rows.table[outcome.column])
-        self._leave_out(rows, rows.label == MISSING, "no label")
+        self.warnings += rows.leave_out(rows.label == MISSING, "no label", census)
         grouping = settle_groups(rows.table, rows.speaks, census, data)
         rows.group = grouping.read(rows.table)[0]
         self._exaggerate(rows, len(grouping.names))
+        pixels, copies = self._read_pictures(rows, self.source.album) if self.source.album else (None, None)
 
         placement = Placement(rows, census, self.config, data, len(grouping.names), warnings=self.warnings)
-        placement.place(named=bool(data.site) or rows.table.files[0].site is not None, copies=None)
+        placement.place(named=bool(data.site) or rows.table.files[0].site is not None, copies=copies)
 
-        inference = self._infer(rows, columns)
-        schema = Schema(
-            data.name, outcome, grouping, data.site, inference.inputs, None, data.columns, data.sheet
-        )
-        return self._assemble(
-            rows, schema, TableFeatures(inference.inputs, inference.encoded), placement.names
-        )
+        schema = Schema(data.name, outcome, grouping, data.site, header=data.columns, sheet=data.sheet)
+        features: TableFeatures | PictureFeatures
+        if pixels is None or copies is None:
+            inference = self._infer(rows, columns)
+            schema = replace(schema, inputs=inference.inputs)
+            features = TableFeatures(inference.inputs, inference.encoded)
+        else:
+            schema = replace(schema, pictures=Pictures(str(data.image), data.size))
+            features = PictureFeatures(pixels, data.size, rows.picture, copies[rows.picture])
+        roles = self._roles()
+        self.account.roles |= {name: roles[key] for key, name in columns.items() if key in roles}
+        return self._assemble(rows, schema, features, placement.names)
 
     def _claim_rows(self) -> Rows:
         """Processes on one host read the same files, and only one of them may count each."""
@@ -120,10 +127,21 @@ class _Preparation:
         site, label, group = np.full((3, len(table)), OPEN)
         return Rows(table, speaks, split.copy(), site, label, group, np.arange(len(table)))
 
-    def _leave_out(self, rows: Rows, mask: np.ndarray, reason: str) -> None:
-        if count := self.census.add(np.sum(mask & rows.speaks)):
-            self.warnings.append(f"Left out {counted(count, 'row')} with {reason}.")
-        rows.keep(~mask)
+    def _read_pictures(self, rows: Rows, album: Album) -> tuple[Path, np.ndarray]:
+        """The file of decoded pictures, and each one's digest. Rows whose picture cannot be read are left out."""
+        names, data = self.source.pictures, self.data
+        if self.decode:
+            pixels, digests = store.cached(album, names, data.size, cache_folder(data), self.progress)
+        else:
+            pixels, digests = Path(), store.digests_only(album, names, self.progress)
+        broken = digests[rows.picture] == b""
+        own = [names[i] for i in rows.picture[broken & rows.speaks]]
+        everywhere = sorted(name for answer in self.census.ask(own) for name in answer)
+        if not self.census.add(np.sum(~broken)):
+            raise InputError(f"None of the pictures can be read. The first is {album.path / everywhere[0]}.")
+        reason = f"a picture that cannot be read: {listing(map(base_name, everywhere))}"
+        self.warnings += rows.leave_out(broken, reason, self.census)
+        return pixels, digests
 
     def _exaggerate(self, rows: Rows, groups: int) -> None:
         """Thin out the first group's negatives and the other groups' positives, which widens the label's gap."""
@@ -137,39 +155,40 @@ class _Preparation:
         against = ((rows.group == 0) != (rows.label == 1)) & (rows.group < groups)
         rows.keep(~against | (chance >= self.data.imbalance))
 
-    def _infer(self, rows: Rows, columns: dict[str, str]) -> Inference:
+    def _roles(self) -> dict[str, str]:
+        """The columns that the settings keep from being inputs, by key."""
         data = self.data
-        roles = dict.fromkeys(map(name_key, data.drop), "left out: in data.drop")
+        roles = dict.fromkeys(map(name_key, data.drop), "left out: dropped")
         if not data.sensitive_as_feature:
             roles |= dict.fromkeys(map(name_key, data.sensitive), "sensitive attribute")
-        for role, name in (
-            ("unit", data.unit),
-            ("time", data.time),
-            ("site", data.site),
-            ("label", data.label),
-        ):
-            if name:
+        for role in ("unit", "time", "site", "label"):
+            if name := getattr(data, role):
                 roles[name_key(name)] = role
-        codes = set(map(name_key, data.sensitive)) - set(map(name_key, data.cuts))
+        return roles
 
+    def _infer(self, rows: Rows, columns: dict[str, str]) -> Inference:
+        data, roles = self.data, self._roles()
+        codes = set(map(name_key, data.sensitive)) - set(map(name_key, data.cuts))
         inference = Inference(rows, self.census, data, warnings=self.warnings)
         for key, name in columns.items():
-            if key in roles:
-                self.account.roles[name] = roles[key]
-            else:
+            if key not in roles:
                 inference.add(name, codes=key in codes)
+        for column in inference.inputs:
+            rows.table.require(column.name, "other files have it; data.drop leaves it out of all")
         inference.check_notations()
         self.account.roles |= {name: f"left out: {reason}" for name, reason in inference.left_out.items()}
         self.account.missing = inference.missing
         if not inference.inputs:
-            reasons = listing(f"{name} ({role})" for name, role in self.account.roles.items())
-            raise InputError(f"No column is left to predict from: {reasons}.")
+            reasons = "".join(f" {name!r} is {why}." for name, why in list(self.account.roles.items())[:5])
+            raise InputError(f"No column is left to predict from.{reasons}")
         limits.check(
             width_of(inference.inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns."
         )
         return inference
 
-    def _assemble(self, rows: Rows, schema: Schema, features: TableFeatures, sites: list[str]) -> Dataset:
+    def _assemble(
+        self, rows: Rows, schema: Schema, features: TableFeatures | PictureFeatures, sites: list[str]
+    ) -> Dataset:
         shape = (len(sites), len(SPLITS), len(schema.groups) + 1, 2)
         index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)
         counts = self.census.add(np.bincount(index[rows.speaks], minlength=np.prod(shape))).reshape(shape)

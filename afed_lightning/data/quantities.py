@@ -31,6 +31,9 @@ class Notation:
     #: What `1%` is worth: 0.01 beside bare fractions, else 1.
     percent: float = 1.0
 
+    def show(self, value: float) -> str:
+        return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"
+
     def read(self, column: Column, usual: tuple[float, float] = (-np.inf, np.inf)) -> np.ndarray:
         """Each row's value, NaN if it has none. `usual`, the training range, is the last way to break a tie."""
         if self.type == "date":

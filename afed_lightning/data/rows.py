@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from afed_lightning.data.census import Census
+from afed_lightning.data.spelling import counted
 from afed_lightning.data.table import Table
 
 TRAIN, VALIDATION, TEST = range(3)
@@ -30,6 +32,12 @@ class Rows:
         self.table = self.table.take(mask)
         for array in fields(self)[1:]:
             setattr(self, array.name, getattr(self, array.name)[mask])
+
+    def leave_out(self, mask: np.ndarray, reason: str, census: Census) -> list[str]:
+        """Drop these rows. Returns a sentence that says how many went at all sites, if any did."""
+        count = census.add(np.sum(mask & self.speaks))
+        self.keep(~mask)
+        return [f"Left out {counted(count, 'row')} with {reason}."] if count else []
 
     @property
     def cell(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from afed_lightning.data import draws, limits, partition, splits
 from afed_lightning.data.census import Census
 from afed_lightning.data.quantities import settle_quantity
 from afed_lightning.data.rows import OPEN, TEST, TRAIN, VALIDATION, Rows, by_value
-from afed_lightning.data.spelling import commonest, counted, listing, name_key, value_key
+from afed_lightning.data.spelling import commonest, listing, name_key, value_key
 from afed_lightning.errors import InputError
 
 
@@ -62,19 +62,16 @@ class Placement:
         index = {key: number for number, key in enumerate(sites)}
         rows.site = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes]
         self.names = list(sites.values())
-        self._leave_out(says & (rows.site == OPEN), "no site")
+        self.warnings += rows.leave_out(says & (rows.site == OPEN), "no site", self.census)
         return list(sites)
-
-    def _leave_out(self, mask: np.ndarray, reason: str) -> None:
-        if count := self.census.add(np.sum(mask & self.rows.speaks)):
-            self.warnings.append(f"Left out {counted(count, 'row')} with {reason}.")
-        self.rows.keep(~mask)
 
     def _units(self, copies: np.ndarray | None) -> np.ndarray | None:
         """A random number for each row, which the rows of one unit share."""
         if not self.data.unit:
             return (
-                None if copies is None else draws.hashes(self.config.seed, copies.tolist())[self.rows.picture]
+                None
+                if copies is None
+                else draws.hashes(self.config.seed, copies.astype(str).tolist())[self.rows.picture]
             )
         column = self.rows.table[self.data.unit]
         unit = draws.hashes(self.config.seed, column.keys)[column.codes]
@@ -117,10 +114,8 @@ class Placement:
         if not trains.any():
             raise InputError("No rows are left to train on.")
         idle = np.flatnonzero(~trains)
-        self._leave_out(
-            np.isin(self.rows.site, idle),
-            f"no training rows at their site: {listing(self.names[i] for i in idle)}",
-        )
+        reason = f"no training rows at their site: {listing(self.names[i] for i in idle)}"
+        self.warnings += self.rows.leave_out(np.isin(self.rows.site, idle), reason, self.census)
         self.rows.site = np.append(np.cumsum(trains) - 1, OPEN)[self.rows.site]
         self.names = [name for name, kept in zip(self.names, trains, strict=True) if kept]
 
@@ -144,7 +139,10 @@ class Placement:
                 settings, rows.group[train], rows.label[train], self.groups, self._random("train")
             )
         elif unit is None or not self.data.unit:
-            raise InputError("partition.by identity needs data.unit: the column that says whose each row is.")
+            raise InputError(
+                "partition.by identity needs data.unit: the column that says whose each row is. "
+                "CelebA has it in identity_CelebA.txt."
+            )
         else:
             rows.site[train] = partition.deal_units(settings, unit[train])
         self.names = [f"client {number + 1}" for number in range(rows.site.max() + 1)]

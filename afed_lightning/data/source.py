@@ -1,16 +1,16 @@
 """What a data set hands over to be prepared: its cells, and what it already knows about them."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from afed_lightning.config import DataConfig
+from afed_lightning.data.pictures.albums import Album
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 
-if TYPE_CHECKING:
-    from afed_lightning.data.pictures.albums import Album
+WHITE_OR_NOT = {"race": {"white": ["White"], "non-white": []}}
 
 
 @dataclass
@@ -20,8 +20,9 @@ class Source:
     split: np.ndarray
     #: The user's settings, completed with the data set's own.
     data: DataConfig
-    #: Where the files named in the column `data.image` are.
-    album: "Album | None" = None
+    #: For pictures: where they are, and each row's name there.
+    album: Album | None = None
+    pictures: list[str] = field(default_factory=list)
 
 
 def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:

@@ -1,7 +1,7 @@
 """Cells as they were read, from one file or many, before anything is known about their meaning."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -117,18 +117,19 @@ class Table:
             return pa.chunked_array([pa.nulls(len(self), pa.string())])
         return self.cells[key] if self.kept is None else self.cells[key].take(self.kept)
 
+    def text(self, name: str) -> list[str]:
+        """A column as it was written."""
+        return self.raw(name_key(name)).cast(pa.string()).fill_null("").to_pylist()
+
     def take(self, mask: np.ndarray) -> "Table":
         if mask.all():
             return self
         kept = np.flatnonzero(mask) if self.kept is None else self.kept[mask]
         return replace(self, origin=self.origin[mask], kept=kept)
 
-    def only(self, names: Iterable[str]) -> "Table":
-        """These columns alone."""
-        keys = [name_key(name) for name in names]
-        return replace(
-            self, cells={key: self.cells[key] for key in keys}, names={key: self.names[key] for key in keys}
-        )
+    def as_one(self, digest: str = "") -> "Table":
+        """Its pieces as one file, under the first one's name."""
+        return replace(self, files=[replace(self.files[0], digest=digest)], origin=0 * self.origin)
 
     def without_files(self, files: set[int]) -> "Table":
         return replace(self, files=[file for i, file in enumerate(self.files) if i not in files])

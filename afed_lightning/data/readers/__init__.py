@@ -85,10 +85,8 @@ def read(path: Path, expected: Expected) -> Table:
 
 
 def _as_one(path: Path, pieces: list[Table]) -> Table:
-    whole = Table.join(pieces)
     with path.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return replace(whole, files=[replace(whole.files[0], digest=digest)], origin=0 * whole.origin)
+        return Table.join(pieces).as_one(hashlib.file_digest(content, "sha256").hexdigest())
 
 
 def _pieces(path: Path, expected: Expected) -> Iterator[Table]:

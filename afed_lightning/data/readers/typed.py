@@ -48,7 +48,7 @@ def with_digest(table: Table) -> Table:
     digest = hashlib.sha256()
     for cells in table.cells.values():
         digest.update(pd.util.hash_array(cells.to_numpy()).tobytes())
-    return replace(table, files=[replace(table.files[0], digest=digest.hexdigest())])
+    return replace(table, files=[replace(table.files[0], digest=digest.hexdigest()), *table.files[1:]])
 
 
 def cell_text(value: Any) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.sets import table
-from afed_lightning.data.source import Source, with_defaults
+from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
 
 _BUNDLED = Path(__file__).with_name("bundled")
 _COLUMNS = (
@@ -19,7 +19,7 @@ def read(data: DataConfig, seed: int) -> Source:
         data,
         label="income",
         sensitive=["sex"],
-        groups={"race": {"white": ["White"], "non-white": []}},
+        groups=WHITE_OR_NOT,
         columns=_COLUMNS.split(),
         # The census's sampling weight says nothing about the person.
         drop=["fnlwgt"],

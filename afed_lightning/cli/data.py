@@ -1,0 +1,138 @@
+"""`afed data`: what was read, how each column is treated, and who holds which rows."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+from rich.text import Text
+
+from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.config.resolve import resolve
+from afed_lightning.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from afed_lightning.data.dataset import Dataset
+    from afed_lightning.data.encoding import Input
+    from afed_lightning.data.load import Account
+
+_FIRST_SITES = 20
+_PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("data")
+    parser.add_argument("--plot", metavar="FILE", help="Save a plot of the partition, as .png, .svg or .pdf.")
+    parser.add_argument("--all", action="store_true", help=f"List every site, not the first {_FIRST_SITES}.")
+    options, files, flags = parse_with_config(parser, argv)
+    config = resolve(*files, flags)
+    plot = Path(options.plot).expanduser() if options.plot else None
+    if plot and (plot.suffix.lower() not in _PLOT_FORMATS or not plot.parent.is_dir()):
+        raise InputError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, not {plot}.")
+
+    from afed_lightning.data.load import survey
+
+    console = Console(highlight=False)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reading", total=None)
+        dataset, account = survey(
+            config, lambda what, done, total: bar.update(task, description=what, completed=done, total=total)
+        )
+
+    console.print(_text(_headline(dataset, account)), soft_wrap=True)
+    shown = len(dataset.sites) if options.all else _FIRST_SITES
+    for table in (_columns(dataset, account), _groups(dataset), _sites(dataset, shown)):
+        console.print()
+        console.print(table)
+    if dataset.warnings:
+        console.print()
+    for warning in dataset.warnings:
+        console.print(Text("Warning: ", "yellow") + _text(warning), soft_wrap=True)
+    if plot:
+        from afed_lightning.data.figure import plot_partition
+
+        plot_partition(dataset, plot)
+        console.print(_text(f"Saved {plot}"), soft_wrap=True)
+
+
+def _text(text: str) -> Text:
+    """The user's text as it is: no markup, and no control character that a terminal would obey."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
+
+
+def _table(words: list[str], numbers: list[str]) -> Table:
+    return Table(
+        *(Column(_text(title), overflow="fold") for title in words),
+        *(Column(_text(title), justify="right", overflow="fold") for title in numbers),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+
+
+def _headline(dataset: "Dataset", account: "Account") -> str:
+    schema, files = dataset.schema, account.files
+    where = " and ".join(files) if len(files) < 3 else f"{len(files):,} files"
+    if schema.pictures:
+        inputs = (
+            f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
+        )
+    else:
+        inputs = f"{schema.shape[0]:,} inputs"
+    return (
+        f"Read {account.rows_read:,} rows from {where}, and kept {dataset.counts.sum():,}. Each becomes {inputs}. "
+        f"A row is selected where {schema.label} is {schema.classes[1]}."
+    )
+
+
+def _columns(dataset: "Dataset", account: "Account") -> Table:
+    table = _table(["Column", "Treated as"], ["Missing"])
+    trained = dataset.counts[:, 0].sum()
+    for column in dataset.schema.inputs:
+        missing = account.missing[column.name]
+        table.add_row(_text(column.name), _treatment(column), f"{missing / trained:.1%}" if missing else "")
+    if dataset.schema.pictures:
+        table.add_row(_text(dataset.schema.pictures.column), "picture")
+    for name, role in sorted(account.roles.items(), key=lambda entry: entry[1].startswith("left out")):
+        table.add_row(_text(name), role, style="dim" if role.startswith("left out") else None)
+    return table
+
+
+def _treatment(column: "Input") -> str:
+    from afed_lightning.data.encoding import Categorical
+
+    if isinstance(column, Categorical):
+        return f"category, {len(column.categories):,} named"
+    low, high = (column.notation.show(edge) for edge in (column.edges[0], column.edges[-1]))
+    encoding = "standardised" if column.scale else f"{column.levels} bin{'' if column.levels == 1 else 's'}"
+    return f"{column.notation.type} from {low} to {high}, {encoding}"
+
+
+def _split_sizes(counts: "np.ndarray") -> list[str]:
+    """From counts by [split, ..., label]: each split's rows, and the share of all that are selected."""
+    return [*(f"{split.sum():,}" for split in counts), f"{counts[..., 1].sum() / max(counts.sum(), 1):.1%}"]
+
+
+def _groups(dataset: "Dataset") -> Table:
+    table = _table(["Group"], ["Train", "Validation", "Test", "Selected"])
+    counts = dataset.counts.sum(axis=0)
+    for group, name in enumerate([*dataset.schema.groups, "(no group)"]):
+        if counts[:, group].any():
+            table.add_row(_text(name), *_split_sizes(counts[:, group]))
+    return table
+
+
+def _sites(dataset: "Dataset", shown: int) -> Table:
+    table = _table(["Site", "Group"], ["Train", "Validation", "Test", "Selected"])
+    for site, counts in zip(dataset.sites[:shown], dataset.counts, strict=False):
+        table.add_row(_text(site), "all", *_split_sizes(counts), style="bold")
+        for group, name in enumerate([*dataset.schema.groups, "(no group)"]):
+            if counts[:, group].any():
+                table.add_row("", _text(name), *_split_sizes(counts[:, group]))
+    if len(dataset.sites) > shown:
+        table.caption = f"{len(dataset.sites) - shown:,} more sites; --all lists them."
+    return table

@@ -1,0 +1,9 @@
+# A table of your own: ACSIncome (Ding et al. 2021), income over $50K by sex, with each state a site.
+# docs/data.md says how to make the file.
+data:
+  name: table
+  path: data/acs/acs_income_2018.csv
+  label: PINCP
+  sensitive: SEX
+  site: STATE
+  categorical: [COW, MAR, OCCP, POBP, RELP, RAC1P]

@@ -1,0 +1,10 @@
+# UTKFace: gender by race (white or not), on five clients whose mix of groups differs.
+data:
+  name: utkface
+  path: data/utkface
+  # The set is nearly balanced. Keeping 40% of its white men and non-white women gives a gap to close.
+  imbalance: 0.6
+partition:
+  by: group
+  clients: 5
+  alpha: 0.5
