@@ -1,4 +1,4 @@
-"""Fronts of accuracy against gap. A point is a pair (gap, accuracy): less gap and more accuracy are better."""
+"""Fronts of accuracy against gap. A point is (gap, accuracy): less gap and more accuracy are better."""
 
 import math
 from collections.abc import Sequence

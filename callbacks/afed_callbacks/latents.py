@@ -43,7 +43,7 @@ class LatentPlot(Callback):
         with matplotlib.style.context(_STYLE):  # type: ignore[arg-type]
             figure = plot_latents(run.latents(settings.rows), *names, settings.plot, run.config.seed)
             _save(figure, run.folder / LATENTS)
-            if run.dataset.features[np.arange(1)].shape[1:] == (2,):
+            if [column.levels > 0 for column in run.dataset.schema.inputs] == [True, True]:
                 _save(plot_inputs(run.dataset, *names, settings.rows), run.folder / INPUTS)
 
 
@@ -85,10 +85,27 @@ def plot_inputs(dataset: "Dataset", groups: list[str], classes: list[str], rows:
     shown = [*list(held.items())[: _MOST_SITES - 1], ("All sites", np.concatenate(list(held.values())))]
     figure, panels = _panels(len(shown))
     for panel, (site, part) in zip(panels, shown, strict=True):
-        _scatter(panel, dataset.features[part], dataset.group[part], dataset.label[part], groups, classes)
+        _scatter(panel, _numbers(dataset, part), dataset.group[part], dataset.label[part], groups, classes)
         panel.set_title(site)
-    figure.suptitle("The inputs, by site")
+    across, up = (column.name for column in dataset.schema.inputs)
+    figure.suptitle(f"The inputs by site: {across} across, {up} up")
     return _with_legend(figure)
+
+
+def _numbers(dataset: "Dataset", rows: np.ndarray) -> np.ndarray:
+    """The numeric columns of these rows, with their encoding undone."""
+    from afed_lightning.data.encoding import Numeric
+
+    columns = [column for column in dataset.schema.inputs if isinstance(column, Numeric)]
+    blocks = np.split(dataset.features[rows], np.cumsum([column.levels for column in columns]), axis=1)
+    return np.column_stack(
+        [
+            block.sum(axis=1) * column.scale + column.mean
+            if column.scale
+            else np.interp(block.sum(axis=1), np.arange(len(column.edges)), column.edges)
+            for column, block in zip(columns, blocks, strict=False)
+        ]
+    )
 
 
 def _panels(count: int) -> tuple["Figure", list["Axes"]]:

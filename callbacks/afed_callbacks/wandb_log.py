@@ -26,12 +26,14 @@ _GROUP_COLUMNS = ("group", "rows", "accuracy", "selection_rate", "true_positive_
 class WandbLog(Callback):
     """Logs the config, each column of the history by round, and the final figures and tables.
 
-    `validation_gap` and `test_gap` repeat the gap that `method.fairness` names, so that one panel fits all runs.
+    `validation_gap` and `test_gap` repeat the gap that `method.fairness` names, so one panel fits all.
     """
 
     _log: "wandb.Run | None" = None
+    _failed = False
 
     def on_run_start(self, run: "Orchestrator") -> None:
+        self._failed = False
         with self._at_no_cost():
             try:
                 self._log = _start(run, run.config.wandb)
@@ -46,14 +48,14 @@ class WandbLog(Callback):
             self.on_round_end(run, record)
 
     def on_round_end(self, run: "Orchestrator", record: dict[str, float | None]) -> None:
-        if self._log is None:
+        if self._log is None or self._failed:
             return
         values = record | {"validation_gap": record.get(f"validation_{run.config.method.fairness}_gap")}
         with self._at_no_cost():
             self._log.log({name: value for name, value in values.items() if value is not None})
 
     def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
-        if self._log is None:
+        if self._log is None or self._failed:
             return
         with self._at_no_cost():
             wandb_settings.log_media(self._log, run.folder, _tables(run, summary))
@@ -66,6 +68,7 @@ class WandbLog(Callback):
             # Pictures are picked up last, whichever order the callbacks are in.
             if pictures := _pictures(run):
                 wandb_settings.log_media(self._log, run.folder, pictures)
+        with self._at_no_cost():
             self._log.finish(exit_code=0 if (run.folder / "summary.json").exists() else 1)
         self._log = None
 
@@ -74,8 +77,9 @@ class WandbLog(Callback):
         try:
             yield
         except Exception as error:
-            logger.warning("W&B failed (%s). The run goes on, and its folder holds every result.", error)
-            self._log = None
+            if not self._failed:
+                logger.warning("W&B failed (%s). The run goes on, and its folder holds every result.", error)
+            self._failed = True
 
 
 def _start(run: "Orchestrator", settings: WandbConfig) -> "wandb.Run":
@@ -107,7 +111,7 @@ def _figures(summary: dict[str, Any]) -> dict[str, Any]:
 def _tables(run: "Orchestrator", summary: dict[str, Any]) -> dict[str, Any]:
     import wandb
 
-    def table(rows: list[dict[str, Any]], **columns: str) -> wandb.Table:
+    def table(rows: list[dict[str, Any]], /, **columns: str) -> wandb.Table:
         return wandb.Table(list(columns), [[row.get(key) for key in columns.values()] for row in rows])
 
     gap, test = f"{summary['fairness']}_gap", summary["test"] or {}

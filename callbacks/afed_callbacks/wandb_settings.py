@@ -22,7 +22,7 @@ def check_ready(config: WandbConfig) -> None:
         return
     if not config.project or len(config.project) > 128 or set(config.project) & set("/\\#?%:"):
         raise InputError(
-            f"wandb.project must be 1 to 128 characters, none of them / \\ # ? % or :, not {config.project!r}."
+            f"wandb.project must be 1 to 128 characters and none of /\\#?%:, not {config.project!r}."
         )
     if config.mode == "online" and not has_key():
         raise InputError(
@@ -91,7 +91,7 @@ def start(
 
 
 def log_media(log: "wandb.Run", folder: Path, media: dict[str, Any]) -> None:
-    """Log tables, charts or pictures. Until they are uploaded they wait in `folder`, not in the user's home."""
+    """Log tables, charts or pictures. They wait for their upload in `folder`, not in the user's home."""
     chosen = "WANDB_DATA_DIR" in os.environ
     os.environ.setdefault("WANDB_DATA_DIR", str((folder / "wandb").absolute()))
     try:

@@ -1,0 +1,70 @@
+"""`afed report`: one HTML page about runs or sweeps, and its figures for a paper."""
+
+from pathlib import Path
+
+from afed_lightning.cli.options import Parser
+from afed_lightning.config.keys import keys_of
+from afed_lightning.errors import InputError
+from afed_lightning.studies.design import SweepKeys
+from afed_lightning.studies.wording import GAPS, counted
+
+
+def main(argv: list[str]) -> None:
+    options = _parser().parse_args(argv)
+    paths = [Path(source).expanduser() for source in options.sources]
+    within = (
+        None
+        if options.within is None
+        else SweepKeys(within=keys_of(SweepKeys)["within"].convert(options.within)).within
+    )
+    if options.out and Path(options.out).suffix not in (".html", ".htm"):
+        raise InputError(
+            f"--out must name an .html file, not {options.out!r}. For figures, use --figures DIR."
+        )
+    if options.format and not options.figures:
+        raise InputError("--format is that of the figures, so it needs --figures DIR.")
+
+    from afed_lightning.studies.charts import make_charts
+    from afed_lightning.studies.comparison import compare
+    from afed_lightning.studies.report import write_report
+    from afed_lightning.studies.study import read_study
+    from afed_lightning.studies.terminal import make_console, print_ranking
+
+    study, console = read_study(paths), make_console()
+    study.within = study.within if within is None else within
+    panels = compare(study.results, options.fairness)
+    if not panels:
+        raise InputError(f"There is no finished run in {', '.join(options.sources)}.")
+    print_ranking(console, panels, study.within)
+    console.print()
+
+    if options.out or not options.figures:
+        home = paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()
+        page = Path(options.out or home / "report.html").expanduser()
+        write_report(page, study, panels)
+        console.print(f"Report: {page}", soft_wrap=True)
+    if options.figures:
+        from afed_lightning.studies.figures import save_figures
+
+        folder = Path(options.figures).expanduser()
+        files = save_figures(make_charts(panels, study.within), folder, options.format or ["pdf"])
+        console.print(f"Figures: {counted(len(files), 'file')} in {folder}", soft_wrap=True)
+
+
+def _parser() -> Parser:
+    parser = Parser("report")
+    parser.add_argument(
+        "sources", nargs="+", metavar="DIR", help="Sweep folders, run folders or results.csv files."
+    )
+    parser.add_argument(
+        "--out", metavar="FILE.html", help="By default report.html, in the folder if there is one."
+    )
+    parser.add_argument("--within", metavar="GAP", help="Rank within this gap instead of the sweep's own.")
+    parser.add_argument(
+        "--fairness", choices=list(GAPS), help="Show this gap instead of the one trained for."
+    )
+    parser.add_argument("--figures", metavar="DIR", help="Save each chart here. The page then needs --out.")
+    parser.add_argument(
+        "--format", nargs="+", choices=["pdf", "svg", "png"], help="Of the figures; pdf by default."
+    )
+    return parser

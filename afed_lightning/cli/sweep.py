@@ -1,0 +1,107 @@
+"""`afed sweep`: compare methods over their settings and seeds."""
+
+import shlex
+import signal
+from argparse import SUPPRESS
+from typing import TYPE_CHECKING, Any
+
+from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.config.keys import keys_of
+from afed_lightning.errors import InputError
+from afed_lightning.studies.design import DEFAULT_METHODS, SweepKeys
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from afed_lightning.studies.folder import SweepFolder
+    from afed_lightning.studies.plan import Plan
+
+
+def main(argv: list[str]) -> int:
+    options, files, flags = parse_with_config(_parser(), argv)
+    for name in ("methods", "seeds"):
+        if name in options:
+            flags[name] = ",".join(options[name])
+    flags |= {name: options[name] for name in ("name", "within") if name in options}
+    flags["grid"] = dict(map(_axis, options.get("grid") or []))
+
+    from afed_lightning.studies.sweep import carry_out, prepare
+    from afed_lightning.studies.terminal import make_console
+
+    console = make_console()
+    plan, folder = prepare([*files, flags])
+    if options.dry_run:
+        _list_runs(console, plan, folder)
+        return 0
+
+    again, signals = f"afed sweep --resume {shlex.quote(str(folder.path))}", [signal.SIGINT]
+
+    def interrupt(number: int, frame: Any) -> None:
+        signals.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    usual = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        result = carry_out(plan, folder, None, options.workers, console)
+    except KeyboardInterrupt:
+        make_console(stderr=True).print(f"afed: stopped. To go on: {again}", soft_wrap=True)
+        return 128 + signals[-1]
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+    console.print(f"\nResults: {folder.results}", soft_wrap=True)
+    if folder.report.exists():
+        console.print(f"Report:  {folder.report}", soft_wrap=True)
+    places = [
+        place
+        for place in ("wandb/offline-run-*", "runs/*/wandb/offline-run-*")
+        if any(folder.path.glob(place))
+    ]
+    if places:
+        patterns = " ".join(f"{shlex.quote(str(folder.path))}/{place}" for place in places)
+        console.print(f"To upload to W&B: wandb sync {patterns}", soft_wrap=True)
+    if result.failed:
+        message = (
+            f"afed: {len(result.failed)} of the runs failed; see {folder.logs}. To try them again: {again}"
+        )
+        make_console(stderr=True).print(message, soft_wrap=True)
+    return 1 if result.failed else 0
+
+
+def _parser() -> Parser:
+    parser, keys = Parser("sweep"), keys_of(SweepKeys)
+    many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": SUPPRESS}
+    methods = f"The methods to compare, or `all`. (default {', '.join(DEFAULT_METHODS)})"
+    parser.add_argument("--methods", metavar="NAME", help=methods, **many)
+    parser.add_argument("--seeds", metavar="N", help=f"{keys['seeds'].help} (default 0 1 2)", **many)
+    parser.add_argument(
+        "--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many
+    )
+    within = f"{keys['within'].help} (default {SweepKeys.within})"
+    parser.add_argument("--within", metavar="GAP", default=SUPPRESS, help=within)
+    parser.add_argument("--name", metavar="TEXT", default=SUPPRESS, help=keys["name"].help)
+    workers = "Runs at once; by default one a GPU, or else one a core. 0 trains in this process."
+    parser.add_argument("--workers", type=int, metavar="N", help=workers)
+    parser.add_argument("--dry-run", action="store_true", help="List the runs, and train nothing.")
+    return parser
+
+
+def _axis(text: str) -> tuple[str, str]:
+    key, _, values = text.partition("=")
+    if not values:
+        raise InputError(f"--grid takes a key and its values, such as partition.alpha=0.1,1, not {text!r}.")
+    return key, values
+
+
+def _list_runs(console: "Console", plan: "Plan", folder: "SweepFolder") -> None:
+    from afed_lightning.runs.folder import RunFolder
+    from afed_lightning.studies.wording import counted
+
+    places = folder.place(plan.jobs)
+    finished = [job for job, run in places.items() if RunFolder(run).finished]
+    for job, run in places.items():
+        state = "finished" if job in finished else "resume" if run.exists() else "new"
+        console.print(f"{state:<9}{job.title}", soft_wrap=True)
+    total = f"{counted(len(places), 'run')} in {folder.path}, {len(places) - len(finished)} to train."
+    for line in [*plan.notes, total]:
+        console.print(line, soft_wrap=True)
