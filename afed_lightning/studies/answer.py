@@ -91,7 +91,8 @@ def _cost(panel: Panel, point: Point) -> list[str]:
     """Against FedAvg, or else against the most accurate federated setting at any gap."""
     loosest = [front.chosen[-1] for front in panel.fronts if front.chosen and front.method not in REFERENCES]
     free = max(loosest, key=lambda other: (other.method == "fedavg", other.validation[1]), default=point)
-    points = 100 * (free.test[1] - point.test[1])
+    # From the figures as they are shown, so that the sentence adds up.
+    points = round(100 * free.test[1], 1) - round(100 * point.test[1], 1)
     if free is point or not defined(points):
         return []
     cost = f"{abs(points):.1f} points {'less' if points > 0 else 'more'} than"

@@ -103,7 +103,7 @@ def _spread(panel: Panel, look: dict[str, Look]) -> Chart:
     }
     x, y = (
         Axis(_gap("Test", panel), from_zero=True),
-        Axis("Its standard deviation over seeds", from_zero=True),
+        Axis("Standard deviation of the gap", from_zero=True),
     )
     return Chart("spread", "spread", panel.title, x, y, _series(marks, look))
 

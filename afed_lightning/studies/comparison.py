@@ -134,8 +134,8 @@ class Panel:
 
         def place(front: Front) -> tuple[bool, int, float]:
             reached, accuracy = front.nearest(gap).validation
-            standing = (0, -accuracy) if front.within(gap) else (1, reached) if front.chosen else (2, 0)
-            return front.method in REFERENCES, *standing
+            tier, order = (0, -accuracy) if front.within(gap) else (1, reached) if front.chosen else (2, 0)
+            return front.method in REFERENCES, tier, order
 
         return sorted(self.fronts, key=place)
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from afed_lightning.config import Config, MethodConfig, setting
-from afed_lightning.config.keys import keys_of
+from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import SECTIONS, Layer, Source, find_config, read_yaml, to_layer
 from afed_lightning.config.resolve import all_keys
 from afed_lightning.config.section import Section
@@ -50,8 +50,13 @@ class Entry:
     def trade_off(self) -> str | None:
         return f"method.{self.settings.trade_off}" if self.settings.trade_off else None
 
+    @property
+    def declared(self) -> dict[str, Key]:
+        """The method's own settings."""
+        return {name: key for name, key in all_keys(self.settings).items() if name.startswith("method.")}
+
     def takes(self, key: str) -> bool:
-        return not key.startswith("method.") or key in keys_of(self.settings)
+        return not key.startswith("method.") or key in self.declared
 
 
 @dataclass
@@ -125,7 +130,7 @@ def _add(design: Design, content: dict[str, Any], file: Path | None) -> None:
         design.entries = _entries(design, methods or [method], home, over=layer | grid)
     for key in layer | grid:
         if not any(entry.takes(key) for entry in design.entries):
-            known = [name for entry in design.entries for name in keys_of(entry.settings)]
+            known = [name for entry in design.entries for name in entry.declared]
             raise InputError(f"No method of this sweep has the setting {key}.{nearest(key, known)}")
 
     # A trade-off setting runs along a front, not across the grid. A flag pins it; a config does not.
@@ -158,18 +163,19 @@ def _entry(label: str, body: Any, home: Path, over: Layer) -> Entry:
     content = dict(body) if isinstance(body, Mapping) else {"values": body}
     values, base = content.pop("values", None), _bases(content.pop("base", None), home)
     own = _layer(content)
-    entry = Entry(label, str(own.pop("method.name", None) or base.get("method.name", label)))
+    implied = label if label in registry.names() else base.get("method.name", label)
+    entry = Entry(label, str(own.pop("method.name", None) or implied))
     for key in own:
         if key in ("seed", "out", "resume"):
             raise InputError(f"{label}: {key} belongs to the whole sweep, not to one method.")
         if not entry.takes(key):
-            raise InputError(
-                f"{label}: {entry.method} has no setting {key}.{nearest(key, keys_of(entry.settings))}"
-            )
+            raise InputError(f"{label}: {entry.method} has no setting {key}.{nearest(key, entry.declared)}")
     if entry.trade_off is None and values is not None:
         raise InputError(f"{label} has no trade-off setting to take values. To vary another key, use `grid`.")
 
-    values = own.pop(entry.trade_off or "", values)
+    base.pop(entry.trade_off or "", None)
+    pinned = own.pop(entry.trade_off or "", None)
+    values = pinned if values is None else values
     entry.values = None if values is None else _listed(values)
     if entry.values == []:
         raise InputError(f"{label} has an empty list of values.")

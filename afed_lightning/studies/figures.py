@@ -27,6 +27,11 @@ _STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "afed",
 }
+_STATES: dict[str, dict[str, Any]] = {
+    "chosen": {},
+    "beaten": {"markerfacecolor": "white"},
+    "collapsed": {"marker": "x"},
+}
 #: With no date in them, the same results give the same bytes.
 _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 
@@ -81,8 +86,8 @@ def _draw_series(axes: Axes, series: Series) -> None:
     joined = [mark for mark in series.marks if mark.state in ("chosen", "line")]
     axes.plot([mark.x for mark in joined], [mark.y for mark in joined], **_line(series))
     if band := [(mark.x, *mark.y_bar) for mark in joined if mark.state == "line" and mark.y_bar]:
-        axes.fill_between(*zip(*band, strict=True), color=colour, alpha=0.12, linewidth=0)
-    styles = {"chosen": {}, "beaten": {"markerfacecolor": "white"}, "collapsed": {"marker": "x"}}
+        rounds, low, high = zip(*band, strict=True)
+        axes.fill_between(rounds, low, high, color=colour, alpha=0.12, linewidth=0)
     for mark in series.marks:
         if mark.state == "line":
             continue
@@ -90,7 +95,7 @@ def _draw_series(axes: Axes, series: Series) -> None:
             axes.hlines(mark.y, *mark.x_bar, color=colour, alpha=0.4, linewidth=0.8)
         if mark.y_bar:
             axes.vlines(mark.x, *mark.y_bar, color=colour, alpha=0.4, linewidth=0.8)
-        axes.plot(mark.x, mark.y, color=colour, clip_on=False, **_symbol(series) | styles[mark.state])
+        axes.plot(mark.x, mark.y, color=colour, clip_on=False, **_symbol(series) | _STATES[mark.state])
 
 
 def _line(series: Series) -> dict[str, Any]:

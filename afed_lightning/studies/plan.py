@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from afed_lightning.config import Config
-from afed_lightning.config.keys import keys_of
 from afed_lightning.config.layers import Layer, to_layer
 from afed_lightning.config.resolve import all_keys, resolve, to_dict
 from afed_lightning.data.load import load_dataset
@@ -155,7 +154,7 @@ def _check(layers: list[Layer], entry: Entry) -> Config:
 
     Returns the config under FedAvg, which refuses nothing.
     """
-    own = keys_of(entry.settings)
+    own = entry.declared
     given = {key: value for layer in layers for key, value in layer.items() if key in own}
     for varied in [{entry.trade_off: value} for value in entry.values or []] or [{}]:
         typed = {str(key): own[str(key)].convert(value) for key, value in (given | varied).items()}
@@ -178,7 +177,7 @@ def _settings(
     if name is None or getattr(config.method, "ratio", None) is not None:
         yield None, config
         return
-    key = keys_of(entry.settings)[f"method.{name}"]
+    key = entry.declared[f"method.{name}"]
     values = entry.values or config.method.sweep.get(plain.data.kind) or [getattr(config.method, name)]
     if entry.method == "budget":
         # One run holds the rule for every budget. It keeps as its own the one likeliest to be chosen.

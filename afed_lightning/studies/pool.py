@@ -18,7 +18,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO, cast
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import pandas as pd
 
 from afed_lightning.methods import registry

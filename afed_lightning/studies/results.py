@@ -84,9 +84,11 @@ def to_table(rows: list[Row]) -> pd.DataFrame:
     keys = [column for column in table if "." in column]
     table = table.reindex(columns=[*_LEADING, *keys, *_NUMBERS, *_TRAILING])
     for column in table:
-        if column in ("value", "seed", *_NUMBERS):
+        if column in ("value", "seed"):
+            table[column] = table[column].astype(float)
+        elif column in _NUMBERS:
             # Rounded here, so that a sweep and its stored table make the same choices.
-            table[column] = pd.to_numeric(table[column]).astype(float).round(6)
+            table[column] = table[column].astype(float).round(6)
         else:
             table[column] = table[column].map(lambda cell: "" if pd.isna(cell) else plain(cell))
     table["collapsed"] = table["collapsed"].str.lower() == "true"

@@ -71,8 +71,9 @@ def plot_latents(
         _scatter(panel, part, latents[f"{kind}_group"], latents[f"{kind}_label"], groups, classes)
         panel.set_title(titles[kind])
     if "fake" in kinds:
-        panels[2].scatter(*points[:real].T, s=9, color="0.7", linewidths=0)
-        panels[2].scatter(*points[real:].T, s=9, color="black", marker="x", linewidths=0.5, alpha=0.6)
+        x, y = points.T
+        panels[2].scatter(x[:real], y[:real], s=9, color="0.7", linewidths=0)
+        panels[2].scatter(x[real:], y[real:], s=9, color="black", marker="x", linewidths=0.5, alpha=0.6)
         panels[2].set_title("Generated (×) over real (grey)")
     figure.suptitle(f"The latent space, by {'UMAP' if how == 'umap' else 'PCA'}")
     return _with_legend(figure)

@@ -105,6 +105,7 @@ function drawSeries(svg, { label, look, marks }, x, y) {
 function draw(holder) {
   const chart = charts[holder.dataset.chart];
   const { clientWidth: width, clientHeight: height } = holder;
+  if (width < 2 * MARGIN.left || height < 2 * MARGIN.bottom) return;
   holder.replaceChildren();
   const svg = add(holder, "svg", { width, height, role: "img", "aria-label": `${chart.y.label} against ${chart.x.label}` });
   const series = chart.series
@@ -194,6 +195,11 @@ for (const button of buttons) {
 
 for (const holder of document.querySelectorAll("[data-symbol]")) {
   addSymbol(add(holder, "svg", { width: 14, height: 14 }), looks[holder.dataset.symbol], 7, 7);
+}
+
+// On a narrow screen a row becomes a card, and each cell shows its own heading.
+for (const table of document.querySelectorAll(".detail table")) {
+  for (const cell of table.querySelectorAll("td")) cell.dataset.heading = table.rows[0].cells[cell.cellIndex].textContent;
 }
 
 document.getElementById("collapsed")?.addEventListener("change", ({ target }) => {

@@ -1,0 +1,136 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import wandb
+
+from afed_callbacks import Callback, wandb_settings
+from afed_callbacks.wandb_log import WandbLog
+from afed_lightning import InputError, Stopped, fit
+from afed_lightning.config import WandbConfig
+from afed_lightning.runs.folder import RunFolder
+from tests.studies.offline_wandb import read_offline
+
+TOY = {
+    "data.name": "toy",
+    "train.rounds": 4,
+    "train.batch_size": 64,
+    "method.name": "afed_g",
+    "method.lam": 0.5,
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_key(tmp_path, monkeypatch):
+    for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_BASE_URL", "WANDB_DATA_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+
+
+def rounds_of(logged):
+    return pd.DataFrame([row for row in logged.history if "seconds" in row])
+
+
+def test_what_was_logged_is_what_the_run_folder_holds(tmp_path):
+    keys = {"out": tmp_path / "run", "method.fairness": "eo", "wandb.tags": ["x" * 99], "latents.plot": "pca"}
+    result = fit(TOY, keys, progress=False)
+    logged, test = read_offline(result.folder), result.summary["test"]
+
+    assert (logged.run.display_name, logged.run.project, logged.exit_code) == (
+        "afed_g lam=0.5 seed=0",
+        "afed",
+        0,
+    )
+    assert list(logged.run.tags) == ["afed_g", "lam=0.5", "x" * 64]
+    assert logged.config["method"]["lam"] == 0.5
+    pd.testing.assert_frame_equal(rounds_of(logged)[list(result.history)], result.history, check_dtype=False)
+    assert list(rounds_of(logged)["validation_gap"]) == list(result.history["validation_eo_gap"])
+    assert (logged.summary["test_accuracy"], logged.summary["test_gap"]) == (test["accuracy"], test["eo_gap"])
+    assert list(logged.table("path_table")["accuracy"]) == list(result.history["validation_accuracy"])
+    assert list(logged.table("by_site_table")["gap"]) == [site["eo_gap"] for site in test["by_site"]]
+    assert list(logged.table("by_group")["rows"]) == [group["rows"] for group in test["by_group"]]
+    assert logged.file("latents").read_bytes() == (result.folder / "latents.png").read_bytes()
+
+    assert not logged.kinds & {"stats", "output", "output_raw"}
+    assert not list(result.folder.rglob("wandb-metadata.json"))
+    assert list(result.folder.glob("wandb/artifacts/staging/*"))
+    assert "WANDB_DATA_DIR" not in os.environ
+    assert wandb.run is None
+
+
+def test_a_resumed_run_is_one_whole_run(tmp_path):
+    class Stop(Callback):
+        def on_round_end(self, run, record):
+            if record["round"] == 2:
+                run.request_stop()
+
+    with pytest.raises(Stopped):
+        fit(TOY, {"out": tmp_path / "run"}, callbacks=[Stop()], progress=False)
+    assert read_offline(tmp_path / "run").exit_code == 1
+    fit({"resume": tmp_path / "run"}, progress=False)
+    assert list(rounds_of(read_offline(tmp_path / "run"))["round"]) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log", "wandb.Table"])
+def test_a_failure_never_costs_the_run(tmp_path, monkeypatch, caplog, broken):
+    def fail(*args, **kwargs):
+        raise RuntimeError("it broke")
+
+    monkeypatch.setattr(broken, fail)
+    result = fit(TOY, {"out": tmp_path / "run", "method.name": "fedreg"}, progress=False)
+    assert RunFolder(result.folder).finished
+    assert caplog.text.count("W&B failed (it broke)") == 1
+
+
+def test_a_server_that_cannot_be_reached_leaves_an_offline_run(tmp_path, monkeypatch, caplog):
+    init = wandb.init
+
+    def offline_only(mode, **options):
+        if mode == "online":
+            raise wandb.errors.CommError("timed out")
+        return init(mode=mode, **options)
+
+    monkeypatch.setattr(wandb, "init", offline_only)
+    monkeypatch.setattr(wandb_settings, "has_key", lambda: True)
+    result = fit(
+        TOY, {"out": tmp_path / "run", "method.name": "fedreg", "wandb.mode": "online"}, progress=False
+    )
+    assert "logged offline" in caplog.text
+    assert len(rounds_of(read_offline(result.folder))) == 4
+
+
+def test_online_without_a_key_is_refused_before_training(tmp_path):
+    with pytest.raises(InputError, match="wandb login"):
+        fit(TOY, {"out": tmp_path / "run", "wandb.mode": "online"})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_key_is_found_where_wandb_keeps_it(tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine localhost login me password other\n")
+    assert not wandb_settings.has_key()
+    (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password made-up\n")
+    assert wandb_settings.has_key()
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:10")
+    assert not wandb_settings.has_key()
+    monkeypatch.setenv("WANDB_API_KEY", "made-up")
+    assert wandb_settings.has_key()
+
+
+def test_a_project_name_that_wandb_would_refuse():
+    with pytest.raises(InputError, match=r"wandb\.project"):
+        wandb_settings.check_ready(WandbConfig(project="a/b"))
+
+
+def test_the_callback_can_go_to_another_process():
+    assert isinstance(pickle.loads(pickle.dumps(WandbLog())), WandbLog)
+
+
+def test_the_checks_and_the_commands_import_nothing_heavy():
+    light = "afed_callbacks.wandb_log, afed_lightning.cli.sweep, afed_lightning.cli.report"
+    code = (
+        f"import sys, {light}; print(sorted({{'torch', 'wandb', 'matplotlib', 'pandas'}} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
