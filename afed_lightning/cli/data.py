@@ -43,7 +43,8 @@ def main(argv: list[str]) -> None:
             config, lambda what, done, total: bar.update(task, description=what, completed=done, total=total)
         )
 
-    console.print(_text(_headline(dataset, account)), soft_wrap=True)
+    for line in _headline(dataset, account):
+        console.print(_text(line), soft_wrap=True)
     shown = len(dataset.sites) if options.all else _FIRST_SITES
     for table in (_columns(dataset, account), _groups(dataset), _sites(dataset, shown)):
         console.print()
@@ -74,9 +75,9 @@ def _table(words: list[str], numbers: list[str]) -> Table:
     )
 
 
-def _headline(dataset: "Dataset", account: "Account") -> str:
+def _headline(dataset: "Dataset", account: "Account") -> tuple[str, str]:
     schema, files = dataset.schema, account.files
-    where = " and ".join(files) if len(files) < 3 else f"{len(files):,} files"
+    where = " and ".join(Path(file).name for file in files) if len(files) < 3 else f"{len(files):,} files"
     if schema.pictures:
         inputs = (
             f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
@@ -84,8 +85,8 @@ def _headline(dataset: "Dataset", account: "Account") -> str:
     else:
         inputs = f"{schema.shape[0]:,} inputs"
     return (
-        f"Read {account.rows_read:,} rows from {where}, and kept {dataset.counts.sum():,}. Each becomes {inputs}. "
-        f"A row is selected where {schema.label} is {schema.classes[1]}."
+        f"Read {account.rows_read:,} rows from {where}, and kept {dataset.counts.sum():,}.",
+        f"Each becomes {inputs}. A row is selected where {schema.label} is {schema.classes[1]}.",
     )
 
 

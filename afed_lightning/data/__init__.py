@@ -1,1 +1,1 @@
-"""From files to encoded rows at sites: `load.load_dataset` for training, `apply.read_inputs` for prediction."""
+"""From files to encoded rows at sites: `load` for training, `apply` for prediction."""

@@ -1,9 +1,10 @@
 """Reading new rows as a trained model's own rows were read, a chunk at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -108,11 +109,11 @@ class _Reading:
             yield Table.join(waiting)
 
     def _unlisted_pictures(self, path: Path) -> tuple[Table, Album, list[str]] | None:
-        """The training set's own layout, a folder or archive of pictures, or one picture. None for a table."""
+        """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
         album = album_at(path)
         if album and self.schema.source in _KNOWN_LAYOUTS:
             try:
-                data = replace(DataConfig(), name=self.schema.source, path=str(path))  # type: ignore[arg-type]
+                data = DataConfig(name=cast(Any, self.schema.source), path=str(path))
                 known: Source = import_module(f"afed_lightning.data.sets.{data.name}").read(data, 0)
                 return known.table, known.album or album, known.pictures
             except NotThisLayout:

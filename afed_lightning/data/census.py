@@ -69,6 +69,9 @@ class Census:
     def add(self, counts: np.ndarray) -> np.ndarray:
         return np.sum(self.ask(counts), axis=0)
 
+    def count(self, mask: np.ndarray) -> int:
+        return sum(self.ask(int(np.count_nonzero(mask))))
+
     def merge(self, entries: Mapping[K, V]) -> dict[K, V]:
         return {key: value for answer in self.ask(dict(entries)) for key, value in answer.items()}
 

@@ -15,7 +15,7 @@ _FEW_ROWS = 30
 
 
 def check_columns(source: Source, census: Census) -> dict[str, str]:
-    """Check the columns that the settings name. Returns all training columns by key, in an order of their own."""
+    """Check the columns that the settings name. Returns all training columns, sorted by key."""
     table, data = source.table, source.data
     named = [("label", data.label), *(("sensitive", name) for name in data.sensitive)]
     seen: dict[str, str] = {}

@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from afed_lightning.data.numbers import matches
+from afed_lightning.data.numbers import matches, read_numbers
 from afed_lightning.data.readings import Readings
 from afed_lightning.data.table import Column
 
@@ -15,10 +15,12 @@ _PART = rf"(\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?"
 _PATTERN = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"{_PART}[-/., ]+{_PART}(?:[-/., ]+{_PART})?"
-    r"(?:(?:t|,? +| at )(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt|([+-]\d\d):?(\d\d)?)?)?$"
+    r"(?:(?:t|,? +| at )(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?"
+    r"\s*(?:z|utc|gmt|([+-]\d\d):?(\d\d)?)?)?$"
 )
 _DATE = re.compile(_PATTERN)
 _EPOCH = date(1970, 1, 1).toordinal()
+_SERIAL_EPOCH = 25_569
 
 
 def read_dates(column: Column) -> Readings:
@@ -28,6 +30,12 @@ def read_dates(column: Column) -> Readings:
     if likely.any():
         both[likely] = [_both_ways(text) for text in column.text.filter(likely).to_pylist()]
     return Readings(column, both[:, 0], both[:, 1])
+
+
+def read_serials(column: Column) -> np.ndarray:
+    """For each row of a column known to hold dates, the day that a spreadsheet's serial number stands for."""
+    serials = read_numbers(column).first
+    return np.where((serials >= 10_000) & (serials < 100_000), serials - _SERIAL_EPOCH, np.nan)[column.codes]
 
 
 def _both_ways(text: str) -> tuple[float, float]:

@@ -59,12 +59,10 @@ class Numeric:
         return Encoded(level.astype(np.float32), flag.astype(np.int32))
 
     def read(self, column: Column) -> tuple[Encoded, list[str]]:
-        values = self.notation.read(column, (self.edges[0], self.edges[-1]))
-        odd = unreadable(column, values)
-        note = f"{self.name!r} has cells that are no {self.notation.type}, taken as missing: "
-        return self.encode(values), [note + listing(map(column.cell, _firsts(column, odd))) + "."] * bool(
-            odd.any()
-        )
+        values = self.notation.read(column)
+        odd = np.unique(column.codes[unreadable(column, values)])
+        note = f"{self.name!r} has cells with no {self.notation.type} to read, taken as missing"
+        return self.encode(values), _note(note, column.text.take(odd).to_pylist())
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,8 @@ class Categorical:
     def read(self, column: Column) -> tuple[Encoded, list[str]]:
         known = {"", "na", *self.categories}
         new = [column.text[i].as_py() for i, key in enumerate(column.keys) if key not in known]
-        note = f"{self.name!r} has categories that were rare or absent in training, which count for nothing: "
-        return self.encode(column), [f"{note}{listing(new)}."] * bool(new)
+        note = f"{self.name!r} has categories that were rare or absent in training, and count for nothing"
+        return self.encode(column), _note(note, new)
 
 
 Input = Numeric | Categorical
@@ -102,9 +100,8 @@ def unreadable(column: Column, values: np.ndarray) -> np.ndarray:
     return missing & ~blanks(column)[column.codes] if missing.any() else missing
 
 
-def _firsts(column: Column, mask: np.ndarray) -> np.ndarray:
-    rows = np.flatnonzero(mask)
-    return rows[np.unique(column.codes[rows], return_index=True)[1]]
+def _note(sentence: str, examples: list[str]) -> list[str]:
+    return [f"{sentence}: {listing(examples)}."] if examples else []
 
 
 def width_of(inputs: Sequence[Input]) -> int:

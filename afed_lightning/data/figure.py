@@ -53,4 +53,5 @@ def plot_partition(dataset: Dataset, path: Path) -> None:
 
 
 def _short(name: str) -> str:
+    name = "".join(c if c.isprintable() else " " for c in name)
     return name if len(name) <= 32 else f"{name[:31]}…"

@@ -1,5 +1,6 @@
 """Deciding what each column is, and fitting its encoding to the training rows of all sites."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,11 +18,13 @@ from afed_lightning.data.spelling import counted, na_is_a_value, name_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
 
-_ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid|key|index|idx)$|^id[ _.-])|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$|^id[ _.-]|^(index|idx|key)$)|[a-z](Id|ID)$")
 #: Few enough that a bucket does not identify a value, and enough to count categories up to the limit.
 _BUCKETS = 2**16
 #: Fewer rows than this cannot tell an identifier from a column that just has no repeats.
 _ENOUGH_ROWS = 20
+#: A column with an identifier's name is taken for codes up to this many values, and left out beyond.
+_MOST_NAMED_CODES = 50
 
 
 class _LeftOut(Exception):
@@ -51,8 +54,8 @@ class Inference:
         codes = codes or name_key(name) in map(name_key, self.data.categorical)
         insist = name_key(name) in map(name_key, self.data.continuous)
         try:
-            if codes and not insist:
-                self._add_categorical(name, column, insist=True)
+            if not insist and (codes or _ID_NAME.search(name)):
+                self._add_categorical(name, column, insist=codes)
             elif quantity := settle_quantity(column, self.rows.speaks, self.census, self.data, insist=insist):
                 self._add_numeric(name, column, quantity, insist=insist)
             elif insist:
@@ -64,48 +67,47 @@ class Inference:
 
     def _add_numeric(self, name: str, column: Column, quantity: Quantity, *, insist: bool) -> None:
         values = quantity.values
-        if not insist and quantity.notation.type == "number" and self._numbers_rows(name, values):
-            self.warnings.append(
-                f"{name!r} looks like an identifier and is left out; data.continuous keeps it."
-            )
-            raise _LeftOut("an identifier")
+        if not insist and quantity.notation.whole_up_to and self._counts_rows_off(values):
+            raise self._identifier(name, "an identifier", "continuous")
         present = self._fitting[~np.isnan(values[self._fitting])]
         known, site = values[present], self.rows.site[present]
         points, counts = quantiles.merge(self.census.pool(quantiles.sketch(known, site)))
         gaps = len(self._fitting) - len(present)
         gaps, odd = self.census.add(np.array([gaps, unreadable(column, values)[self.rows.speaks].sum()]))
-        if len(points) + bool(gaps) < 2:
-            raise _LeftOut("the same in every row" if len(points) else "empty")
+        if not len(points):
+            raise _LeftOut("empty")
+        if len(points) == 1 and not gaps:
+            raise _LeftOut("the same in every row")
 
         mean = scale = None
         if self.data.numeric == "standard":
-            mean = self.census.sum_by_site(known, site) / counts.sum()
-            scale = float(np.sqrt(self.census.sum_by_site((known - mean) ** 2, site) / counts.sum())) or 1.0
-        if not len(points):
-            raise _LeftOut("empty")
+            total = float(counts.sum())
+            mean = self.census.sum_by_site(known, site) / total
+            scale = math.sqrt(self.census.sum_by_site((known - mean) ** 2, site) / total) or 1.0
         edges = quantiles.bin_edges(points, counts, self.data.bins)
         median = float(quantiles.quantile(points, counts, 0.5))
         fitted = Numeric(name, quantity.notation, edges.tolist(), median, bool(gaps), mean, scale)
         self._keep(fitted, fitted.encode(values), np.searchsorted(edges, values), len(edges) + 1, gaps)
         if odd:
-            self.warnings.append(
-                f"{name!r} has {counted(odd, 'cell')} with no {quantity.notation.type} to read, taken as missing."
-            )
+            cells = f"{counted(odd, 'cell')} with no {quantity.notation.type} to read"
+            self.warnings.append(f"{name!r} has {cells}, taken as missing.")
         if quantity.assumed:
             self._assumed_points.append(name)
 
-    def _numbers_rows(self, name: str, values: np.ndarray) -> bool:
-        """Whether these are whole numbers that count the rows off, or have an identifier's name."""
+    def _counts_rows_off(self, values: np.ndarray) -> bool:
+        """Whether these whole numbers never repeat, and leave hardly a gap."""
         present = self.rows.speaks & ~np.isnan(values)
         known = values[present]
-        if self.census.add(np.sum(known % 1 != 0)):
-            return False
         distinct = len(pd.unique(known + 1j * self.rows.site[present]))
         rows, distinct = self.census.add(np.array([len(known), distinct]))
         span = np.ptp(self.census.pool(np.array([known.min(), known.max()]) if len(known) else known)) + 1
-        if _ID_NAME.search(name):
-            return distinct > rows / 2 and span > rows / 2 or distinct == rows
-        return rows >= _ENOUGH_ROWS and distinct == rows and rows <= span <= 1.1 * rows
+        return _ENOUGH_ROWS <= rows == distinct <= span <= 1.1 * rows
+
+    def _identifier(self, name: str, what: str, key: str) -> _LeftOut:
+        self.warnings.append(
+            f"{name!r} looks like {what}, and is left out. Naming it in data.{key} keeps it."
+        )
+        return _LeftOut(what)
 
     def _add_categorical(self, name: str, column: Column, *, insist: bool) -> None:
         counts: Counter[str] = Counter()
@@ -117,12 +119,13 @@ class Inference:
         keys = np.array(list(counts), object)
         bucket = (pd.util.hash_array(keys, categorize=False) % _BUCKETS).astype(np.intp)
         totals = self.census.add(np.bincount(bucket, list(counts.values()), _BUCKETS).astype(np.int32))
-        distinct, filled = np.count_nonzero(totals), int(totals.sum())
+        distinct, filled = int(np.count_nonzero(totals)), int(totals.sum())
         if insist:
             limits.check(distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
-        elif distinct > limits.CATEGORIES or (filled >= _ENOUGH_ROWS and distinct > filled / 2):
-            self.warnings.append(f"{name!r} looks like an identifier or free text, and is left out.")
-            raise _LeftOut("an identifier or free text")
+        elif (filled >= _ENOUGH_ROWS and distinct > filled / 2) or distinct > (
+            _MOST_NAMED_CODES if _ID_NAME.search(name) else limits.CATEGORIES
+        ):
+            raise self._identifier(name, "an identifier or free text", "categorical")
         common = keys[(totals[bucket] >= self.data.min_count) | (keys == "na")]
         named = self.census.total({key: counts[key] for key in common})
         limits.check(len(named), limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
@@ -152,7 +155,7 @@ class Inference:
             and table.sum() >= 4 * table.any(axis=1).sum()
         ):
             self.warnings.append(
-                f"{fitted.name!r} all but copies the label. If it is not known when deciding, put it in data.drop."
+                f"{fitted.name!r} all but copies the label. If it is known only later, put it in data.drop."
             )
 
     def check_notations(self) -> None:

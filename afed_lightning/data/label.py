@@ -19,8 +19,7 @@ _MOST_VALUES = 1000
 
 
 def _key(key: str) -> str:
-    """Beyond any value's spellings: `>50K.` is `>50K`, and `yes` is 1."""
-    key = value_key(key.removesuffix("."))
+    """In a label, `yes` is one more spelling of 1."""
     return _ANSWERS.get(key, key)
 
 
@@ -38,22 +37,22 @@ class Label:
         new = [column.text[i].as_py() for i, key in enumerate(column.keys) if _key(key) not in index]
         if new and len(self.keys[0]) == 1:
             raise InputError(
-                f"The label {self.column!r} has {listing(new)}, but the model's classes are {listing(self.classes)}."
+                f"The label {self.column!r} has {listing(new)}, but the model knows {listing(self.classes)}."
             )
         return column.lookup(lambda key: index.get(_key(key), 0))
 
 
-def settle_label(column: Column, speaks: np.ndarray, census: Census, positive: str | None) -> Label:
+def settle_label(
+    name: str, column: Column, speaks: np.ndarray, census: Census, positive: str | None
+) -> Label:
     if len(column.distinct) > _MOST_VALUES:
-        raise InputError(
-            f"The label {column.name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no."
-        )
+        raise InputError(f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no.")
     spellings: Counter[tuple[str, str]] = Counter()
     for (key, text), count in census.total(column.spellings(speaks)).items():
         if _key(key):
             spellings[_key(key), text] += count
     values = commonest(spellings)
-    name, shown = min(census.ask(column.name)), listing(values.values())
+    shown = listing(values.values())
     if len(values) < 2:
         found = f"only one value, {shown}" if values else "no values"
         raise InputError(f"The label {name!r} has {found}, so there is nothing to learn.")

@@ -1,7 +1,6 @@
 """From a config to a `Dataset`: read, settle the label and the groups, place the rows, encode them."""
 
 import hashlib
-import json
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -49,7 +48,7 @@ def load_dataset(
     gather: Gather | None = None,
     progress: Progress | None = None,
 ) -> Dataset:
-    """Read and prepare the data. With `gather`, every process calls this, and each may hold only some sites."""
+    """Read and prepare the data. With `gather`, all processes call this; each may hold only some sites."""
     census = Census(gather)
     with census.failing_together():
         source = _read(config, frame)
@@ -90,7 +89,9 @@ class _Preparation:
         columns = check_columns(self.source, census)
         rows = self._claim_rows()
 
-        outcome = settle_label(rows.table[str(data.label)], rows.speaks, census, data.positive)
+        outcome = settle_label(
+            str(data.label), rows.table[str(data.label)], rows.speaks, census, data.positive
+        )
         rows.label = outcome.read(rows.table[outcome.column])
         self.warnings += rows.leave_out(rows.label == MISSING, "no label", census)
         grouping = settle_groups(rows.table, rows.speaks, census, data)
@@ -128,7 +129,7 @@ class _Preparation:
         return Rows(table, speaks, split.copy(), site, label, group, np.arange(len(table)))
 
     def _read_pictures(self, rows: Rows, album: Album) -> tuple[Path, np.ndarray]:
-        """The file of decoded pictures, and each one's digest. Rows whose picture cannot be read are left out."""
+        """The file of decoded pictures, and each one's digest. Leaves out those that cannot be read."""
         names, data = self.source.pictures, self.data
         if self.decode:
             pixels, digests = store.cached(album, names, data.size, cache_folder(data), self.progress)
@@ -137,14 +138,14 @@ class _Preparation:
         broken = digests[rows.picture] == b""
         own = [names[i] for i in rows.picture[broken & rows.speaks]]
         everywhere = sorted(name for answer in self.census.ask(own) for name in answer)
-        if not self.census.add(np.sum(~broken)):
+        if not self.census.count(~broken):
             raise InputError(f"None of the pictures can be read. The first is {album.path / everywhere[0]}.")
         reason = f"a picture that cannot be read: {listing(map(base_name, everywhere))}"
         self.warnings += rows.leave_out(broken, reason, self.census)
         return pixels, digests
 
     def _exaggerate(self, rows: Rows, groups: int) -> None:
-        """Thin out the first group's negatives and the other groups' positives, which widens the label's gap."""
+        """Thin out the first group's negatives and the others' positives, to widen the label's gap."""
         if not self.data.imbalance:
             return
         chance = np.empty(len(rows))
@@ -200,7 +201,7 @@ class _Preparation:
                 if rows.speaks[own[0]]:
                     digests[site] = hashlib.sha256(features.content(own) + index[own].tobytes()).hexdigest()
         digests = self.census.merge(digests)
-        content = json.dumps([schema.to_json(), [(site, digests[site]) for site in sites]])
+        content = repr([schema.meaning(), [(site, digests[site]) for site in sites]])
         digest = hashlib.sha256(content.encode()).hexdigest()
         warnings = self.warnings + check_counts(counts, sites, schema, self.data)
         return Dataset(schema, features, rows.label, rows.group, held, sites, counts, digest, warnings)

@@ -53,7 +53,7 @@ def read_numbers(column: Column) -> Readings:
         return Readings(column, values, values)
     text = column.text
     dressed = ~matches(text, _PLAIN)
-    tidied = text.filter(dressed)
+    tidied = pc.utf8_normalize(text.filter(dressed), "NFKC")
     for pattern, replacement in _TIDYING:
         tidied = pc.replace_substring_regex(tidied, pattern, replacement)
     text = pc.replace_with_mask(text, dressed, tidied)

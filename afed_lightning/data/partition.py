@@ -79,8 +79,8 @@ def _owners(partition: PartitionConfig, sizes: list[int]) -> list[np.ndarray]:
     """The clients of each stratum: one at least, and the rest wherever clients would be largest."""
     if partition.clients < len(sizes):
         raise InputError(
-            f"At partition.alpha 0 each client holds one {partition.by}, so partition.clients must be at least "
-            f"{len(sizes)}."
+            f"At partition.alpha 0 each client holds one {partition.by}, so partition.clients must be "
+            f"at least {len(sizes)}."
         )
     seats = np.ones(len(sizes), int)
     for _ in range(partition.clients - len(sizes)):

@@ -7,7 +7,7 @@ import numpy as np
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.census import Census
-from afed_lightning.data.dates import read_dates
+from afed_lightning.data.dates import read_dates, read_serials
 from afed_lightning.data.numbers import blanks, matches, percentages, read_numbers
 from afed_lightning.data.readings import Readings
 from afed_lightning.data.table import Column
@@ -30,21 +30,24 @@ class Notation:
     day_first: bool | None = None
     #: What `1%` is worth: 0.01 beside bare fractions, else 1.
     percent: float = 1.0
+    #: The largest magnitude in a column of whole numbers.
+    whole_up_to: float | None = None
 
     def show(self, value: float) -> str:
         return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"
 
-    def read(self, column: Column, usual: tuple[float, float] = (-np.inf, np.inf)) -> np.ndarray:
-        """Each row's value, NaN if it has none. `usual`, the training range, is the last way to break a tie."""
+    def read(self, column: Column) -> np.ndarray:
+        """Each row's value, NaN if it has none."""
         if self.type == "date":
-            return read_dates(column).values(self.day_first, "Write dates as 2020-04-03.")
-        readings, comma = read_numbers(column), self.decimal_comma
-        if comma is None:
-            point_misses, comma_misses = (
-                np.sum(readings.ambiguous & ((values < usual[0]) | (values > usual[1])))
-                for values in (readings.first, readings.second)
-            )
-            comma = bool(comma_misses < point_misses)
+            days = read_dates(column).values(self.day_first, "Write dates as 2020-04-03.")
+            return np.where(np.isnan(days), read_serials(column), days)
+        readings = read_numbers(column)
+        comma = np.full(len(column.distinct), bool(self.decimal_comma))
+        if self.whole_up_to:
+            # Where training had whole numbers, 1.234 and 1,234 are both 1234, unless that is far too large.
+            point_size, comma_size = np.abs(readings.first), np.abs(readings.second)
+            plausible = np.maximum(point_size, comma_size) <= 10 * self.whole_up_to
+            comma = np.where(plausible, comma_size > point_size, comma)
         return readings.values(comma, "") * np.where(percentages(column), self.percent, 1)
 
 
@@ -92,15 +95,18 @@ def _numbers(readings: Readings, speaks: np.ndarray, census: Census, data: DataC
     bare = np.abs(values[speaks & ~marked])
     fractions, larger = census.add(np.array([np.sum((bare > 0) & (bare < 1)), np.sum(bare > 1)]))
     percent = 0.01 if fractions > larger else 1.0
-    return Quantity(
-        Notation("number", comma, percent=percent), values * np.where(marked, percent, 1), assumed
-    )
+    values *= np.where(marked, percent, 1)
+
+    known = values[speaks & ~np.isnan(values)]
+    whole = not census.count(known % 1 != 0)
+    largest = max(census.ask(float(np.abs(known).max(initial=0))))
+    return Quantity(Notation("number", comma, None, percent, largest if whole else None), values, assumed)
 
 
 def _surely_points(readings: Readings, census: Census) -> bool:
     """A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands."""
     unsure = readings.ambiguous
-    if not census.add(unsure.sum()):
+    if not census.count(unsure):
         return False
     text = readings.column.text
     doubts = (unsure & matches(text, ",")) | matches(text, r"^\D*\d{3}\D*$")

@@ -28,14 +28,14 @@ class Readings:
         return np.abs(self.first - self.second) > 0
 
     def evidence(self) -> np.ndarray:
-        """[files, 2]: whether the file has a cell that fits only the first convention, and only the second."""
+        """[files, 2]: whether a cell of the file fits only the first convention, and only the second."""
         table = self.column.table
         found = np.zeros((len(table.files), 2), bool)
         for convention, other in enumerate((self.second, self.first)):
             found[table.origin[(self.readable & np.isnan(other))[self.column.codes]], convention] = True
         return found
 
-    def values(self, use_second: bool | None, fix: str) -> np.ndarray:
+    def values(self, use_second: np.ndarray | bool | None, fix: str) -> np.ndarray:
         """Each row's value. Its own file settles an ambiguous cell; failing that `use_second` does."""
         codes, table = self.column.codes, self.column.table
         values = np.where(np.isnan(self.first), self.second, self.first)[codes]
@@ -47,8 +47,9 @@ class Readings:
                 row = rows[~settled][0]
                 raise InputError(
                     f"{table.files[table.origin[row]].name}: {self.column.cell(row)!r} in column "
-                    f"{self.column.name!r} can be read in two ways, and the column does not settle which. {fix}"
+                    f"{self.column.name!r} can be read in two ways, and nothing else in it says which. {fix}"
                 )
-            second = rows[np.where(settled, for_second, bool(use_second))]
+            otherwise = use_second[codes[rows]] if isinstance(use_second, np.ndarray) else bool(use_second)
+            second = rows[np.where(settled, for_second, otherwise)]
             values[second] = self.second[codes[second]]
         return values

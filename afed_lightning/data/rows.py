@@ -35,7 +35,7 @@ class Rows:
 
     def leave_out(self, mask: np.ndarray, reason: str, census: Census) -> list[str]:
         """Drop these rows. Returns a sentence that says how many went at all sites, if any did."""
-        count = census.add(np.sum(mask & self.speaks))
+        count = census.count(mask & self.speaks)
         self.keep(~mask)
         return [f"Left out {counted(count, 'row')} with {reason}."] if count else []
 

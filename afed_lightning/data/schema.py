@@ -57,6 +57,11 @@ class Schema:
     def groups(self) -> list[str]:
         return self.grouping.names
 
+    def meaning(self) -> list[Any]:
+        """What the encoded rows stand for, apart from how the files happened to be written."""
+        inputs = [(c.edges, c.mean, c.scale) if isinstance(c, Numeric) else c.categories for c in self.inputs]
+        return [self.shape, self.outcome.keys, self.groups, inputs]
+
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
 

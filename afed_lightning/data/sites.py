@@ -29,16 +29,17 @@ class Placement:
 
     def place(self, *, named: bool, copies: np.ndarray | None) -> None:
         """`named` says that the data has sites of its own. `copies` is equal for pictures that are."""
-        keys = self._read_sites() if named else []
+        if named:
+            self._read_sites()
         unit = self._units(copies)
-        self._split(keys, unit)
+        self._split(unit)
         if named:
             self._keep_sites_that_train()
             self._adopt_loose_rows()
         else:
             self._simulate(unit)
 
-    def _read_sites(self) -> list[str]:
+    def _read_sites(self) -> None:
         """Take sites from the site column, or else from file names. A test file may have neither."""
         rows, table = self.rows, self.rows.table
         if self.data.site:
@@ -63,7 +64,6 @@ class Placement:
         rows.site = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes]
         self.names = list(sites.values())
         self.warnings += rows.leave_out(says & (rows.site == OPEN), "no site", self.census)
-        return list(sites)
 
     def _units(self, copies: np.ndarray | None) -> np.ndarray | None:
         """A random number for each row, which the rows of one unit share."""
@@ -86,7 +86,7 @@ class Placement:
                 )
         return unit
 
-    def _split(self, sites: list[str], unit: np.ndarray | None) -> None:
+    def _split(self, unit: np.ndarray | None) -> None:
         rows, data = self.rows, self.data
         given = self.census.add(np.bincount(rows.split + 1, minlength=4))[1:] > 0
         shares = (
@@ -97,9 +97,9 @@ class Placement:
             time = settle_quantity(rows.table[data.time], rows.speaks, self.census, data)
             if time is None:
                 raise InputError(f"data.time names {data.time!r}, which holds neither dates nor numbers.")
-            splits.split_by_site(rows, sites, shares, self.config.seed, time.values)
+            splits.split_by_site(rows, self.names, shares, self.config.seed, time.values)
         elif unit is None:
-            splits.split_by_site(rows, sites, shares, self.config.seed)
+            splits.split_by_site(rows, self.names, shares, self.config.seed)
         else:
             splits.split_by_unit(rows, unit, shares, self.census)
 
@@ -117,7 +117,7 @@ class Placement:
         reason = f"no training rows at their site: {listing(self.names[i] for i in idle)}"
         self.warnings += self.rows.leave_out(np.isin(self.rows.site, idle), reason, self.census)
         self.rows.site = np.append(np.cumsum(trains) - 1, OPEN)[self.rows.site]
-        self.names = [name for name, kept in zip(self.names, trains, strict=True) if kept]
+        self.names = [self.names[i] for i in np.flatnonzero(trains)]
 
     def _adopt_loose_rows(self) -> None:
         """Deal out test rows that name no site. Each process keeps those of the sites that it holds."""

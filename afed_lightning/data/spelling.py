@@ -25,8 +25,8 @@ def name_key(name: str) -> str:
 
 
 def value_key(text: str) -> str:
-    """`Male` and `MALE ` are one value, as are `1`, `1.0` and `TRUE`. A gap is the empty key."""
-    key = _fold(text)
+    """`Male`, `MALE ` and `male.` are one value, as are `1`, `1.0` and `TRUE`. A gap is the empty key."""
+    key = _fold(text).rstrip("\0").removesuffix(".")
     if whole := _WHOLE.fullmatch(key):
         return whole[1] + re.sub("[, ]", "", whole[2])
     return "" if key in _GAPS else _TRUTHS.get(key, key)

@@ -5,6 +5,7 @@ import numpy as np
 from afed_lightning.data import draws
 from afed_lightning.data.census import Census
 from afed_lightning.data.rows import OPEN, TEST, TRAIN, VALIDATION, Rows, by_value
+from afed_lightning.data.spelling import value_key
 
 _BUCKETS = 2**16
 
@@ -18,7 +19,7 @@ def split_by_site(
     for site, own in zip(["", *sites], by_value(rows.site[free] + 1, len(sites) + 1), strict=True):
         if not len(own):
             continue
-        random = draws.generator(seed, "split", site)
+        random = draws.generator(seed, "split", value_key(site))
         order = free[random.permutation(own)]
         if time is not None:
             order = order[np.argsort(np.nan_to_num(time[order], nan=-np.inf), kind="stable")]

@@ -49,7 +49,7 @@ class Album(ABC):
 
     @abstractmethod
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
-        """Positions in `names` with their content, in the order that is quickest. Unreadable ones are skipped."""
+        """Positions in `names` with their content, in any order. Unreadable ones are skipped."""
 
 
 class Folder(Album):

@@ -1,4 +1,7 @@
-"""From a picture file's bytes to a small upright RGB square."""
+"""From a picture file's bytes to a small upright RGB square.
+
+Pillow decodes, as in torchvision's own data sets: `torchvision.io` is deprecated since 0.29.
+"""
 
 import io
 

@@ -44,7 +44,7 @@ class Layout:
         raise NotThisLayout(f"Found no {what} in {self.path}. {self._advice}")
 
     def find(self, *names: str) -> tuple[str, bytes] | None:
-        """The first of these files that is there, with its content. It may lie beside the pictures' folder."""
+        """The first of these files that is there, with its content. It may lie beside `data.path`."""
         for album in (self.album, Folder(self.path)):
             for member in sorted(member for member in album.names if base_name(member) in names):
                 for _, content in album.read([member]):

@@ -16,21 +16,8 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError, nearest
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
-_TABLES = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".psv",
-    ".txt",
-    ".dat",
-    ".data",
-    ".parquet",
-    ".pq",
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".ods",
-)
+_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data")
+_TABLES = (*_TEXT, ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def existing(path: str | Path, key: str) -> Path:
@@ -48,15 +35,9 @@ def site_files(folder: Path) -> dict[str, Path]:
         packed = path.suffix.lower() in _PACKED
         inner = Path(path.stem if packed else path.name)
         aside = path.name.startswith((".", "~$", "_")) or inner.stem.lower() in ("readme", "license", "notes")
-        if (
-            path.is_file()
-            and not aside
-            and (inner.suffix.lower() in _TABLES or (packed and not inner.suffix))
-        ):
-            if files.setdefault(inner.stem, path) != path:
-                raise InputError(
-                    f"{files[inner.stem]} and {path} are both the site {inner.stem!r}. Keep one."
-                )
+        table = inner.suffix.lower() in _TABLES or (packed and not inner.suffix)
+        if table and not aside and path.is_file() and files.setdefault(inner.stem, path) != path:
+            raise InputError(f"{files[inner.stem]} and {path} are both the site {inner.stem!r}. Keep one.")
     if not files:
         raise InputError(f"{folder} holds no tables. They end in {listing(_TABLES, len(_TABLES))}.")
     limits.check(len(files), limits.SITES, "files", str(folder), "Merge the smallest sites.")
@@ -64,9 +45,8 @@ def site_files(folder: Path) -> dict[str, Path]:
 
 
 def stream(path: Path, expected: Expected) -> Iterator[Table]:
-    """A file, or each file of a folder, in pieces of bounded size. A file's content decides how it is read."""
-    files: dict[str | None, Path] = {**site_files(path)} if path.is_dir() else {None: path}
-    for site, file in files.items():
+    """A file, or each file of a folder, in pieces of bounded size. Content decides the format."""
+    for site, file in site_files(path).items() if path.is_dir() else [(None, path)]:
         for piece in _pieces(file, expected):
             yield replace(piece, files=[replace(piece.files[0], site=site)])
 

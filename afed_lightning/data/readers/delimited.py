@@ -23,7 +23,7 @@ _NOT_TABLES = {
     r"<(!doctype|html|head|body|\?xml|!--|table|h1)": "a web page, not a table. Did a download fail?",
     r"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
     r"\{\s*\"|\[\s*[\[{]": "JSON. Save it as CSV, Parquet or xlsx.",
-    r"%PDF|.{0,999}?[\x00-\x08]": "not a table. It can be CSV, Parquet or xlsx.",
+    r"%PDF|SQLite format|.{0,999}?([\x00-\x08][^\n]{0,3}){4}": "not a table. It can be CSV, Parquet or xlsx.",
 }
 _SAMPLE = 2**16
 _LONGEST_LINE = 2**24
@@ -100,7 +100,6 @@ def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[Record
             yield line, row
             line = reader.line_num + 1
     except csv.Error:
-        raise InputError(
-            f"{name}, line {line}: a quote is never closed, or a cell has over {csv.field_size_limit():,} characters."
-        ) from None
+        long = f"a cell has over {csv.field_size_limit():,} characters"
+        raise InputError(f"{name}, line {line}: a quote is never closed, or {long}.") from None
     raise InputError(f"{name}, line {line}: a quote is never closed.")

@@ -120,7 +120,7 @@ def _even(records: Iterable[Record], header: list[str], name: str) -> Iterator[l
     width = len(header)
     for line, row in records:
         if len(row) != width:
-            if row[0].startswith("#") and len(row) < width:
+            if row[0].startswith(("#", "```")) and len(row) < width:
                 continue
             if len(row) < width or _filled(row[width:]):
                 raise InputError(

@@ -1,4 +1,4 @@
-"""CelebA (Liu, Luo, Wang and Tang 2015): wavy hair by sex, with the official splits, which share no person."""
+"""CelebA (Liu, Luo, Wang and Tang 2015): wavy hair by sex, with the official splits."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +10,8 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 _WHERE = (
-    "Download img_align_celeba.zip, list_attr_celeba.txt, list_eval_partition.txt and identity_CelebA.txt from "
-    "mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
+    "Download img_align_celeba.zip, list_attr_celeba.txt, list_eval_partition.txt and identity_CelebA.txt "
+    "from mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
 )
 
 

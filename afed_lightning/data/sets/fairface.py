@@ -9,8 +9,8 @@ from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
 from afed_lightning.data.table import Table
 
 _WHERE = (
-    "Download fairface-img-margin025-trainval.zip, fairface_label_train.csv and fairface_label_val.csv, which "
-    "are linked from github.com/joojs/fairface."
+    "Download fairface-img-margin025-trainval.zip, fairface_label_train.csv and fairface_label_val.csv, "
+    "which are linked from github.com/joojs/fairface."
 )
 
 

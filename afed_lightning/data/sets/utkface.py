@@ -1,6 +1,7 @@
 """UTKFace (Zhang, Song and Qi 2017): gender by race. The labels are in the file names."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ def read(data: DataConfig, seed: int) -> Source:
     layout = Layout(data, _WHERE)
     files = layout.album.pictures
     parsed = [found.groups() if (found := _NAME.match(base_name(file))) else (None,) * 3 for file in files]
-    columns = {
+    columns: dict[str, Sequence[str | None]] = {
         "file": files,
         "age": [age for age, _, _ in parsed],
         "gender": [_GENDERS.get(gender or "") for _, gender, _ in parsed],

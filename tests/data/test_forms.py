@@ -1,0 +1,204 @@
+"""However a table is written, training and prediction see the same rows as in the clean file."""
+
+import csv
+import gzip
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from afed_lightning.data import readers
+from afed_lightning.data.numbers import read_numbers
+from afed_lightning.data.readers.header import Expected
+from tests.data import made_up
+from tests.data.loading import dense, load, one_chunk
+
+FRAME = made_up.loans()
+TEXT = FRAME.to_csv(index=False)
+GERMAN = str.maketrans(",.", ".,")
+
+
+def written(frame=FRAME, **options):
+    return frame.to_csv(**{"index": False} | options).encode()
+
+
+def respelt(name, spell, **options):
+    return written(FRAME.assign(**{name: [spell(value) for value in FRAME[name]]}), **options)
+
+
+def in_turn(name, spellings):
+    cells = [spellings[value][row % len(spellings[value])] for row, value in enumerate(FRAME[name])]
+    return written(FRAME.assign(**{name: cells}))
+
+
+def dated(pattern):
+    return respelt("opened", lambda day: pd.Timestamp(day).strftime(pattern))
+
+
+def workbook():
+    content = io.BytesIO()
+    with pd.ExcelWriter(content) as writer:
+        pd.DataFrame({"Notes": ["Exported on Monday"]}).to_excel(writer, sheet_name="About")
+        FRAME.assign(opened=pd.to_datetime(FRAME.opened)).to_excel(writer, sheet_name="Loans", startrow=2)
+    return content.getvalue()
+
+
+def zipped():
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("loans.csv", TEXT)
+    return content.getvalue()
+
+
+FORMS = {
+    "semicolons": lambda: written(sep=";"),
+    "tabs": lambda: written(sep="\t"),
+    "pipes": lambda: written(sep="|"),
+    "all quoted, with spaces": lambda: written(quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
+    "decimal commas": lambda: written(sep=";", decimal=","),
+    "decimal commas, quoted": lambda: written(decimal=","),
+    "thousands commas": lambda: respelt("income", "{:,.2f}".format),
+    "thousands points": lambda: respelt("income", lambda x: f"{x:,.2f}".translate(GERMAN), sep=";"),
+    "thousands spaces": lambda: respelt("income", lambda x: f"{x:,.2f}".replace(",", "\u202f")),
+    "thousands apostrophes": lambda: respelt("income", lambda x: f"CHF {x:,.2f}".replace(",", "'")),
+    "dollars": lambda: respelt("income", "${:,.2f}".format),
+    "euros": lambda: respelt("income", lambda x: f"{x:,.2f} €".translate(GERMAN)),
+    "percent": lambda: respelt("rate", "{}%".format),
+    "exponents": lambda: respelt("income", "{:.8E}".format),
+    "whole numbers with a point": lambda: respelt("age", "{}.0".format),
+    "line breaks in quotes": lambda: respelt("job title", lambda job: job.replace(" ", "\n")),
+    "byte-order mark": lambda: TEXT.encode("utf-8-sig"),
+    "UTF-16": lambda: TEXT.encode("utf-16"),
+    "UTF-16 with no mark": lambda: TEXT.encode("utf-16-be"),
+    "Windows-1252": lambda: TEXT.encode("cp1252"),
+    "separate accents": lambda: TEXT.replace("é", "e\u0301").encode(),
+    "CRLF": lambda: written(lineterminator="\r\n"),
+    "CR": lambda: written(lineterminator="\r"),
+    "gzip": lambda: gzip.compress(written()),
+    "zip": zipped,
+    "Parquet": lambda: (
+        FRAME.assign(opened=pd.to_datetime(FRAME.opened)).astype({"sex": "category"}).to_parquet()
+    ),
+    "Parquet with an index": lambda: FRAME.set_axis(FRAME.index[::-1].to_list()).to_parquet(),
+    "xlsx": workbook,
+    "title lines": lambda: b"Loans, 2021\nMade by: accounts,,,,,,,\n\n" + written(),
+    "Excel's separator line": lambda: b"sep=;\n" + written(sep=";"),
+    "empty rows": lambda: written().replace(b"\n", b"\n\n,,,,,,,\n  \n", 3),
+    "the header again": lambda: written(FRAME[:50]) + written(FRAME[50:]),
+    "an empty last column": lambda: written().replace(b"\n", b",\n"),
+    "a pandas index": lambda: written(index=True),
+    "a pandas index, saved twice": lambda: written(pd.read_csv(io.BytesIO(written(index=True))), index=True),
+    "respelt headers": lambda: written(
+        FRAME.rename(columns=lambda name: f" {name.upper().replace(' ', '_')} ")
+    ),
+    "another column order": lambda: written(FRAME.iloc[:, ::-1]),
+    "respelt groups": lambda: in_turn(
+        "sex", {"Male": ["Male", "male", "MALE "], "Female": ["Female", " female"]}
+    ),
+    "respelt sites": lambda: in_turn("branch", {name: [name, name.upper()] for name in set(FRAME.branch)}),
+    "respelt labels": lambda: in_turn("approved", {1: ["1", "1.0", "TRUE", "yes"], 0: ["0", "0.0", "False"]}),
+    "day first": lambda: dated("%d/%m/%Y"),
+    "month first": lambda: dated("%m/%d/%y"),
+    "dotted dates": lambda: dated("%d.%m.%Y"),
+    "month names": lambda: dated("%B %d, %Y"),
+    "short month names": lambda: dated("%d-%b-%y"),
+    "times and zones": lambda: dated("%Y-%m-%dT05:30:00+05:30"),
+}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clean") / "loans.csv"
+    path.write_bytes(written())
+    return load(path)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_same_as_the_clean_file(form, clean, tmp_path):
+    path = tmp_path / "loans"
+    path.write_bytes(FORMS[form]())
+    trained, applied = load(path), one_chunk(clean.schema, path, labelled=True)
+    for other in (trained, applied):
+        np.testing.assert_array_equal(dense(other), dense(clean))
+        np.testing.assert_array_equal([other.label, other.group], [clean.label, clean.group])
+    np.testing.assert_array_equal(trained.counts, clean.counts)
+    assert not applied.notes
+    # And the other way round: a model trained on this form reads the clean table.
+    np.testing.assert_array_equal(dense(one_chunk(trained.schema, FRAME)), dense(clean))
+
+
+def test_a_dataframe_is_the_same_as_its_file(clean):
+    assert load(FRAME).digest == clean.digest
+
+
+def test_dataframe_types(clean):
+    typed = FRAME.astype({"age": "Int64", "rate": "float32", "sex": "category", "approved": bool})
+    typed = typed.assign(opened=pd.to_datetime(FRAME.opened, utc=True)).set_index("branch")
+    typed["income"] = [str(x) if row % 2 else x for row, x in enumerate(FRAME.income)]
+    dataset = load(typed)
+    np.testing.assert_array_equal(dense(dataset), dense(clean))
+    assert dataset.schema.classes == [False, True]
+
+
+def test_a_file_with_no_header(clean, tmp_path):
+    (tmp_path / "all").write_bytes(written(header=False))
+    (tmp_path / "unlabelled").write_bytes(written(FRAME.drop(columns="approved"), header=False))
+    dataset = load(tmp_path / "all", columns=list(FRAME))
+    np.testing.assert_array_equal(dense(dataset), dense(clean))
+    np.testing.assert_array_equal(dense(one_chunk(dataset.schema, tmp_path / "unlabelled")), dense(clean))
+
+
+def test_each_site_may_have_its_own_dialect(tmp_path):
+    for folder, dialects in (("same", [{}] * 3), ("mixed", [{}, {"sep": ";", "decimal": ","}, None])):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "README.txt").write_text("One file a branch.")
+        for (name, rows), dialect in zip(FRAME.groupby("branch"), dialects, strict=True):
+            rows = rows.drop(columns="branch")
+            content = rows.to_parquet() if dialect is None else written(rows, **dialect)
+            (tmp_path / folder / f"{name}.{'parquet' if dialect is None else 'csv'}").write_bytes(content)
+    same, mixed = load(tmp_path / "same", site=None), load(tmp_path / "mixed", site=None)
+    assert mixed.sites == ["East", "North", "South"]
+    np.testing.assert_array_equal(dense(mixed), dense(same))
+    np.testing.assert_array_equal(mixed.counts, load(FRAME).counts)
+    chunk = one_chunk(same.schema, tmp_path / "mixed", labelled=True)
+    np.testing.assert_array_equal(dense(chunk), dense(same))
+    assert list(chunk.site) == sorted(FRAME.branch)
+
+
+WORDS = st.text("abcéü€ ,;|\t\"'\n1", max_size=8).map(lambda text: f"x{text}x")
+
+
+@given(
+    rows=st.lists(
+        st.tuples(WORDS, st.floats(-1e6, 1e6), st.integers(-999, 999), WORDS), min_size=1, max_size=30
+    ),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    marks=st.sampled_from([".", ",", ".,", ",.", ", "]),
+    title=st.sampled_from(["", "A title, of sorts; with | marks\n", "\n\n"]),
+    packed=st.booleans(),
+)
+def test_random_tables_in_random_dialects(
+    tmp_path_factory, rows, separator, encoding, ending, quoting, marks, title, packed
+):
+    notation = str.maketrans({".": marks[0], ",": marks[1:]})
+    text = io.StringIO(title, newline="")
+    text.seek(len(title))
+    writer = csv.writer(text, delimiter=separator, lineterminator=ending, quoting=quoting)
+    writer.writerow(["name", "amount", "count", "remark"])
+    writer.writerows([a, f"{b:,.2f}".translate(notation), c, d] for a, b, c, d in rows)
+    content = text.getvalue().encode(encoding)
+    path = tmp_path_factory.getbasetemp() / "random"
+    path.write_bytes(gzip.compress(content) if packed else content)
+
+    table = readers.read(path, Expected(["name", "count"]))
+    names, amounts, counts, remarks = map(list, zip(*rows, strict=True))
+    assert (table.text("name"), table.text("remark")) == (names, remarks)
+    assert read_numbers(table["amount"]).values(None, "").tolist() == [float(f"{x:.2f}") for x in amounts]
+    assert read_numbers(table["count"]).values(None, "").tolist() == counts
