@@ -1,4 +1,4 @@
-"""Numbers as people write them: `1,234.5`, `1.234,5`, `€ 12`, `(40)`, `7%`."""
+"""Numbers as people write them: `1,234.5`, `1.234,5`, `€ 12`, `(40)`, `7%`, `3+`."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ _TIDYING = (
     (rf"\pZ*(?:{_CURRENCY}|%)\pZ*", ""),
     (r"[\pZ'’](\d{3})", r"\1"),
     (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
+    (r"(\d)\+$", r"\1"),
     (r"(?i)^true$", "1"),
     (r"(?i)^false$", "0"),
 )

@@ -16,7 +16,8 @@ def sketch(values: np.ndarray, site: np.ndarray) -> np.ndarray:
     """
     if not len(values):
         return np.empty((0, 2))
-    order = np.lexsort((values, site))
+    order = np.argsort(values)
+    order = order[np.argsort(site[order].astype(np.uint16), kind="stable")]
     values, site = values[order], site[order]
     starts = np.flatnonzero(_changes(values) | _changes(site))
     values, site, counts = values[starts], site[starts], np.diff(starts, append=len(order))

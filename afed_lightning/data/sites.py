@@ -112,7 +112,7 @@ class Placement:
     def _keep_sites_that_train(self) -> None:
         trains = self._trained().any(axis=1)
         if not trains.any():
-            raise InputError("No rows are left to train on.")
+            raise InputError(" ".join(["No rows are left to train on.", *self.warnings]))
         idle = np.flatnonzero(~trains)
         reason = f"no training rows at their site: {listing(self.names[i] for i in idle)}"
         self.warnings += self.rows.leave_out(np.isin(self.rows.site, idle), reason, self.census)

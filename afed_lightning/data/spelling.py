@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from statistics import fmean
 
 _GAPS = {"", "?", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "#div/0!", "#value!", "#ref!", "#num!"}
@@ -10,7 +11,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 _WHOLE = re.compile(r"\+?(-?)0*(\d+|\d{1,3}(?:[, ]\d{3})+)(?:\.0+|,00?)?")
 _PUNCTUATION = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "—": "-", "−": "-"})
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
-_PLACE = re.compile("country|countries|region|continent|nation|state")
+_PLACE = re.compile("countr(y|ies)|region|continent|^nation")
 
 
 def _fold(text: str) -> str:
@@ -19,6 +20,7 @@ def _fold(text: str) -> str:
     return " ".join(text.split()).casefold()
 
 
+@lru_cache(maxsize=8192)
 def name_key(name: str) -> str:
     """`Hours per week`, `hours_per_week` and `HoursPerWeek ` name one column."""
     return re.sub("[ _-]", "", _fold(name)) or name.strip()

@@ -152,4 +152,8 @@ def float_text(numbers: pa.Array) -> pa.Array:
 def _stack(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     if len({part.type for part in parts}) > 1:
         parts = [part if part.type == pa.string() else float_text(part) for part in parts]
-    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
+    chunks = [chunk for part in parts for chunk in part.chunks]
+    # Each chunk costs time in every later step, and thousands of sites bring one each.
+    if len(chunks) > 100 and sum(map(len, chunks)) < 2**21:
+        return pa.chunked_array([pa.concat_arrays(chunks)])
+    return pa.chunked_array(chunks, parts[0].type)

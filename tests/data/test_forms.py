@@ -58,6 +58,7 @@ FORMS = {
     "semicolons": lambda: written(sep=";"),
     "tabs": lambda: written(sep="\t"),
     "pipes": lambda: written(sep="|"),
+    "spaces": lambda: written(sep=" "),
     "all quoted, with spaces": lambda: written(quoting=csv.QUOTE_ALL).replace(b'","', b'", "'),
     "decimal commas": lambda: written(sep=";", decimal=","),
     "decimal commas, quoted": lambda: written(decimal=","),

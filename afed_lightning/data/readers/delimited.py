@@ -22,7 +22,7 @@ _MARKS = {
 _NOT_TABLES = {
     r"<(!doctype|html|head|body|\?xml|!--|table|h1)": "a web page, not a table. Did a download fail?",
     r"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
-    r"\{\s*\"|\[\s*[\[{]": "JSON. Save it as CSV, Parquet or xlsx.",
+    r"\{\s*\"|\[\s*(\{|\[\s*[\"\d])": "JSON. Save it as CSV, Parquet or xlsx.",
     r"%PDF|SQLite format|.{0,999}?([\x00-\x08][^\n]{0,3}){4}": "not a table. It can be CSV, Parquet or xlsx.",
 }
 _SAMPLE = 2**16
@@ -32,14 +32,14 @@ _END = "\x1fend\x1f"
 
 
 def read_delimited(content: IO[bytes], name: str, expected: Expected) -> Iterator[Table]:
-    text = io.TextIOWrapper(content, _encoding(content, name), errors="replace", newline="")
-    lines = _lines(text, name)
-    head = list(islice(lines, 2 * PREAMBLE))
-    start = "".join(head)[:_SAMPLE].lstrip()
-    for pattern, what in _NOT_TABLES.items():
-        if re.match(pattern, start, re.IGNORECASE | re.DOTALL):
-            raise InputError(f"{name} is {what}")
-    yield from tabulate(_records(chain(head, lines), _separator(head, expected), name), name, expected)
+    with io.TextIOWrapper(content, _encoding(content, name), errors="replace", newline="") as text:
+        lines = _lines(text, name)
+        head = list(islice(lines, 2 * PREAMBLE))
+        start = "".join(head)[:_SAMPLE].lstrip()
+        for pattern, what in _NOT_TABLES.items():
+            if re.match(pattern, start, re.IGNORECASE | re.DOTALL):
+                raise InputError(f"{name} is {what}")
+        yield from tabulate(_records(chain(head, lines), _separator(head, expected), name), name, expected)
 
 
 def _encoding(content: IO[bytes], name: str) -> str:
@@ -77,14 +77,17 @@ def _separator(lines: list[str], expected: Expected) -> str:
             rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
         except csv.Error:
             return (-1,)
-        hits = expected.find(rows)[0]
-        if separator == " " and hits < 2:
+        hits, (even, width) = expected.find(rows)[0], usual_width(rows)
+        # Any prose has spaces, so they separate cells only if that gives the expected columns.
+        if separator == " " and hits < 2 and width != len(expected.header):
             return (-1,)
-        return hits, *usual_width(rows)
+        return hits, even, width
 
     sample = "".join(lines)
-    present = [separator for separator in "\t;|," if separator in sample] or [",", " "]
-    # Commas are tried last, and lose a tie, because they also occur inside numbers.
+    # Commas come late, and so lose a tie, because they also occur inside numbers.
+    present = [separator for separator in "\t;|," if separator in sample] or [","]
+    if not any(separator in line for line in lines[:1] for separator in present):
+        present.append(" ")
     return present[0] if len(present) == 1 else max(present, key=merit)
 
 

@@ -67,11 +67,12 @@ def tabulate(records: Iterator[Record], name: str, expected: Expected) -> Iterat
     limits.check(len(header), limits.COLUMNS, "columns", name, "Keep the ones that matter.")
 
     rows = _even(chain(head[start:], records), header, name)
-    size, first = _PIECE_CELLS // len(header), True
-    while (piece := list(islice(rows, size))) or first:
-        cells = pa.array(piece, pa.list_(pa.string())).flatten()
-        starts = np.arange(len(piece)) * len(header)
-        yield titled(name, header, [cells.take(starts + column) for column in range(len(header))])
+    width, first = len(header), True
+    # One flat list of strings, since millions of little lists keep the garbage collector busy.
+    while (piece := list(chain.from_iterable(islice(rows, _PIECE_CELLS // width)))) or first:
+        height = len(piece) // width
+        cells = pa.array(piece, pa.string()).take(np.arange(len(piece)).reshape(height, width).T.ravel())
+        yield titled(name, header, [cells.slice(column * height, height) for column in range(width)])
         first = False
 
 
