@@ -53,27 +53,18 @@ def answer(panel: Panel, within: float) -> list[str]:
     """The finding first, then what qualifies it."""
     ranking, gap = panel.ranking(within), GAPS[panel.fairness]
     point, best = ranking[0].nearest(within), panel.best(within)
-    if all(other.collapsed for other in panel.points):
-        return ["Every model collapsed: it gives nearly everyone the same answer. None can be recommended."]
-    if not ranking[0].chosen:
-        return [
-            f"{point.name} has {_figures(point)} on test rows.",
-            f"Nothing is recommended, since no sound model has a {gap} that is defined on validation rows.",
-        ]
     if len(panel.points) == 1:
-        sentences = [f"{point.name} has {_figures(point, gap)} on test rows."]
-        low, high = point.bar("test_gap")
-        if len(point.runs) == 1 and defined(low):
-            sentences.append(f"The gap's 95% interval is {decimal(low)} to {decimal(high)}.")
-        return sentences
+        return _alone(point, gap)
+    if not ranking[0].chosen:
+        federated = [other for other in panel.points if other.method not in REFERENCES]
+        undefined = "" if all(other.collapsed for other in federated) else f", or has no {gap} to judge by"
+        return [f"No model can be recommended: each federated one has collapsed{undefined}."]
 
-    limit = f"{'an' if gap[0] == 'e' else 'a'} {gap} of {within:g}"
+    limit = f"Within {_a(gap)} of {within:g}" if within < 1 else f"At any {gap}"
     if best is None:
-        finding = (
-            f"No method is within {limit}. The closest is {point.name}, with {_figures(point)} on test rows."
-        )
-        return [finding, *_cost(panel, point)]
-    sentences = [f"Within {limit}, choose {best.name}: {_figures(best)} on test rows.", *_cost(panel, best)]
+        closest = f"The closest is {point.name}, with {_figures(point)} on test rows."
+        return [f"No method is within {_a(gap)} of {within:g}. {closest}", *_cost(panel, point)]
+    sentences = [f"{limit}, choose {best.name}: {_figures(best)} on test rows.", *_cost(panel, best)]
     if best.test[0] > within:
         sentences.append(f"It was chosen on validation rows, where its gap is {decimal(best.validation[0])}.")
     rivals = [front.within(within) for front in ranking[1:] if front.method not in REFERENCES]
@@ -82,8 +73,22 @@ def answer(panel: Panel, within: float) -> list[str]:
     return sentences
 
 
+def _alone(point: Point, gap: str) -> list[str]:
+    sentences = [f"{point.name} has {_figures(point, gap)} on test rows."]
+    low, high = point.bar("test_gap")
+    if point.collapsed:
+        sentences.append("It has collapsed, giving nearly everyone the same answer, so do not use it.")
+    elif len(point.runs) == 1 and defined(low):
+        sentences.append(f"The gap's 95% interval is {decimal(low)} to {decimal(high)}.")
+    return sentences
+
+
+def _a(gap: str) -> str:
+    return f"an {gap}" if gap.startswith("e") else f"a {gap}"
+
+
 def _figures(point: Point, gap: str = "gap") -> str:
-    width = f"at {'an' if gap[0] == 'e' else 'a'} {gap} of {decimal(point.test[0])}"
+    width = f"at {_a(gap)} of {decimal(point.test[0])}"
     return f"{percent(point.test[1])} accuracy {width if defined(point.test[0]) else 'and an undefined gap'}"
 
 

@@ -66,8 +66,9 @@ def make_charts(panels: list[Panel], within: float) -> list[Chart]:
     """Every chart that has something to show."""
     look = looks(front for panel in panels for front in panel.fronts)
     charts = list(_trends(panels, within, look))
-    # A grid of lone points says more as a trend than as many fronts.
-    if not charts or any(len(front.points) > 1 for panel in panels for front in panel.fronts):
+    # A grid of lone points says more as a trend than as many fronts, and one point is no front at all.
+    lone = len(panels) == len(panels[0].points) == 1
+    if (not charts and not lone) or any(len(front.points) > 1 for panel in panels for front in panel.fronts):
         charts += [chart for panel in panels for chart in (_front(panel, within, look), _spread(panel, look))]
     charts += [chart for panel in panels for chart in _curves(panel, within, look)]
     return [chart for chart in charts if chart.series]
@@ -110,29 +111,42 @@ def _spread(panel: Panel, look: dict[str, Look]) -> Chart:
 
 def _trends(panels: list[Panel], within: float, look: dict[str, Look]) -> Iterator[Chart]:
     """Accuracy and gap against the grid's last key, for each method at the setting that stands for it."""
-    rows: dict[tuple[str, str, str, str], dict[str, Panel]] = defaultdict(dict)
-    for panel in filter(lambda panel: panel.cell, panels):
-        *rest, (key, value) = panel.cell.items()
-        rows[panel.data, describe(dict(rest)), key, panel.fairness if key != "method.fairness" else ""][
-            value
-        ] = panel
-    for (data, rest_title, key, fairness), row in rows.items():
-        if len(row) < 2:
-            continue
+    for title, key, row in _rows(panels):
         numbers = pd.to_numeric(pd.Series(list(row), index=list(row)), errors="coerce")
         x = Axis(key, names=list(numbers.sort_values(kind="stable").index))
-        title = ", ".join(filter(None, [data if any(other[0] != data for other in rows) else "", rest_title]))
-        gap = Axis(f"Test {GAPS.get(fairness, 'gap')}", from_zero=True)
-        for column, y in {"accuracy": Axis("Test accuracy", percent=True), "gap": gap}.items():
-            marks = defaultdict(list)
+        gaps = {GAPS[panel.fairness] for panel in row.values()}
+        axes = {
+            "accuracy": Axis("Test accuracy", percent=True),
+            "gap": Axis(f"Test {gaps.pop() if len(gaps) == 1 else 'gap'}", from_zero=True),
+        }
+        labels = list(dict.fromkeys(front.label for panel in row.values() for front in panel.fronts))
+        # Methods stand a little apart, so that their error bars do not hide each other.
+        shift = {label: 0.2 * ((index + 0.5) / len(labels) - 0.5) for index, label in enumerate(labels)}
+        for name, y in axes.items():
+            marks, column = defaultdict(list), f"test_{name}"
             for place, value in enumerate(x.names):
                 for front in row[value].fronts:
-                    point, name = front.nearest(within), f"test_{column}"
-                    tip, state = [*_tip(point), f"{key} {value}"], _state(front, point)
-                    marks[front.label].append(
-                        Mark(place, point.mean(name), tip, state, y_bar=_bar(point, name))
+                    point = front.nearest(within)
+                    at, tip = (
+                        (place + shift[front.label], point.mean(column)),
+                        [*_tip(point), f"{key} {value}"],
                     )
-            yield Chart("trend", f"{column} by {key}", title, x, y, _series(marks, look))
+                    marks[front.label].append(Mark(*at, tip, _state(front, point), y_bar=_bar(point, column)))
+            yield Chart("trend", f"{name} by {key}", title, x, y, _series(marks, look))
+
+
+def _rows(panels: list[Panel]) -> Iterator[tuple[str, str, dict[str, Panel]]]:
+    """The panels that differ only in the grid's last key: their title, that key, and each by its value."""
+    rows: dict[tuple[str, ...], dict[str, Panel]] = defaultdict(dict)
+    for panel in (panel for panel in panels if panel.cell):
+        *rest, (key, value) = panel.cell.items()
+        data = "" if key.startswith("data.") else panel.data
+        fairness = "" if key == "method.fairness" else panel.fairness
+        rows[data, describe(dict(rest)), key, fairness][value] = panel
+    several = len({data for data, *_ in rows}) > 1
+    for (data, others, key, _), row in rows.items():
+        if len(row) > 1:
+            yield ", ".join(filter(None, [data if several else "", others])), key, row
 
 
 def _curves(panel: Panel, within: float, look: dict[str, Look]) -> Iterator[Chart]:

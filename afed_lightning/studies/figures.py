@@ -8,7 +8,6 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from afed_lightning.files import replacing
 from afed_lightning.studies.charts import Chart, Series
@@ -63,7 +62,7 @@ def _draw(chart: Chart) -> Figure:
     if chart.y.from_zero:
         axes.set_ylim(bottom=0)
     if chart.y.percent:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
     states = {mark.state for series in chart.series for mark in series.marks}
     keys = [

@@ -102,23 +102,27 @@ class _Lane(threading.Thread):
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self) -> None:
-        with suppress(IndexError):
-            while True:
-                job, folder = self._waiting.popleft()
-                try:
-                    outcome = self._train(job, folder)
-                except (OSError, EOFError, pickle.UnpicklingError) as error:
-                    status = self._close()
-                    cause = error if status is None else f"status {status}"
-                    hint = " Was it out of memory? Try fewer --workers." if status == -9 else ""
-                    outcome = f"Its worker ended early ({cause}); see logs/{self._log.name}.{hint}"
-                self._news.put((job, outcome))
+        while order := self._take():
+            try:
+                outcome = self._train(*order)
+            # Whatever went wrong, the sweep is waiting to hear of this job.
+            except Exception as error:
+                status = self._close()
+                cause = error if status is None else f"status {status}"
+                hint = " Was it out of memory? Try fewer --workers." if status == -9 else ""
+                outcome = f"Its worker ended early ({cause}); see logs/{self._log.name}.{hint}"
+            self._news.put((order[0], outcome))
         self._close()
 
     def stop(self) -> None:
         """A run in progress answers SIGTERM with a checkpoint."""
         if process := self._process:
             process.terminate()
+
+    def _take(self) -> tuple[Job, Path] | None:
+        with suppress(IndexError):
+            return self._waiting.popleft()
+        return None
 
     def _train(self, job: Job, folder: Path) -> str | None:
         order = pickle.dumps((job.keys, folder))

@@ -57,9 +57,7 @@ def _warnings(study: Study, panels: list[Panel]) -> list[tuple[str, list[str]]]:
         for point in panel.points:
             name = ", ".join(filter(None, [point.name, panel.title]))
             if point.collapsed:
-                sentences["Collapsed, giving nearly everyone the same answer, and so never chosen."].append(
-                    name
-                )
+                sentences["Never chosen, since a seed gives nearly everyone one answer."].append(name)
             if point.runs[["validation_gap", "test_gap"]].isna().any(axis=None):
                 sentences["The gap is undefined for some seeds, which its mean leaves out."].append(name)
     for _, row in study.results[study.results["status"] == "unreachable"].iterrows():

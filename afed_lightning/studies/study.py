@@ -1,13 +1,14 @@
 """Gathering sweeps, results tables and single runs into one study."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from afed_lightning.config.layers import to_layer
+from afed_lightning.config import Config
+from afed_lightning.config.layers import Layer, to_layer
 from afed_lightning.config.resolve import to_dict
 from afed_lightning.errors import InputError
 from afed_lightning.runs.folder import RunFolder
@@ -104,41 +105,37 @@ def _read_runs(runs: list[RunFolder]) -> Study:
             raise InputError(
                 f"{run.path} is not finished. To go on: afed fit --resume {shlex.quote(str(run.path))}"
             )
-    configs = [run.config() for run in runs]
-    layers = [to_layer(to_dict(config)) for config in configs]
-    rows, within = [], SweepKeys.within
-    for run, config, keys in zip(runs, configs, layers, strict=True):
-        method, summary = config.method, run.summary()
-        apart = (
-            "seed",
-            "partition.",
-            "method.fairness",
-            "train.stack",
-            f"method.{method.trade_off}",
-            *PLACEMENT,
-        )
-        fellows = [other for other in layers if other["method.name"] == method.name]
-        own = {
-            key: value
-            for key, value in keys.items()
-            if not key.startswith(apart) and any(other[key] != value for other in fellows)
-        }
+    configs, summaries = [run.config() for run in runs], [run.summary() for run in runs]
+    budgeted = [summary for summary in summaries if summary.get("budget", {}).get("kind") == "gap"]
+    budgets = sorted({point["budget"] for summary in budgeted for point in summary["front"]})
+    rows = []
+    for run, config, summary, own in zip(runs, configs, summaries, _differences(configs), strict=True):
+        method = config.method
         label = f"{method.name}, {describe(own)}" if own else method.name
-        values = [getattr(method, method.trade_off) if method.trade_off else None]
-        if "front" in summary:
-            by_gap = summary["budget"]["kind"] == "gap"
-            values = [point["budget"] for point in summary["front"]] if by_gap else [None]
-            within = summary["budget"]["limit"] if by_gap else within
-        rows += [
-            with_figures(make_row(label, config, value, {}, own, str(run.path)), config, summary)
-            for value in values
-        ]
-    results = to_table([row | {"run": Path(row["run"]).name} for row in rows])
-    results["folder"] = [row["run"] for row in rows]
-    results = results.drop_duplicates(["label", "value", "seed", "data", "partition", "fairness"])
+        value = getattr(method, method.trade_off) if method.trade_off and "budget" not in summary else None
+        for each in budgets if summary in budgeted else [value]:
+            rows.append(with_figures(make_row(label, config, each, {}, own, str(run.path)), config, summary))
+
+    table = to_table([row | {"run": Path(row["run"]).name} for row in rows])
+    table["folder"] = [row["run"] for row in rows]
+    results = table.drop_duplicates(["label", "value", "seed", "data", "partition", "fairness"])
+    repeats = sorted(set(table["folder"]) - set(results["folder"]))
+    notes = [f"{folder} is left out: another run has its settings and its seed." for folder in repeats]
+    within = budgeted[0]["budget"]["limit"] if budgeted else SweepKeys.within
     name = runs[0].path.resolve().name if len(runs) == 1 else counted(len(runs), "run")
     recipes = [_recipe(run.path.resolve().name, "fit", run.path / "config.yaml") for run in runs]
-    return Study(name, results, within, recipes=recipes)
+    return Study(name, results, within, notes, recipes)
+
+
+def _differences(configs: list[Config]) -> Iterator[Layer]:
+    """For each run, the keys on which the runs of its method disagree, and that no column already shows."""
+    layers = [to_layer(to_dict(config)) for config in configs]
+    shown = ("seed", "partition.", "method.fairness", "train.stack", *PLACEMENT)
+    for config, keys in zip(configs, layers, strict=True):
+        fellows = [other for other in layers if other["method.name"] == config.method.name]
+        varied = [key for key in keys if any(other[key] != keys[key] for other in fellows)]
+        trade_off = f"method.{config.method.trade_off}"
+        yield {key: keys[key] for key in varied if key != trade_off and not key.startswith(shown)}
 
 
 def _recipe(name: str, command: str, config: Path) -> Recipe:

@@ -21,22 +21,25 @@ def make_console(quiet: bool = False, stderr: bool = False) -> Console:
 def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
     for panel in panels:
         console.print(f"\n{panel.title or f'{panel.data}, {panel.partition}'}", style="bold")
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-        # The other gaps are the first thing that a narrow terminal can do without.
-        others = other_gaps(within) if console.width >= 110 else []
-        figures = ["Test accuracy", f"Test {panel.fairness} gap", *(f"Within {gap:g}" for gap in others)]
-        for heading in ("", "Method", "Setting", *figures, "Hypervolume", ""):
-            table.add_column(heading, overflow="fold", no_wrap=heading in figures)
-        for line in standings(panel, within):
-            cells = [line.accuracy, line.gap, *line.others[: len(others)], line.hypervolume, line.remark]
-            table.add_row(
-                line.place, line.front.label, line.setting, *cells, style="" if line.place else "dim"
-            )
-        console.print(table)
+        if len(panel.points) > 1:
+            console.print(f"Ranked on validation rows, within a gap of {within:g}.", style="dim")
+            console.print(_table(panel, within, wide=console.width >= 110))
         console.print(f"\n{' '.join(answer(panel, within))}", soft_wrap=True)
         if (best := panel.best(within)) and (command := predict_command(best, within)):
             console.print(f"Its best model: {best.best_run(within)['folder']}", soft_wrap=True)
             console.print(f"To use it: {command}", soft_wrap=True)
+
+
+def _table(panel: Panel, within: float, wide: bool) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    others = other_gaps(within) if wide else []
+    figures = ["Test accuracy", f"Test {panel.fairness} gap", *(f"Within {gap:g}" for gap in others)]
+    for heading in ("", "Method", "Setting", *figures, "Hypervolume", ""):
+        table.add_column(heading, overflow="fold", no_wrap=heading in figures)
+    for line in standings(panel, within):
+        cells = [line.accuracy, line.gap, *line.others[: len(others)], line.hypervolume, line.remark]
+        table.add_row(line.place, line.front.label, line.setting, *cells, style="" if line.place else "dim")
+    return table
 
 
 def predict_command(point: Point, within: float) -> str:

@@ -39,7 +39,11 @@ class LatentPlot(Callback):
     def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
         import matplotlib.style
 
-        settings, names = run.config.latents, (summary["groups"], summary["classes"])
+        settings, attribute = run.config.latents, " + ".join(summary["sensitive"])
+        names = (
+            [f"{attribute} {group}" for group in summary["groups"]],
+            [f"{summary['label']} {value}" for value in summary["classes"]],
+        )
         with matplotlib.style.context(_STYLE):  # type: ignore[arg-type]
             figure = plot_latents(run.latents(settings.rows), *names, settings.plot, run.config.seed)
             _save(figure, run.folder / LATENTS)
@@ -140,7 +144,13 @@ def _scatter(
 def _with_legend(figure: "Figure") -> "Figure":
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(
-        handles, labels, loc="outside lower center", ncols=2 * min(len(figure.axes), 2), frameon=False
+        handles,
+        labels,
+        loc="outside lower center",
+        ncols=2 * min(len(figure.axes), 2),
+        frameon=False,
+        markerscale=1.6,
+        handletextpad=0,
     )
     return figure
 

@@ -40,7 +40,8 @@ class WandbLog(Callback):
             except Exception as error:
                 if run.config.wandb.mode != "online":
                     raise
-                logger.warning("W&B could not be reached (%s). This run is logged offline.", error)
+                cause = str(error).partition("\n")[0].strip()
+                logger.warning("W&B could not be reached (%s). This run is logged offline.", cause)
                 self._log = _start(run, replace(run.config.wandb, mode="offline"))
             self._log.define_metric("round")
             self._log.define_metric("*", step_metric="round")
@@ -69,7 +70,7 @@ class WandbLog(Callback):
             if pictures := _pictures(run):
                 wandb_settings.log_media(self._log, run.folder, pictures)
         with self._at_no_cost():
-            self._log.finish(exit_code=0 if (run.folder / "summary.json").exists() else 1)
+            wandb_settings.finish(self._log, whole=(run.folder / "summary.json").exists())
         self._log = None
 
     @contextmanager

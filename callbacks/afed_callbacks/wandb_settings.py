@@ -3,6 +3,7 @@
 import netrc
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlparse
@@ -88,6 +89,18 @@ def start(
             x_disable_machine_info=True,
         ),
     )
+
+
+def finish(log: "wandb.Run", whole: bool) -> None:
+    import wandb
+
+    try:
+        log.finish(exit_code=0 if whole else 1)
+    except ConnectionError:
+        # W&B's own process has died. Unless it is forgotten, every later run in this one fails too.
+        with suppress(ConnectionError):
+            wandb.teardown()
+        raise
 
 
 def log_media(log: "wandb.Run", folder: Path, media: dict[str, Any]) -> None:

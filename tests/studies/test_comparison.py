@@ -47,7 +47,8 @@ def test_means_and_spreads_are_over_seeds():
         *(
             result("afed_g", 1, pair, seed=s)
             for s, pair in enumerate([(0.01, 0.8), (0.03, 0.82), (0.08, 0.84)])
-        )
+        ),
+        result("fedavg", None, (0.2, 0.86)),
     )
     row = front_table([panel]).iloc[0]
     assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx(
@@ -65,7 +66,10 @@ def test_a_setting_with_one_collapsed_seed_is_never_chosen():
     assert answer(panel, 0.05)[0].startswith(
         "No method is within a demographic parity gap of 0.05. The closest is afed_g (lam 1)"
     )
-    assert "None can be recommended" in answer(panel_of(*collapsed), 0.05)[0]
+    assert "do not use it" in answer(panel_of(*collapsed), 0.05)[1]
+    assert answer(panel_of(*collapsed, result("central", 1, (0, 0.8))), 0.05) == [
+        "No model can be recommended: each federated one has collapsed."
+    ]
 
 
 def test_references_are_shown_and_not_recommended():
@@ -92,9 +96,9 @@ def test_a_lead_within_the_noise_is_said_to_be():
 
 
 def test_an_undefined_gap_is_not_taken_for_zero():
-    panel = panel_of(result("afed_g", 1, (None, 0.9)))
+    panel = panel_of(result("afed_g", 1, (None, 0.9)), result("afed_g", 2, (None, 0.8)))
     assert panel.best(0.05) is None
-    assert "undefined gap" in answer(panel, 0.05)[0]
+    assert "has no demographic parity gap to judge by" in answer(panel, 0.05)[0]
     assert make_charts([panel], 0.05) == []
 
 

@@ -1,5 +1,7 @@
 """From sweep files and flags to runs. Nothing here trains."""
 
+from pathlib import Path
+
 import pytest
 
 from afed_lightning.cli import main
@@ -178,6 +180,16 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
 def test_the_adult_sweep_has_every_method():
     plan, _ = prepare([shipped_configs() / "sweeps" / "adult.yaml"])
     assert [entry.method for entry in plan.design.entries] == registry.names()
+
+
+def test_the_manuals_sweep_file(file, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    (tmp_path / "manual.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    runs = configs(tmp_path / "manual.yaml")
+    assert len(runs) == 9 * 2 * 3
+    assert not runs["no attribute head, lam 1, partition.alpha 0.1, seed 2"].method.attribute_head
+    paper = runs["paper settings, lam 1, partition.alpha 0.1, seed 0"]
+    assert (paper.method.name, paper.train.rounds, paper.partition.alpha) == ("afed_gan", 60, 0.1)
 
 
 def test_a_dry_run_lists_the_runs_and_writes_nothing(file, capsys):

@@ -123,9 +123,19 @@ def test_a_budget_run_alone_gives_its_whole_front(swept, visit, tmp_path):
     assert page.inner_text("#repeat .command").startswith("afed fit --config")
 
 
+def test_one_run_is_described_and_not_ranked(swept, visit, tmp_path):
+    run = shutil.copytree(swept.folder / "runs" / "fedavg-seed-0", tmp_path / "run")
+    assert main(["report", str(run)]) == 0
+    page, test = visit(run / "report.html"), RunFolder(run).summary()["test"]
+    assert page.inner_text(".answer").startswith(f"fedavg has {test['accuracy']:.1%} accuracy")
+    assert page.locator("#ranking").count() == 0
+    assert page.locator("#details tbody tr").count() == len(test["by_group"]) + len(test["by_site"])
+
+
 def test_a_grid_is_drawn_from_a_bare_table(visit, tmp_path):
     rows = [
-        result("fedavg", None, (0.1, 0.8), **{"grid": "data.label", "data.label": value}) for value in AWKWARD
+        result("fedavg", None, (0.1, 0.8), **{"grid": "data.label", "data.label": value, "data": value})
+        for value in AWKWARD
     ]
     write_table(tmp_path / "grid.csv", results(*rows))
     assert main(["report", str(tmp_path / "grid.csv"), "--out", str(tmp_path / "grid.html")]) == 0
