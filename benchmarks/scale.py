@@ -42,10 +42,12 @@ def measure(table: Path, options: list[str]) -> tuple[float, float, int]:
     command = [sys.executable, "-m", "afed_lightning", "fit", "--wandb.mode=disabled"]
     command += [f"--out={table.with_suffix('')}", *(f"--data.{key}={value}" for key, value in keys.items())]
     start = time.perf_counter()
-    process = subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    log = table.with_suffix(".log")
+    with log.open("wb") as output:
+        process = subprocess.Popen([*command, *options], stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"afed fit failed on {table.name}.")
+        sys.exit(f"afed fit failed on {table.name}:\n{log.read_text('utf-8')}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak
 

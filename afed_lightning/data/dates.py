@@ -4,6 +4,7 @@ import re
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 
 from afed_lightning.data.numbers import matches, read_numbers
 from afed_lightning.data.readings import Readings
@@ -28,7 +29,7 @@ def read_dates(column: Column) -> Readings:
     both = np.full((len(column.distinct), 2), np.nan)
     likely = matches(column.text, _PATTERN)
     if likely.any():
-        both[likely] = [_both_ways(text) for text in column.text.filter(likely).to_pylist()]
+        both[likely] = [_both_ways(text) for text in column.text.filter(pa.array(likely)).to_pylist()]
     return Readings(column, both[:, 0], both[:, 1])
 
 

@@ -31,6 +31,17 @@ class _LeftOut(Exception):
     """The reason why a column is no input."""
 
 
+def _gives_label_away(counts: np.ndarray, *, ordered: bool) -> bool:
+    """From rows by [part, label]: whether the part makes under 2% of the errors of a constant guess."""
+    total = counts.sum(axis=0)
+    # Parts of a few rows each agree with the label by chance. One threshold over ordered parts does not.
+    errors = counts.min(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.min()
+    if ordered:
+        below = counts.cumsum(axis=0)
+        errors = min(errors, (below.min(axis=1) + (total - below).min(axis=1)).min())
+    return errors < 0.02 * total.min()
+
+
 @dataclass
 class Inference:
     """Feed it columns with `add`. Every process must add the same ones, in the same order."""
@@ -150,10 +161,7 @@ class Inference:
         self.missing[fitted.name] = int(gaps)
         cells = part[self._fitting] * 2 + self.rows.label[self._fitting]
         table = self.census.add(np.bincount(cells, minlength=2 * parts)).reshape(parts, 2)
-        if (
-            table.min(axis=1).sum() < 0.02 * table.sum(axis=0).min()
-            and table.sum() >= 4 * table.any(axis=1).sum()
-        ):
+        if _gives_label_away(table, ordered=isinstance(fitted, Numeric)):
             self.warnings.append(
                 f"{fitted.name!r} all but copies the label. If it is known only later, put it in data.drop."
             )

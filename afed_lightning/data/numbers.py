@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from afed_lightning.data.readings import Readings
 from afed_lightning.data.table import Column
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|\b(?:EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|BRL|kr)\b|zł|Kč"
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|\b(?:EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|BRL|kr)\b|zł"
 _TIDYING = (
     (r"^'|^=\"|\"$", ""),
     (r"[−–]", "-"),
@@ -37,7 +37,7 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
 def _read(text: pa.Array, mark: str, separator: str) -> np.ndarray:
     fits = matches(text, _pattern(mark, separator))
     values = np.full(len(text), np.nan)
-    plain = pc.replace_substring(pc.replace_substring(text.filter(fits), separator, ""), mark, ".")
+    plain = pc.replace_substring(pc.replace_substring(text.filter(pa.array(fits)), separator, ""), mark, ".")
     values[fits] = plain.cast(pa.float64()).to_numpy()
     return _finite(values)
 
@@ -53,7 +53,7 @@ def read_numbers(column: Column) -> Readings:
         values = _finite(column.distinct.to_numpy(zero_copy_only=False))
         return Readings(column, values, values)
     text = column.text
-    dressed = ~matches(text, _PLAIN)
+    dressed = pa.array(~matches(text, _PLAIN))
     tidied = pc.utf8_normalize(text.filter(dressed), "NFKC")
     for pattern, replacement in _TIDYING:
         tidied = pc.replace_substring_regex(tidied, pattern, replacement)
