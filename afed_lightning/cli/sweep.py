@@ -73,7 +73,9 @@ def _parser() -> Parser:
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": SUPPRESS}
     methods = f"The methods to compare, or `all`. (default {', '.join(DEFAULT_METHODS)})"
     parser.add_argument("--methods", metavar="NAME", help=methods, **many)
-    parser.add_argument("--seeds", metavar="N", help=f"{keys['seeds'].help} (default 0 1 2)", **many)
+    parser.add_argument(
+        "--seeds", metavar="N", help=f"The seeds. {keys['seeds'].help} (default 0 1 2)", **many
+    )
     parser.add_argument(
         "--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many
     )

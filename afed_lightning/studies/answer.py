@@ -74,6 +74,8 @@ def answer(panel: Panel, within: float) -> list[str]:
 
 
 def _alone(point: Point, gap: str) -> list[str]:
+    if not defined(point.test[1]):
+        return [f"{point.name} was trained with no test rows, so there are no figures to report."]
     sentences = [f"{point.name} has {_figures(point, gap)} on test rows."]
     low, high = point.bar("test_gap")
     if point.collapsed:

@@ -115,6 +115,8 @@ def _add(design: Design, content: dict[str, Any], file: Path | None) -> None:
     home = file.parent if file else Path()
     methods, grid = content.pop("methods", None), _grid(content.pop("grid", None))
     base = _bases(content.pop("base", None), home)
+    if isinstance(content.get("seeds"), range) or hasattr(content.get("seeds"), "tolist"):
+        content["seeds"] = _listed(content["seeds"])
     own = {
         name: key.convert(content.pop(name)) for name, key in keys_of(SweepKeys).items() if name in content
     }
@@ -220,6 +222,8 @@ def _layer(content: Mapping[str, Any]) -> Layer:
 def _listed(values: Any) -> list[Any]:
     if isinstance(values, str):
         return [part.strip() for part in values.split(",")]
+    if hasattr(values, "tolist"):
+        return _listed(values.tolist())
     return list(values) if isinstance(values, Iterable) and not isinstance(values, Mapping) else [values]
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, to_layer
 from afed_lightning.config.resolve import all_keys, resolve, to_dict
+from afed_lightning.data.dataset import SPLITS
 from afed_lightning.data.load import load_dataset
 from afed_lightning.errors import InputError
 from afed_lightning.methods import registry
@@ -105,6 +106,8 @@ def make_plan(design: Design, frame: pd.DataFrame | None = None) -> Plan:
         config = replace(config, seed=0)
         if rows_of(config) not in probes:
             dataset = load_dataset(config, frame)
+            if not dataset.counts[:, SPLITS.index("test")].any():
+                raise InputError("A sweep reports on test rows, and there are none. Set data.test above 0.")
             probes[rows_of(config)] = dataset.digest, len(dataset.schema.groups)
         return probes[rows_of(config)]
 

@@ -128,11 +128,12 @@ def _read_runs(runs: list[RunFolder]) -> Study:
 
 
 def _differences(configs: list[Config]) -> Iterator[Layer]:
-    """For each run, the keys on which the runs of its method disagree, and that no column already shows."""
+    """For each run, the keys that set it apart from others of its method and data, but have no column."""
     layers = [to_layer(to_dict(config)) for config in configs]
+    task = ("method.name", "data.name", "data.path", "data.label", "data.sensitive")
     shown = ("seed", "partition.", "method.fairness", "train.stack", *PLACEMENT)
     for config, keys in zip(configs, layers, strict=True):
-        fellows = [other for other in layers if other["method.name"] == config.method.name]
+        fellows = [other for other in layers if all(other[key] == keys[key] for key in task)]
         varied = [key for key in keys if any(other[key] != keys[key] for other in fellows)]
         trade_off = f"method.{config.method.trade_off}"
         yield {key: keys[key] for key in varied if key != trade_off and not key.startswith(shown)}

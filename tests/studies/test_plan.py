@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from afed_lightning.cli import main
@@ -107,6 +108,15 @@ def test_a_method_that_lacks_the_grids_key_trains_once():
     ]
 
 
+def test_seeds_and_values_may_be_ranges_and_arrays():
+    keys = {
+        "seeds": range(2),
+        "methods": {"fedreg": np.array([0.5])},
+        "grid": {"train.rounds": np.arange(3, 4)},
+    }
+    assert list(configs(TINY, keys)) == [f"fedreg, lam 0.5, train.rounds 3, seed {seed}" for seed in (0, 1)]
+
+
 def test_data_options_alone_give_the_default_comparison():
     plan, _ = prepare([{"data.label": "hired", "data.sensitive": "group"}], people(300))
     assert tuple(entry.method for entry in plan.design.entries) == DEFAULT_METHODS
@@ -159,6 +169,7 @@ def test_a_named_method_is_left_out_only_of_the_cells_that_it_refuses():
         ({"grid": {"train.rate": [1]}}, "no key 'train.rate'"),
         ({"base": "nowhere"}, "no config file 'nowhere'"),
         ({"data.validation": 0}, "validation rows"),
+        ({"data.test": 0}, "test rows"),
         ({"fabric.devices": 2}, "--workers"),
         ({"resume": "nowhere"}, "no sweep to resume"),
     ],
