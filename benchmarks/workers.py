@@ -20,9 +20,7 @@ def timed_sweep(options: list[str], workers: int) -> tuple[float, pd.DataFrame]:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "afed_lightning", "sweep", *options, "--fabric.accelerator", "cpu"]
         start = time.perf_counter()
-        subprocess.run(
-            [*command, "--workers", str(workers), "--out", out], check=True, stdout=subprocess.DEVNULL
-        )
+        subprocess.run([*command, "--workers", str(workers), "--out", out], check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - start, pd.read_csv(Path(out, "results.csv")).drop(columns="seconds")
 
 

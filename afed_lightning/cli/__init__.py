@@ -40,9 +40,7 @@ def main(argv: list[str] | None = None) -> int:
         return _fail(f"error: {error}", 1)
     except Stopped as stop:
         command = f"afed fit --resume {shlex.quote(str(stop.folder))}"
-        return _fail(
-            f"stopped after round {stop.rounds}. To go on: {command}", 128 + (stop.signal or signal.SIGINT)
-        )
+        return _fail(f"stopped after round {stop.rounds}. To go on: {command}", 128 + (stop.signal or signal.SIGINT))
     except KeyboardInterrupt:
         return _fail("stopped.", 128 + signal.SIGINT)
     return 0

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
 def model_parser(command: str) -> Parser:
     parser = Parser(command)
     parser.add_argument("run", metavar="RUN", help="The run folder.")
-    parser.add_argument(
-        "input", metavar="INPUT", help="A table, or for a picture model also a picture or a folder."
-    )
+    parser.add_argument("input", metavar="INPUT", help="A table, or for a picture model also a picture or a folder.")
     parser.add_argument("--budget", type=float, help="Apply another point of a `budget` run's front.")
     parser.add_argument("--site", help="Whose model to use, for a run of `local`.")
     return parser

@@ -79,9 +79,7 @@ def _headline(dataset: "Dataset", account: "Account") -> tuple[str, str]:
     schema, files = dataset.schema, account.files
     where = " and ".join(Path(file).name for file in files) if len(files) < 3 else f"{len(files):,} files"
     if schema.pictures:
-        inputs = (
-            f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
-        )
+        inputs = f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
     else:
         inputs = f"{schema.shape[0]:,} inputs"
     return (

@@ -6,9 +6,7 @@ from afed_lightning.files import write_json
 
 def main(argv: list[str]) -> None:
     parser = model_parser("evaluate")
-    parser.add_argument(
-        "--out", metavar="FILE", help="Also write every figure, by group and by site, as JSON."
-    )
+    parser.add_argument("--out", metavar="FILE", help="Also write every figure, by group and by site, as JSON.")
     options = parser.parse_args(argv)
     out = output_path(options) if options.out else None
     found = open_model(options).evaluate(options.input, budget=options.budget)

@@ -22,6 +22,4 @@ def main(argv: list[str]) -> None:
     show_summary(out, result.summary)
     out.print(f"Run folder: {result.folder}", soft_wrap=True)
     if offline := sorted(result.folder.glob("wandb/offline-run-*")):
-        out.print(
-            f"To upload the W&B log: {shlex.join(['wandb', 'sync', *map(str, offline)])}", soft_wrap=True
-        )
+        out.print(f"To upload the W&B log: {shlex.join(['wandb', 'sync', *map(str, offline)])}", soft_wrap=True)

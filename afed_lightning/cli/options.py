@@ -56,10 +56,7 @@ def parse_with_config(parser: Parser, argv: list[str]) -> tuple[Namespace, list[
     options = parser.parse_args(argv)
     flags = {name: options[name] for name in keys if name in options}
     # One word may itself be a list, such as `a,b` or `[a, b]`.
-    flags = {
-        name: words[0] if isinstance(words, list) and len(words) == 1 else words
-        for name, words in flags.items()
-    }
+    flags = {name: words[0] if isinstance(words, list) and len(words) == 1 else words for name, words in flags.items()}
     return options, options.get("config") or [], flags
 
 

@@ -8,18 +8,15 @@ from afed_lightning.files import replacing, spreadsheet_text
 
 def main(argv: list[str]) -> None:
     parser = model_parser("predict")
-    parser.add_argument(
-        "--out", required=True, metavar="FILE", help="The CSV to write: `score` and `prediction`."
-    )
-    parser.add_argument(
-        "--keep", nargs="+", default=[], metavar="COLUMN", help="Columns to carry over, such as an id."
-    )
+    parser.add_argument("--out", required=True, metavar="FILE", help="The CSV to write: `score` and `prediction`.")
+    parser.add_argument("--keep", nargs="+", default=[], metavar="COLUMN", help="Columns to carry over, such as an id.")
     options = parser.parse_args(argv)
     out, model = output_path(options), open_model(options)
     from afed_callbacks.progress import counter
     from afed_lightning.cli.results import console, show_warnings
 
-    rows, notes = 0, {}
+    rows = 0
+    notes: dict[str, None] = {}
     with (
         replacing(out) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,
@@ -29,7 +26,7 @@ def main(argv: list[str]) -> None:
             for name in part.select_dtypes(exclude=["number", "bool"]):
                 part[name] = part[name].map(_as_text)
             header = [spreadsheet_text(name) for name in part] if file.tell() == 0 else False
-            part.to_csv(file, index=False, header=header, lineterminator="\n")
+            part.to_csv(file, index=False, header=header, lineterminator="\r\n")
             rows += len(part)
             notes |= dict.fromkeys(said)
     show_warnings(console(), list(notes))

@@ -18,9 +18,7 @@ def main(argv: list[str]) -> None:
         else SweepKeys(within=keys_of(SweepKeys)["within"].convert(options.within)).within
     )
     if options.out and Path(options.out).suffix not in (".html", ".htm"):
-        raise InputError(
-            f"--out must name an .html file, not {options.out!r}. For figures, use --figures DIR."
-        )
+        raise InputError(f"--out must name an .html file, not {options.out!r}. For figures, use --figures DIR.")
     if options.format and not options.figures:
         raise InputError("--format is that of the figures, so it needs --figures DIR.")
 
@@ -53,18 +51,10 @@ def main(argv: list[str]) -> None:
 
 def _parser() -> Parser:
     parser = Parser("report")
-    parser.add_argument(
-        "sources", nargs="+", metavar="DIR", help="Sweep folders, run folders or results.csv files."
-    )
-    parser.add_argument(
-        "--out", metavar="FILE.html", help="By default report.html, in the folder if there is one."
-    )
+    parser.add_argument("sources", nargs="+", metavar="DIR", help="Sweep folders, run folders or results.csv files.")
+    parser.add_argument("--out", metavar="FILE.html", help="By default report.html, in the folder if there is one.")
     parser.add_argument("--within", metavar="GAP", help="Rank within this gap instead of the sweep's own.")
-    parser.add_argument(
-        "--fairness", choices=list(GAPS), help="Show this gap instead of the one trained for."
-    )
+    parser.add_argument("--fairness", choices=list(GAPS), help="Show this gap instead of the one trained for.")
     parser.add_argument("--figures", metavar="DIR", help="Save each chart here. The page then needs --out.")
-    parser.add_argument(
-        "--format", nargs="+", choices=["pdf", "svg", "png"], help="Of the figures; pdf by default."
-    )
+    parser.add_argument("--format", nargs="+", choices=["pdf", "svg", "png"], help="Of the figures; pdf by default.")
     return parser

@@ -52,18 +52,12 @@ def main(argv: list[str]) -> int:
     console.print(f"\nResults: {folder.results}", soft_wrap=True)
     if folder.report.exists():
         console.print(f"Report:  {folder.report}", soft_wrap=True)
-    places = [
-        place
-        for place in ("wandb/offline-run-*", "runs/*/wandb/offline-run-*")
-        if any(folder.path.glob(place))
-    ]
+    places = [place for place in ("wandb/offline-run-*", "runs/*/wandb/offline-run-*") if any(folder.path.glob(place))]
     if places:
         patterns = " ".join(f"{shlex.quote(str(folder.path))}/{place}" for place in places)
         console.print(f"To upload to W&B: wandb sync {patterns}", soft_wrap=True)
     if result.failed:
-        message = (
-            f"afed: {len(result.failed)} of the runs failed; see {folder.logs}. To try them again: {again}"
-        )
+        message = f"afed: {len(result.failed)} of the runs failed; see {folder.logs}. To try them again: {again}"
         make_console(stderr=True).print(message, soft_wrap=True)
     return 1 if result.failed else 0
 
@@ -73,12 +67,8 @@ def _parser() -> Parser:
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": SUPPRESS}
     methods = f"The methods to compare, or `all`. (default {', '.join(DEFAULT_METHODS)})"
     parser.add_argument("--methods", metavar="NAME", help=methods, **many)
-    parser.add_argument(
-        "--seeds", metavar="N", help=f"The seeds. {keys['seeds'].help} (default 0 1 2)", **many
-    )
-    parser.add_argument(
-        "--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many
-    )
+    parser.add_argument("--seeds", metavar="N", help=f"The seeds. {keys['seeds'].help} (default 0 1 2)", **many)
+    parser.add_argument("--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many)
     within = f"{keys['within'].help} (default {SweepKeys.within})"
     parser.add_argument("--within", metavar="GAP", default=SUPPRESS, help=within)
     parser.add_argument("--name", metavar="TEXT", default=SUPPRESS, help=keys["name"].help)

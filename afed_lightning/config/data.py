@@ -20,9 +20,7 @@ class DataConfig(Section):
     test_path: str | None = setting(None, "Test rows kept apart, laid out like `data.path`.")
     label: str | None = setting(None, "The column to predict.")
     positive: str | None = setting(None, "The label value that counts as selected.")
-    sensitive: list[str] = setting(
-        [], "The column that gives the groups, or several for their intersections."
-    )
+    sensitive: list[str] = setting([], "The column that gives the groups, or several for their intersections.")
     groups: dict[str, dict[str, list[str]]] = setting(
         {}, "Coarser groups, as {race: {white: [White], other: []}}. An empty list takes the rest."
     )
@@ -36,22 +34,14 @@ class DataConfig(Section):
     decimal: Literal["point", "comma"] | None = setting(
         None, "The decimal mark, where a column does not settle what 1,234 is."
     )
-    day_first: bool | None = setting(
-        None, "Whether 03/04/2020 is in April, where a column does not settle it."
-    )
-    validation: float = setting(
-        0.1, "The share of each site's rows held out for choices.", at_least=0, below=1
-    )
-    test: float = setting(
-        0.2, "The share held out for testing, if there is no test set.", at_least=0, below=1
-    )
+    day_first: bool | None = setting(None, "Whether 03/04/2020 is in April, where a column does not settle it.")
+    validation: float = setting(0.1, "The share of each site's rows held out for choices.", at_least=0, below=1)
+    test: float = setting(0.2, "The share held out for testing, if there is no test set.", at_least=0, below=1)
     unit: str | None = setting(None, "An id column whose rows stay on one side of every split.")
     time: str | None = setting(None, "A column whose latest rows are the ones held out.")
     sensitive_as_feature: bool = setting(False, "Let the model see the attribute; prediction then needs it.")
-    numeric: Literal["bins", "standard"] = setting(
-        "bins", "Numbers as piecewise-linear bins, or standardised."
-    )
-    bins: int = setting(16, "The most bins a numeric column gets.", at_least=1, at_most=256)
+    numeric: Literal["bins", "standard"] = setting("bins", "Numbers as piecewise-linear bins, or standardised.")
+    bins: int = setting(48, "The most bins a numeric column gets.", at_least=1, at_most=256)
     min_count: int = setting(5, "A category in fewer training rows than this is not named.", at_least=1)
     imbalance: float = setting(
         0.0,
@@ -68,9 +58,7 @@ class DataConfig(Section):
         if self.validation + self.test >= 1:
             raise InputError("data.validation and data.test leave no rows to train on. Make them smaller.")
         if self.sensitive_as_feature and self.kind == "images":
-            raise InputError(
-                "data.sensitive_as_feature is for tables. A picture model sees only the picture."
-            )
+            raise InputError("data.sensitive_as_feature is for tables. A picture model sees only the picture.")
         if self.unit and self.time:
             raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
 

@@ -34,9 +34,7 @@ class Key:
     def convert(self, value: Any) -> Any:
         """The typed value for what a flag, a file or Python gave."""
         try:
-            return self._parser.parse_object({"value": self._shape(value, self.hint)}, defaults=False)[
-                "value"
-            ]
+            return self._parser.parse_object({"value": self._shape(value, self.hint)}, defaults=False)["value"]
         except (ArgumentError, TypeError):
             raise InputError(f"{self.name} must be {self.wanted}, not {value!r}.") from None
 
@@ -54,11 +52,7 @@ class Key:
             if NoneType not in options and list not in containers:
                 raise TypeError
             return None if NoneType in options else []
-        if (
-            isinstance(value, str)
-            and containers.keys() & {list, dict}
-            and value.lstrip().startswith(("[", "{"))
-        ):
+        if isinstance(value, str) and containers.keys() & {list, dict} and value.lstrip().startswith(("[", "{")):
             value = parse_yaml(value, self.name)
         if isinstance(value, Mapping):
             if dict not in containers:
@@ -76,9 +70,13 @@ class Key:
         return str(value) if str in options else value
 
 
-@cache
 def keys_of(section: type[Section]) -> dict[str, Key]:
     """A section's own keys by dotted name, without those of the sections inside it."""
+    return _keys_of(section)  # type: ignore[arg-type]  # mypy takes a dataclass's class to be unhashable
+
+
+@cache
+def _keys_of(section: type[Section]) -> dict[str, Key]:
     hints = get_type_hints(section)
     keys = {}
     for declared in fields(section):

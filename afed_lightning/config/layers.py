@@ -73,9 +73,7 @@ def find_config(name: str | os.PathLike[str]) -> Path:
 def read_yaml(name: str | os.PathLike[str]) -> dict[str, Any]:
     path = find_config(name)
     if path.stat().st_size > _LARGEST_FILE:
-        raise InputError(
-            f"{path} is larger than a config may be (1 MiB). Is it the data? That goes in --data.path."
-        )
+        raise InputError(f"{path} is larger than a config may be (1 MiB). Is it the data? That goes in --data.path.")
     content = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(content, dict | None):
         raise InputError(f"{path} must hold lines of `key: value`.")

@@ -37,9 +37,7 @@ def resolve(*sources: Source) -> Config:
 
     def build(section: type[Section], **inner: Section) -> Any:
         own = {key: values.get(key, keys[key].default) for key in keys_of(section)}
-        return section(
-            **{key.removeprefix(section.prefix): deepcopy(value) for key, value in own.items()}, **inner
-        )
+        return section(**{key.removeprefix(section.prefix): deepcopy(value) for key, value in own.items()}, **inner)
 
     config: Config = build(Config, **{name: build(section) for name, section in _sections(settings).items()})
     if config.train.local_steps is None and config.train.local_epochs is None:
@@ -66,9 +64,7 @@ def to_yaml(config: Config) -> str:
 
 def _sections(settings: type[MethodConfig]) -> dict[str, type[Section]]:
     declared = {key.name: key.default_factory for key in fields(Config)}
-    return {name: section for name, section in declared.items() if isinstance(section, type)} | {
-        "method": settings
-    }
+    return {name: section for name, section in declared.items() if isinstance(section, type)} | {"method": settings}
 
 
 def _strongest(layers: list[Layer], section: type[Section], name: str) -> Any:

@@ -14,9 +14,7 @@ class ModelConfig(Section):
     prefix: ClassVar[str] = "model."
 
     latent: int = setting(64, "Width of the extractor's output z.", at_least=1, at_most=4096)
-    hidden: list[int] = setting(
-        [], "Widths of further layers before z, for tables.", at_least=1, at_most=4096
-    )
+    hidden: list[int] = setting([], "Widths of further layers before z, for tables.", at_least=1, at_most=4096)
     head: int = setting(32, "Hidden width of the label and attribute heads.", at_least=1, at_most=4096)
     channels: int = setting(16, "Channels of the first convolution, for pictures.", at_least=1, at_most=256)
 
@@ -33,9 +31,7 @@ class TrainConfig(Section):
     lr: float = setting(0.005, "The clients' learning rate (β).", above=0)
     schedule: Literal["cosine", "constant"] = setting("cosine", "How learning rates change over the rounds.")
     participation: float = setting(1.0, "The share of clients that train in a round.", above=0, at_most=1)
-    dropout: float = setting(
-        0.0, "The chance that a sampled client drops out of a round.", at_least=0, below=1
-    )
+    dropout: float = setting(0.0, "The chance that a sampled client drops out of a round.", at_least=0, below=1)
     class_weight: Literal["balanced"] | float = setting(
         1.0, "What a positive row weighs against a negative one, or `balanced`.", above=0
     )
@@ -69,9 +65,7 @@ class DecisionConfig(Section):
 class FabricConfig(Section):
     prefix: ClassVar[str] = "fabric."
 
-    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = setting(
-        "auto", "`auto` is CUDA if present, else the CPU."
-    )
+    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = setting("auto", "`auto` is CUDA if present, else the CPU.")
     devices: int = setting(1, "Processes on this host, one a device.", at_least=1, at_most=256)
     num_nodes: int = setting(1, "Hosts that take part.", at_least=1)
     strategy: str = setting("auto", "`auto`, `ddp` or `ddp_spawn`: how the processes start.")
@@ -80,9 +74,7 @@ class FabricConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.precision = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}.get(
-            self.precision, self.precision
-        )
+        self.precision = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}.get(self.precision, self.precision)
         if self.strategy not in ("auto", "ddp", "ddp_spawn"):
             raise InputError(
                 f"fabric.strategy must be auto, ddp or ddp_spawn, not {self.strategy!r}. Each process trains whole "
@@ -99,9 +91,7 @@ class FabricConfig(Section):
 class WandbConfig(Section):
     prefix: ClassVar[str] = "wandb."
 
-    mode: Literal["offline", "online", "disabled"] = setting(
-        "offline", "`offline` logs to the run folder only."
-    )
+    mode: Literal["offline", "online", "disabled"] = setting("offline", "`offline` logs to the run folder only.")
     project: str = setting("afed", "The W&B project.")
     entity: str | None = setting(None, "The W&B team or user.")
     group: str | None = setting(None, "The W&B group; a sweep sets it to its own name.")
@@ -112,9 +102,7 @@ class WandbConfig(Section):
 class LatentsConfig(Section):
     prefix: ClassVar[str] = "latents."
 
-    plot: Literal["pca", "umap"] | None = setting(
-        None, "Plot real against generated z. It shows single rows."
-    )
+    plot: Literal["pca", "umap"] | None = setting(None, "Plot real against generated z. It shows single rows.")
     rows: int = setting(1000, "The most rows to plot.", at_least=10, at_most=100_000)
 
 

@@ -91,9 +91,7 @@ class _Reading:
     def _tables(self, source: Path | pd.DataFrame, names: list[str]) -> Iterator[Table]:
         if isinstance(source, pd.DataFrame):
             step = _CHUNK_CELLS // max(source.shape[1], 1)
-            yield from (
-                read_frame(source.iloc[start : start + step]) for start in range(0, len(source) or 1, step)
-            )
+            yield from (read_frame(source.iloc[start : start + step]) for start in range(0, len(source) or 1, step))
             return
         expected = Expected(names, self.schema.header, self.schema.label, self.schema.sheet)
         # Thousands of small site files are encoded together.
@@ -125,9 +123,7 @@ class _Reading:
         else:
             return None
         if self.labelled:
-            raise InputError(
-                f"{path} holds pictures but no labels. Give a table with their paths and labels."
-            )
+            raise InputError(f"{path} holds pictures but no labels. Give a table with their paths and labels.")
         return Table.of(str(path), ["file"], [pa.array(names)]), album, names
 
     def _lists_its_pictures(self, path: Path) -> bool:

@@ -14,9 +14,7 @@ def cache_folder(data: DataConfig) -> Path:
         # Private, since it holds the user's pictures.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"The cache folder {folder} cannot be made: {error.strerror}. Set data.cache."
-        ) from None
+        raise InputError(f"The cache folder {folder} cannot be made: {error.strerror}. Set data.cache.") from None
     if not os.access(folder, os.W_OK):
         raise InputError(f"The cache folder {folder} is read-only. Set data.cache to another.")
     return folder

@@ -22,13 +22,9 @@ def check_columns(source: Source, census: Census) -> dict[str, str]:
     for key, name in named:
         table.require(str(name), f"data.{key}")
         if name_key(str(name)) in seen:
-            raise InputError(
-                f"{name!r} is named twice: in data.{seen[name_key(str(name))]} and in data.{key}."
-            )
+            raise InputError(f"{name!r} is named twice: in data.{seen[name_key(str(name))]} and in data.{key}.")
         seen[name_key(str(name))] = key
-    training = table.without_files(
-        set(table.origin[source.split == TEST].tolist()) if data.test_path else set()
-    )
+    training = table.without_files(set(table.origin[source.split == TEST].tolist()) if data.test_path else set())
     for key, name in (("site", data.site), ("unit", data.unit), ("time", data.time)):
         if name:
             training.require(name, f"data.{key}")
@@ -46,9 +42,7 @@ def check_columns(source: Source, census: Census) -> dict[str, str]:
     for key in ("drop", "categorical", "continuous"):
         for name in getattr(data, key):
             if name_key(name) not in columns:
-                raise InputError(
-                    f"data.{key} names {name!r}, which is no column.{nearest(name, columns.values())}"
-                )
+                raise InputError(f"data.{key} names {name!r}, which is no column.{nearest(name, columns.values())}")
     if both := set(map(name_key, data.categorical)) & set(map(name_key, data.continuous)):
         raise InputError(f"{columns[min(both)]!r} is in both data.categorical and data.continuous. Keep one.")
     return dict(sorted(columns.items()))
@@ -58,9 +52,7 @@ def check_counts(counts: np.ndarray, sites: list[str], schema: Schema, data: Dat
     """Refuse a training set with one class or one group, and say where the rows are thin."""
     groups, trained = np.array(schema.groups, object), counts[:, TRAIN, :-1].sum(axis=2)
     if not counts[:, TRAIN].sum(axis=(0, 1)).all():
-        raise InputError(
-            f"All training rows have the same {schema.label!r}. Hold out fewer rows, or add more."
-        )
+        raise InputError(f"All training rows have the same {schema.label!r}. Hold out fewer rows, or add more.")
     if np.count_nonzero(trained.sum(axis=0)) < 2:
         raise InputError("The training rows have only one group. Hold out fewer rows, or add more.")
 
@@ -70,13 +62,9 @@ def check_counts(counts: np.ndarray, sites: list[str], schema: Schema, data: Dat
     lacking = [[sites[i] for i in np.flatnonzero(column == 0)] for column in trained.T]
     gaps = [(group, where) for group, where in zip(groups, lacking, strict=True) if where]
     for group, where in gaps[:4]:
-        warnings.append(
-            f"The group {group!r} has no training rows at {counted(len(where), 'site')}: {listing(where)}."
-        )
+        warnings.append(f"The group {group!r} has no training rows at {counted(len(where), 'site')}: {listing(where)}.")
     if gaps[4:]:
-        warnings.append(
-            f"Further groups are absent from some sites: {listing(group for group, _ in gaps[4:])}."
-        )
+        warnings.append(f"Further groups are absent from some sites: {listing(group for group, _ in gaps[4:])}.")
     tested = counts[:, TEST, :-1].sum(axis=(0, 2))
     if tested.any() and (tested < _FEW_ROWS).any():
         warnings.append(

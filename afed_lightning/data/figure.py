@@ -19,9 +19,7 @@ def plot_partition(dataset: Dataset, path: Path) -> None:
     schema, counts = dataset.schema, dataset.counts[:, TRAIN]
     sites = np.arange(len(counts))
     named = len(sites) <= _MOST_NAMES
-    palette = colormaps["tab10" if len(schema.groups) <= 10 else "turbo"].resampled(
-        max(len(schema.groups), 10)
-    )
+    palette = colormaps["tab10" if len(schema.groups) <= 10 else "turbo"].resampled(max(len(schema.groups), 10))
     # Names are the user's text, so a `$` in one must not start a formula.
     with rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(8, 1.8 + 0.25 * min(max(len(sites), 6), _MOST_NAMES)), layout="constrained")
@@ -37,9 +35,7 @@ def plot_partition(dataset: Dataset, path: Path) -> None:
                 if named:
                     axes.barh(sites, right - left, left=left, color=colour, alpha=alpha)
                 else:
-                    axes.fill_betweenx(
-                        sites + 1, left, right, step="mid", color=colour, alpha=alpha, linewidth=0
-                    )
+                    axes.fill_betweenx(sites + 1, left, right, step="mid", color=colour, alpha=alpha, linewidth=0)
                 left = right
         if named:
             axes.set_yticks(sites, map(_short, dataset.sites))

@@ -81,9 +81,7 @@ def settle_groups(table: Table, speaks: np.ndarray, census: Census, data: DataCo
                 raise InputError(f"data.{key} names {name!r}, which is not in data.sensitive.")
     attributes = [_settle_attribute(name, table[name], speaks, census, data) for name in data.sensitive]
     found, index = _intersect(attributes, table)
-    counts = census.total(
-        dict(zip(found, np.bincount(index[speaks], minlength=len(found)).tolist(), strict=True))
-    )
+    counts = census.total(dict(zip(found, np.bincount(index[speaks], minlength=len(found)).tolist(), strict=True)))
     grouping = Grouping(attributes, sorted(list(parts) for parts in +counts if min(parts) >= 0))
     names, where = grouping.names, f"data.sensitive ({listing(data.sensitive)})"
     limits.check(len(names), limits.GROUPS, "groups", where, "Merge some with data.groups.")
@@ -97,15 +95,11 @@ def _given_for(name: str, settings: dict[str, T]) -> T | None:
     return next((value for other, value in settings.items() if name_key(other) == name_key(name)), None)
 
 
-def _settle_attribute(
-    name: str, column: Column, speaks: np.ndarray, census: Census, data: DataConfig
-) -> Attribute:
+def _settle_attribute(name: str, column: Column, speaks: np.ndarray, census: Census, data: DataConfig) -> Attribute:
     if cuts := sorted(set(_given_for(name, data.cuts) or [])):
         quantity = settle_quantity(column, speaks, census, data)
         if quantity is None or quantity.notation.type != "number" or not np.isfinite(cuts).all():
-            raise InputError(
-                f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not."
-            )
+            raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
         between = [f"{low:.10g} ≤ {name} < {high:.10g}" for low, high in pairwise(cuts)]
         parts = [f"{name} < {cuts[0]:.10g}", *between, f"{name} ≥ {cuts[-1]:.10g}"]
         return Attribute(name, parts, cuts=cuts, notation=quantity.notation)

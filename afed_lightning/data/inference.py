@@ -115,9 +115,7 @@ class Inference:
         return _ENOUGH_ROWS <= rows == distinct <= span <= 1.1 * rows
 
     def _identifier(self, name: str, what: str, key: str) -> _LeftOut:
-        self.warnings.append(
-            f"{name!r} looks like {what}, and is left out. Naming it in data.{key} keeps it."
-        )
+        self.warnings.append(f"{name!r} looks like {what}, and is left out. Naming it in data.{key} keeps it.")
         return _LeftOut(what)
 
     def _add_categorical(self, name: str, column: Column, *, insist: bool) -> None:
@@ -145,9 +143,7 @@ class Inference:
 
         categories = sorted(key for key, count in named.items() if count >= self.data.min_count)
         if not categories:
-            raise _LeftOut(
-                f"no value is in {self.data.min_count} training rows" if filled > gaps else "empty"
-            )
+            raise _LeftOut(f"no value is in {self.data.min_count} training rows" if filled > gaps else "empty")
         if distinct == 1 and not gaps:
             raise _LeftOut("the same in every row")
         fitted = Categorical(name, categories, bool(gaps))

@@ -42,9 +42,7 @@ class Label:
         return column.lookup(lambda key: index.get(_key(key), 0))
 
 
-def settle_label(
-    name: str, column: Column, speaks: np.ndarray, census: Census, positive: str | None
-) -> Label:
+def settle_label(name: str, column: Column, speaks: np.ndarray, census: Census, positive: str | None) -> Label:
     if len(column.distinct) > _MOST_VALUES:
         raise InputError(f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no.")
     spellings: Counter[tuple[str, str]] = Counter()
@@ -59,9 +57,7 @@ def settle_label(
 
     chosen = _obvious_positive(list(values)) if positive is None else _key(value_key(positive))
     if chosen is None:
-        raise InputError(
-            f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected."
-        )
+        raise InputError(f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected.")
     if chosen not in values:
         hint = nearest(str(positive), values.values())
         raise InputError(f"data.positive is {positive!r}, but the label {name!r} has {shown}.{hint}")

@@ -68,9 +68,7 @@ def _read(config: Config, frame: pd.DataFrame | None) -> Source:
     if frame is not None and data.name not in ("table", "images"):
         raise InputError(f"A DataFrame was given, so data.name must be table or images, not {data.name}.")
     module = import_module(f"afed_lightning.data.sets.{data.name}")
-    source: Source = (
-        module.read(data, config.seed) if frame is None else module.read(data, config.seed, frame)
-    )
+    source: Source = module.read(data, config.seed) if frame is None else module.read(data, config.seed, frame)
     return source
 
 
@@ -89,9 +87,7 @@ class _Preparation:
         columns = check_columns(self.source, census)
         rows = self._claim_rows()
 
-        outcome = settle_label(
-            str(data.label), rows.table[str(data.label)], rows.speaks, census, data.positive
-        )
+        outcome = settle_label(str(data.label), rows.table[str(data.label)], rows.speaks, census, data.positive)
         rows.label = outcome.read(rows.table[outcome.column])
         self.warnings += rows.leave_out(rows.label == MISSING, "no label", census)
         grouping = settle_groups(rows.table, rows.speaks, census, data)
@@ -149,9 +145,7 @@ class _Preparation:
         if not self.data.imbalance:
             return
         chance = np.empty(len(rows))
-        for file, own in zip(
-            rows.table.files, by_value(rows.table.origin, len(rows.table.files)), strict=True
-        ):
+        for file, own in zip(rows.table.files, by_value(rows.table.origin, len(rows.table.files)), strict=True):
             chance[own] = draws.generator(self.config.seed, "imbalance", file.site or "").random(len(own))
         against = ((rows.group == 0) != (rows.label == 1)) & (rows.group < groups)
         rows.keep(~against | (chance >= self.data.imbalance))
@@ -182,9 +176,7 @@ class _Preparation:
         if not inference.inputs:
             reasons = "".join(f" {name!r} is {why}." for name, why in list(self.account.roles.items())[:5])
             raise InputError(f"No column is left to predict from.{reasons}")
-        limits.check(
-            width_of(inference.inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns."
-        )
+        limits.check(width_of(inference.inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns.")
         return inference
 
     def _assemble(

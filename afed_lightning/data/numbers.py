@@ -19,9 +19,7 @@ _TIDYING = (
     (r"(?i)^false$", "0"),
 )
 _PLAIN = r"^[+-]?\d*\.?\d+$"
-_BLANK = (
-    r"(?i)^(|\?|[-–—.]+|#?n[/.]?a\.?|<na>|na[nt]|null|none|missing|unknown|\\n|[+-]?inf(inity)?|#.*[!?])$"
-)
+_BLANK = r"(?i)^(|\?|[-–—.]+|#?n[/.]?a\.?|<na>|na[nt]|null|none|missing|unknown|\\n|[+-]?inf(inity)?|#.*[!?])$"
 
 
 def _pattern(mark: str, separator: str) -> str:

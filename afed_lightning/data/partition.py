@@ -31,10 +31,7 @@ def deal(
     # Rows with no group are no stratum of their own, and go anywhere.
     loose = (group == groups) & (partition.by in ("group", "cell"))
     site[loose] = random.integers(clients, size=loose.sum())
-    strata = [
-        random.permutation(np.flatnonzero((stratum == value) & ~loose))
-        for value in np.unique(stratum[~loose])
-    ]
+    strata = [random.permutation(np.flatnonzero((stratum == value) & ~loose)) for value in np.unique(stratum[~loose])]
     if partition.alpha == 0:
         for rows, owners in zip(strata, _owners(partition, [len(rows) for rows in strata]), strict=True):
             site[rows] = np.resize(owners, len(rows))
@@ -70,9 +67,7 @@ def follow(trained: np.ndarray, cell: np.ndarray, random: np.random.Generator) -
 def _apportion(count: int, weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Systematic sampling: each index comes within one of its exact share of `count`."""
     bounds = np.cumsum(weights)
-    return np.searchsorted(
-        bounds[:-1], (np.arange(count) + random.random()) / count * bounds[-1], side="right"
-    )
+    return np.searchsorted(bounds[:-1], (np.arange(count) + random.random()) / count * bounds[-1], side="right")
 
 
 def _owners(partition: PartitionConfig, sizes: list[int]) -> list[np.ndarray]:

@@ -73,9 +73,7 @@ def settle_quantity(
     dates = census.add(counts[as_dates.readable].sum())
     if dates > numbers and (insist or dates >= _MOSTLY * filled):
         day_first = data.day_first if data.day_first is not None else _agreed(as_dates, census)
-        return Quantity(
-            Notation("date", day_first=day_first), as_dates.values(day_first, _FIXES["date"]), False
-        )
+        return Quantity(Notation("date", day_first=day_first), as_dates.values(day_first, _FIXES["date"]), False)
     return _numbers(readings, speaks, census, data) if insist and numbers else None
 
 

@@ -44,9 +44,7 @@ class Placement:
         rows, table = self.rows, self.rows.table
         if self.data.site:
             column = table[self.data.site]
-            limits.check(
-                len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?"
-            )
+            limits.check(len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?")
             texts, codes = column.text.to_pylist(), column.codes
             says = np.array([name_key(self.data.site) in file.keys for file in table.files])[table.origin]
         else:
@@ -77,13 +75,9 @@ class Placement:
         unit = draws.hashes(self.config.seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
         alone = np.flatnonzero(column.lookup(lambda key: not key))
-        for site, own in zip(
-            ["", *self.names], by_value(self.rows.site[alone] + 1, len(self.names) + 1), strict=True
-        ):
+        for site, own in zip(["", *self.names], by_value(self.rows.site[alone] + 1, len(self.names) + 1), strict=True):
             if len(own):
-                unit[alone[own]] = draws.generator(self.config.seed, "unit", site).integers(
-                    2**63, size=len(own)
-                )
+                unit[alone[own]] = draws.generator(self.config.seed, "unit", site).integers(2**63, size=len(own))
         return unit
 
     def _split(self, unit: np.ndarray | None) -> None:
@@ -123,9 +117,7 @@ class Placement:
         """Deal out test rows that name no site. Each process keeps those of the sites that it holds."""
         rows = self.rows
         sizes = np.bincount(rows.site[rows.site != OPEN], minlength=len(self.names))
-        spoken = self.census.claim(
-            {f"the site {self.names[i]!r}": str(sizes[i]) for i in np.flatnonzero(sizes)}
-        )
+        spoken = self.census.claim({f"the site {self.names[i]!r}": str(sizes[i]) for i in np.flatnonzero(sizes)})
         loose = rows.site == OPEN
         rows.site[loose] = partition.follow(self._trained(), rows.cell[loose], self._random("held out"))
         rows.speaks = np.array([f"the site {name!r}" in spoken for name in self.names])[rows.site]
@@ -152,9 +144,7 @@ class Placement:
             if settings.by == "identity" and unit is not None:
                 rows.site[held] = partition.deal_units(settings, unit[held], len(self.names))
             else:
-                rows.site[held] = partition.follow(
-                    trained, rows.cell[held], self._random(f"held out {split}")
-                )
+                rows.site[held] = partition.follow(trained, rows.cell[held], self._random(f"held out {split}"))
 
     def _random(self, purpose: str) -> np.random.Generator:
         return draws.generator(self.config.seed, "partition", purpose)

@@ -31,9 +31,7 @@ def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:
         defaults.pop("positive", None)
     sensitive = {name_key(name) for name in data.sensitive or defaults["sensitive"]}
     sensitive -= {name_key(name) for name in (*data.groups, *data.cuts)}
-    groups = {
-        name: parts for name, parts in defaults.pop("groups", {}).items() if name_key(name) in sensitive
-    }
+    groups = {name: parts for name, parts in defaults.pop("groups", {}).items() if name_key(name) in sensitive}
     chosen = {key: getattr(data, key) or value for key, value in defaults.items()}
     chosen["drop"] = [*defaults.get("drop", []), *data.drop]
     return replace(data, **chosen, groups=groups | data.groups)

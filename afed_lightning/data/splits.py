@@ -27,9 +27,7 @@ def split_by_site(
         validation, test = (len(order) * np.array(shares) + random.random(2)).astype(int)
         test = min(test, len(order) - 1)
         validation = min(validation, len(order) - 1 - test)
-        rows.split[order] = np.repeat(
-            [TRAIN, VALIDATION, TEST], [len(order) - validation - test, validation, test]
-        )
+        rows.split[order] = np.repeat([TRAIN, VALIDATION, TEST], [len(order) - validation - test, validation, test])
 
 
 def split_by_unit(rows: Rows, unit: np.ndarray, shares: tuple[float, float], census: Census) -> None:

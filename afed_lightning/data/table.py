@@ -49,9 +49,7 @@ class Column:
     def spellings(self, rows: np.ndarray) -> Counter[tuple[str, str]]:
         """Counts by (key, spelling) over these rows, gaps left out."""
         found: Counter[tuple[str, str]] = Counter()
-        for key, text, count in zip(
-            self.keys, self.text.to_pylist(), self.counts(rows).tolist(), strict=True
-        ):
+        for key, text, count in zip(self.keys, self.text.to_pylist(), self.counts(rows).tolist(), strict=True):
             if key and count:
                 found[key, text] += count
         return found

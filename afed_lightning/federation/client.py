@@ -42,21 +42,17 @@ class Client(LightningModule):
     def join(self, fabric: Fabric) -> None:
         fabric.setup(self, *self.configure_optimizers())
         self.weights: Tensors = self.nets.state_dict()
-        self.trainable = {
-            name: weight for name, weight in self.nets.named_parameters() if weight.requires_grad
-        }
+        self.trainable = {name: weight for name, weight in self.nets.named_parameters() if weight.requires_grad}
         self._optimizers = dict(
             zip((objective.name for objective in self.objectives), self._fabric_optimizers, strict=True)
         )
 
-    def configure_optimizers(self) -> list[Optimizer]:  # type: ignore[override]
+    def configure_optimizers(self) -> list[Optimizer]:
         return [
             _OPTIMIZERS[objective.optimizer](
                 [
                     {
-                        "params": [
-                            p for p in self.nets.get_submodule(network).parameters() if p.requires_grad
-                        ],
+                        "params": [p for p in self.nets.get_submodule(network).parameters() if p.requires_grad],
                         "lr": lr,
                     }
                     for network, lr in objective.rates.items()
@@ -87,37 +83,29 @@ class Client(LightningModule):
         reports: dict[str, list[Tensor]] = defaultdict(list)
         for phase, plan in zip(self.phases, plans, strict=True):
             for batch in self._batches(rows, rows.spans[site], plan):
-                for name, value in self.training_step(
-                    batch, phase.objectives, orders.briefing, state
-                ).items():
+                for name, value in self.training_step(batch, phase.objectives, orders.briefing, state).items():
                     reports[name].append(value)
         return {name: torch.stack(values).mean(0) for name, values in reports.items()}
 
-    def training_step(
-        self, batch: Batch, objectives: list[Objective], briefing: Tensors, state: Tensors
-    ) -> Tensors:
-        reports = {}
+    def training_step(self, batch: Batch, objectives: list[Objective], briefing: Tensors, state: Tensors) -> Tensors:
+        reports: Tensors = {}
         for objective in objectives:
             optimizer = self._optimizers[objective.name]
             with self.autocast():
                 terms = objective.loss(self.nets, batch, briefing, state)
             optimizer.zero_grad()
             # G's loss passes through D, whose gradients are not wanted.
-            self.manual_backward(
-                terms["loss"], inputs=[p for group in optimizer.param_groups for p in group["params"]]
-            )
+            self.manual_backward(terms["loss"], inputs=[p for group in optimizer.param_groups for p in group["params"]])
             optimizer.step()
             reports |= named_reports(objective, terms)
         return reports
 
     def _restore(self, objective: Objective, state: Tensors, decay: float) -> None:
         optimizer = self._optimizers[objective.name]
-        for group, lr in zip(optimizer.param_groups, objective.rates.values(), strict=True):
-            group["lr"] = lr * decay
+        for group, lr in zip(optimizer.param_groups, objective.rates_at(decay).values(), strict=True):
+            group["lr"] = lr
         for name, weight in part(self.trainable, *objective.rates).items():
-            optimizer.state[weight] = {
-                moment: state[f"{name}/{moment}"] for moment in MOMENTS[objective.optimizer]
-            }
+            optimizer.state[weight] = {moment: state[f"{name}/{moment}"] for moment in MOMENTS[objective.optimizer]}
 
     def _batches(self, rows: Rows, span: slice, plan: Plan) -> Iterator[Batch]:
         noise = {name: self.as_tensor(draws) for name, draws in plan.noise.items()}

@@ -37,9 +37,7 @@ class Measuring:
         for piece, scored in self._score(weights):
             for name, values in question(self.client.nets, scored).items():
                 if isinstance(values, Bins):
-                    found = (cells[piece] * values.size + values.bin).bincount(
-                        minlength=prod(shape) * values.size
-                    )
+                    found = (cells[piece] * values.size + values.bin).bincount(minlength=prod(shape) * values.size)
                     sums[name] = found.view(-1, values.size) + sums.get(name, 0)
                     continue
                 if values.is_floating_point():
@@ -62,13 +60,9 @@ class Measuring:
         scored = []
         for number, piece in enumerate(self._pieces):
             if personal:
-                self.client.take(
-                    {name: value[self.rows.site[piece.start]] for name, value in weights.items()}
-                )
+                self.client.take({name: value[self.rows.site[piece.start]] for name, value in weights.items()})
             if self._scored is None:
-                scored.append(
-                    self._from_latents(self.client.nets.extractor(self.rows.x(piece)), self.rows.y[piece])
-                )
+                scored.append(self._from_latents(self.client.nets.extractor(self.rows.x(piece)), self.rows.y[piece]))
             yield piece, (self._scored or scored)[number]
         self._scored = self._scored or scored
 

@@ -86,18 +86,12 @@ class Orchestrator:
     def _step(self) -> dict[str, Any]:
         started, sent, server = time.perf_counter(), self.exchange.bytes_sent, self.server
         sampled, absent = server.sample()
-        briefing = {
-            k: self.exchange.training.client.as_tensor(v) for k, v in self.method.brief(server).items()
-        }
-        answers, failures = self.exchange.train(
-            sampled, Orders(server.weights, briefing, server.decay, self.round)
-        )
+        briefing = {k: self.exchange.training.client.as_tensor(v) for k, v in self.method.brief(server).items()}
+        answers, failures = self.exchange.train(sampled, Orders(server.weights, briefing, server.decay, self.round))
         self._name_dropped(dict.fromkeys(absent, "dropped out") | failures)
         if failures and not answers.sites:
             site, reason = next(iter(failures.items()))
-            raise TrainingError(
-                f"Every client failed in round {self.round + 1}. {self.dataset.sites[site]} {reason}."
-            )
+            raise TrainingError(f"Every client failed in round {self.round + 1}. {self.dataset.sites[site]} {reason}.")
 
         figures = {name: value.item() for name, value in answers.reports.items() if value.dim() == 0}
         if answers.sites:
@@ -131,11 +125,7 @@ class Orchestrator:
         """Different processors round differently, so the other hosts' servers take rank 0's weights."""
         if self.fabric.world_size > self.config.fabric.devices:
             weights = self.server.weights
-            own = (
-                weights
-                if self.fabric.is_global_zero
-                else {k: torch.zeros_like(v) for k, v in weights.items()}
-            )
+            own = weights if self.fabric.is_global_zero else {k: torch.zeros_like(v) for k, v in weights.items()}
             for name, value in self.transport.total(own).items():
                 weights[name].copy_(value)
 

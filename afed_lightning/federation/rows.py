@@ -31,9 +31,7 @@ class Rows:
         self._features, self._device, self._dtype = dataset.features, device, dtype
         self._width = prod(dataset.schema.shape)
 
-        self.y, self.a = (
-            torch.tensor(v[self._numbers], device=device).long() for v in (dataset.label, dataset.group)
-        )
+        self.y, self.a = (torch.tensor(v[self._numbers], device=device).long() for v in (dataset.label, dataset.group))
         self.site = torch.tensor(np.repeat(sites, sizes), device=device).long()
         self._resident = self._expand(slice(None)) if 0 < len(self) * self._width <= RESIDENT_VALUES else None
 
@@ -45,11 +43,7 @@ class Rows:
         if isinstance(index, slice):
             return self._expand(index) if self._resident is None else self._resident[index]
         flat = index.flatten()
-        x = (
-            self._expand(flat.cpu().numpy())
-            if self._resident is None
-            else self._resident.index_select(0, flat)
-        )
+        x = self._expand(flat.cpu().numpy()) if self._resident is None else self._resident.index_select(0, flat)
         return x.unflatten(0, index.shape)
 
     def pieces(self, across_sites: bool) -> Iterator[slice]:

@@ -23,9 +23,7 @@ def average(stacks: Tensors, weights: Tensor) -> Tensors:
     def mean(stack: Tensor) -> Tensor:
         if stack.is_floating_point():
             return torch.tensordot(shares.to(stack), stack, 1)
-        return (
-            torch.tensordot(shares.to(stack.device, torch.float64), stack.double(), 1).round().to(stack.dtype)
-        )
+        return torch.tensordot(shares.to(stack.device, torch.float64), stack.double(), 1).round().to(stack.dtype)
 
     return {name: mean(stack) for name, stack in stacks.items()}
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from afed_lightning.federation.client import Client
 from afed_lightning.federation.plans import Orders, Plan, draw_plan, stream
 from afed_lightning.federation.rows import Rows
-from afed_lightning.federation.stacked import cohorts, train_cohort
+from afed_lightning.federation.stacked import cohorts, train_cohort, working_copy
 from afed_lightning.models.networks import Tensors, part
 
 
@@ -31,20 +31,14 @@ class Training:
         self.sent = part(client.weights, *client.trained)
         fresh = client.fresh_moments() | client.method.remember(self.sent)
         #: What each held site keeps between rounds, [held sites, ...].
-        self.state = {
-            name: value.expand(len(self.slots), *value.shape).clone() for name, value in fresh.items()
-        }
+        self.state = {name: value.expand(len(self.slots), *value.shape).clone() for name, value in fresh.items()}
         self._counts = client.as_tensor(client.method.counts[list(self.slots)])
 
     def run(self, sampled: list[int], orders: Orders) -> Outcome:
         """Train those of the sampled sites that are held here."""
-        outcome = Outcome(
-            {name: value.new_zeros(len(sampled), *value.shape) for name, value in self.sent.items()}
-        )
+        outcome = Outcome({name: value.new_zeros(len(sampled), *value.shape) for name, value in self.sent.items()})
         self._places = {site: place for place, site in enumerate(sampled)}
-        sizes = {
-            site: span.stop - span.start for site, span in self.rows.spans.items() if site in self._places
-        }
+        sizes = {site: span.stop - span.start for site, span in self.rows.spans.items() if site in self._places}
         self.client.train()
         if not self.client.method.personal:
             self.client.take(orders.weights)
@@ -68,18 +62,17 @@ class Training:
             return
 
         sums = torch.stack(
-            [value.reshape(len(sites), -1).sum(1).double() for value in (weights | reports).values()]
+            [
+                value.unsqueeze(-1).sum(list(range(1, value.dim() + 1))).double()
+                for value in (weights | reports).values()
+            ]
         )
         finite = sums.sum(0).isfinite()
         good = [site for site, fine in zip(sites, finite.tolist(), strict=True) if fine]
         state |= self.client.method.remember(weights)
         if len(good) < len(sites):
-            outcome.failures |= {
-                site: "sent numbers that are not finite" for site in sites if site not in good
-            }
-            weights, state, reports = (
-                {k: v[finite] for k, v in stack.items()} for stack in (weights, state, reports)
-            )
+            outcome.failures |= {site: "sent numbers that are not finite" for site in sites if site not in good}
+            weights, state, reports = ({k: v[finite] for k, v in stack.items()} for stack in (weights, state, reports))
         for name, stack in self.state.items():
             stack.index_copy_(0, slots[finite], state[name])
         places = self._index([self._places[site] for site in good])
@@ -100,19 +93,15 @@ class Training:
         return {k: v[None] for k, v in self.sent.items()}, {k: v[None] for k, v in reports.items()}
 
     def _stacked(self, sites: list[int], orders: Orders, state: Tensors) -> tuple[Tensors, Tensors]:
-        weights = {
-            name: value.clone(memory_format=torch.contiguous_format)
-            for name, value in self._start(sites, orders).items()
-        }
+        weights = {name: working_copy(value) for name, value in self._start(sites, orders).items()}
+        state |= {name: working_copy(value) for name, value in state.items()}
         plans = {site: self._plans(site, orders.round) for site in sites}
         return weights, train_cohort(self.client, self.rows, plans, orders, weights, state)
 
     def _start(self, sites: list[int], orders: Orders) -> Tensors:
         if self.client.method.personal:
             return {name: orders.weights[name][sites] for name in self.sent}
-        return {
-            name: orders.weights[name].expand(len(sites), *value.shape) for name, value in self.sent.items()
-        }
+        return {name: orders.weights[name].expand(len(sites), *value.shape) for name, value in self.sent.items()}
 
     def _plans(self, site: int, round: int) -> list[Plan]:
         span, rng = self.rows.spans[site], stream(self.config.seed, round, f"site/{self.names[site]}")

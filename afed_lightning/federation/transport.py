@@ -59,6 +59,4 @@ def _contact() -> Iterator[None]:
         yield
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
-        raise TrainingError(
-            f"Another process ended, or was silent for longer than fabric.timeout: {cause}"
-        ) from error
+        raise TrainingError(f"Another process ended, or was silent for longer than fabric.timeout: {cause}") from error

@@ -61,15 +61,9 @@ class AFed(Method[S]):
         z = nets.extractor(batch.x)
         logit = nets.label_head(z)
         terms = penalised(self.label_loss(logit, batch), self.settings.lam, self.penalty(nets, z, batch))
-        attribute = attribute_loss(
-            nets.attribute_head(z if self.settings.attribute_head else z.detach())[:, 0], batch
-        )
+        attribute = attribute_loss(nets.attribute_head(z if self.settings.attribute_head else z.detach())[:, 0], batch)
         loss = terms["loss"] + self.settings.attribute_weight * attribute
-        return (
-            terms
-            | {"loss": loss, "attribute_loss": attribute}
-            | self.report(z.detach(), logit.detach(), batch)
-        )
+        return terms | {"loss": loss, "attribute_loss": attribute} | self.report(z.detach(), logit.detach(), batch)
 
     def penalty(self, nets: Networks, z: Tensor, batch: Batch) -> Tensor:
         with torch.no_grad():
@@ -86,12 +80,8 @@ class AFed(Method[S]):
 
     def fakes(self, nets: Networks, rng: np.random.Generator, each: int) -> Tensor:
         """[cells, each, latent]."""
-        noise = torch.from_numpy(self.epsilon(rng, (len(self.cells), each))["epsilon"]).to(
-            nets.generator.codes
-        )
-        return nets.generator(
-            noise, torch.arange(len(self.cells), device=noise.device)[:, None].expand(-1, each)
-        )
+        noise = torch.from_numpy(self.epsilon(rng, (len(self.cells), each))["epsilon"]).to(nets.generator.codes)
+        return nets.generator(noise, torch.arange(len(self.cells), device=noise.device)[:, None].expand(-1, each))
 
     @torch.no_grad()
     def update(self, server: Server, answers: Answers) -> dict[str, float]:

@@ -48,28 +48,25 @@ class AFedG(AFed[AFedGConfig]):
         report = super().report(z, logit, batch)
         if self.settings.moment_weight == 0:
             return report
-        powers = torch.stack([torch.ones_like(z), z, z.square()], dim=1) * self.cells.known(batch).view(
-            -1, 1, 1
-        )
+        powers = torch.stack([torch.ones_like(z), z, z.square()], dim=1) * self.cells.known(batch).view(-1, 1, 1)
         moments = totals(powers, self.cells.of(batch), len(self.cells))
         enough = moments[:, :1] >= self.settings.moment_rows
         return report | {"moments": moments * enough / batch.mask.sum()}
 
     def update(self, server: Server, answers: Answers) -> dict[str, float]:
         own, nets, rng = self.settings, server.nets, server.rng()
-        heads = {
-            name.partition(".")[2]: value for name, value in part(answers.weights, "attribute_head").items()
-        }
+        heads = {name.partition(".")[2]: value for name, value in part(answers.weights, "attribute_head").items()}
         weights = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
+        lr = own.generator_lr * (server.decay if own.generator_decay else 1)
         for _ in range(own.generator_steps):
             fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
             loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
             if own.moment_weight:
                 loss = loss + own.moment_weight * moment_loss(fakes, self._moments(answers).to(fakes))
             gradients = dict(zip(weights, torch.autograd.grad(loss, list(weights.values())), strict=True))
-            step("rmsprop", weights, gradients, self.state, own.generator_lr * server.decay)
+            step("rmsprop", weights, gradients, self.state, lr)
         return super().update(server, answers) | {"generator_loss": loss.item()}
 
     def _moments(self, answers: Answers) -> Tensor:

@@ -16,22 +16,16 @@ class AFedGAN(AFed[AFedGANConfig]):
     def networks(self) -> dict[str, nn.Module]:
         own = self.settings
         scale = own.condition_scale if own.discriminator_condition else 0.0
-        discriminator = Discriminator(
-            self.config.model.latent, own.discriminator_width, len(self.cells), scale
-        )
+        discriminator = Discriminator(self.config.model.latent, own.discriminator_width, len(self.cells), scale)
         return super().networks() | {"discriminator": discriminator}
 
     def phases(self) -> list[Phase]:
         """After the classifier, lines 16 to 19 of Algorithm 1."""
         own = self.settings
+        d_rate, g_rate = {"discriminator": own.discriminator_lr}, {"generator": own.generator_lr}
         objectives = [
-            Objective(
-                self.discriminator_loss,
-                "rmsprop",
-                {"discriminator": own.discriminator_lr},
-                "discriminator_loss",
-            ),
-            Objective(self.generator_loss, "rmsprop", {"generator": own.generator_lr}, "generator_loss"),
+            Objective(self.discriminator_loss, "rmsprop", d_rate, "discriminator_loss", own.generator_decay),
+            Objective(self.generator_loss, "rmsprop", g_rate, "generator_loss", own.generator_decay),
         ]
         batch_size = min(filter(None, (own.gan_batch_size, self.config.train.batch_size)), default=None)
         return [*super().phases(), Phase(objectives, own.gan_steps, None, batch_size, self.epsilon)]
@@ -47,9 +41,7 @@ class AFedGAN(AFed[AFedGANConfig]):
     def generator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         """−log D(z̃), or as printed in Eq. 15, log(1 − D(z̃))."""
         cell = self.cells.of(batch)
-        return self._mean(
-            self._cost(-nets.discriminator(nets.generator(batch.noise["epsilon"], cell), cell)), batch
-        )
+        return self._mean(self._cost(-nets.discriminator(nets.generator(batch.noise["epsilon"], cell), cell)), batch)
 
     def _cost(self, wrong: Tensor) -> Tensor:
         """The cost of a logit on the wrong side. The printed form has no gradient where it is most wrong."""

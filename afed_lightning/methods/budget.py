@@ -60,9 +60,7 @@ class Budget(Method[BudgetConfig]):
         z = nets.extractor(batch.x)
         by_label = nets.attribute_head(z)
         label = self.label_loss(nets.label_head(z), batch)
-        attribute = attribute_loss(
-            torch.where(batch.y.unsqueeze(-1) == 1, by_label[:, 1], by_label[:, 0]), batch
-        )
+        attribute = attribute_loss(torch.where(batch.y.unsqueeze(-1) == 1, by_label[:, 1], by_label[:, 0]), batch)
         loss = label + self.settings.attribute_weight * attribute
         return {"loss": loss, "label_loss": label, "attribute_loss": attribute}
 
@@ -84,10 +82,7 @@ class Budget(Method[BudgetConfig]):
             kind="gap" if own.ratio is None else "ratio",
         )
         budget = own.budget if own.ratio is None else own.ratio
-        front = [
-            {"budget": limit, "gains": gains.tolist()}
-            for limit, gains in solve(problem, budget, own.exchanges)
-        ]
+        front = [{"budget": limit, "gains": gains.tolist()} for limit, gains in solve(problem, budget, own.exchanges)]
         return Decision(self.config.decision.threshold, budget, problem.kind, front, list(splits))
 
     def _generalises(self, server: Server, decision: Decision) -> bool:

@@ -49,9 +49,7 @@ class FairFed(FairMixup[FairFedConfig]):
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         if self.settings.debias == "mixup":
             return super().loss(nets, batch, briefing, state)
-        weight = (
-            reweighting(state["counts"])[batch.a, batch.y] if self.settings.debias == "reweight" else None
-        )
+        weight = reweighting(state["counts"])[batch.a, batch.y] if self.settings.debias == "reweight" else None
         loss = self.label_loss(nets.label_head(nets.extractor(batch.x)), batch, weight)
         return {"loss": loss, "label_loss": loss}
 

@@ -32,9 +32,7 @@ class Moon(Method[MoonConfig]):
         previous = {name: state[name] for name in briefing}
         anchors = [_projection(nets, weights, batch.x) for weights in (briefing, previous)]
         z = nets.extractor(batch.x)
-        contrast = contrastive_loss(
-            nets.label_head.hidden(z), anchors[0], anchors[1], self.settings.temperature
-        )
+        contrast = contrastive_loss(nets.label_head.hidden(z), anchors[0], anchors[1], self.settings.temperature)
         return penalised(self.label_loss(nets.label_head(z), batch), self.settings.mu, batch.mean(contrast))
 
 

@@ -4,8 +4,9 @@ For each condition c and ordered pair of groups (g, h), the constraint is ρ·ra
 budget has ρ = 1 and ε = the budget; a ratio budget has ρ = the ratio and ε = 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
@@ -17,6 +18,8 @@ SPACING = {"gap": 0.005, "ratio": 0.01}
 #: Aiming just inside a budget makes the iterates settle on its allowed side.
 _MARGIN = 2e-4
 _GROW, _SHRINK = 1.3, 0.5
+#: The search ends when so many exchanges have gained no budget this much accuracy.
+_PATIENCE, _STALLED = 20, 2e-4
 
 
 @dataclass(frozen=True)
@@ -45,48 +48,55 @@ class Problem:
 
 
 def solve(problem: Problem, budget: float, exchanges: int) -> list[tuple[float, np.ndarray]]:
-    """The best rule found within each budget of the front, tightest first, as (budget, gains).
+    """The best rule found within each budget of the front, tightest first, as (budget, gains)."""
+    # The unconstrained rule, then the two constant ones, which meet any budget.
+    first = np.array([problem.worth, [-1, -1], [1, 1]])[:, None].repeat(problem.groups, 1)
+    counted = problem.ask(first)
+    budgets = _budgets(problem.level(counted)[0], budget, problem.kind)
+    best, best_worth = np.empty((len(budgets), problem.groups, 2)), np.full(len(budgets), -np.inf)
+    progress = []
+    for gains, counts in chain([(first, counted)], islice(_ascend(problem, budgets, counted[0]), exchanges)):
+        # A rule that was tried for one budget may be the best for another.
+        allowed = meets(problem.level(counts), budgets[:, None], problem.kind)
+        worth = np.where(allowed, counts[..., 1].sum(1) @ problem.worth / counts[0].sum(), -np.inf)
+        better = worth.max(1) > best_worth
+        best[better], best_worth = gains[worth.argmax(1)[better]], np.maximum(best_worth, worth.max(1))
+        progress.append(best_worth[1:])  # but for exact equality, which counts can rarely reach
+        constant = (best[1:, None] == first[1:]).all((2, 3)).any()
+        if len(progress) > _PATIENCE and not constant and (progress[-1] - progress[-_PATIENCE] < _STALLED).all():
+            break
+    return list(zip(budgets.tolist(), best, strict=True))
 
-    Every exchange tries one rule for each budget, and moves its multipliers by μ ← max(0, μ + step·violation).
+
+def _ascend(problem: Problem, budgets: np.ndarray, free: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each exchange tries one rule for each budget, and yields their gains and counts.
+
+    The multipliers move by μ ← max(0, μ + step·violation), starting from the unconstrained rule's counts `free`.
     Each constraint has its own step, which grows while the violation keeps its sign and halves when it flips.
     """
-    # The unconstrained rule, then the two constant ones, which meet any budget.
-    tried = [np.array([problem.worth, [-1, -1], [1, 1]])[:, None].repeat(problem.groups, 1)]
-    counts = [problem.ask(tried[0])]
-    budgets = _budgets(problem.level(counts[0])[0], budget, problem.kind)
     aims = budgets[:, None, None, None]
     rho, epsilon = (np.ones_like(aims), aims) if problem.kind == "gap" else (aims, np.zeros_like(aims))
-
-    rows = problem.conditions @ counts[0][0, :-1].sum(-1).T
-    scale = np.where(rows > 0, counts[0][0].sum() / rows.clip(min=1), 0)  # n / n[c, g]
+    rows = problem.conditions @ free[:-1].sum(-1).T
+    scale = np.where(rows > 0, free.sum() / rows.clip(min=1), 0)  # n / n[c, g]
     steps = 2 / (scale[:, :, None] + scale[:, None, :]).clip(min=1) / (problem.groups - 1)
     multipliers = previous = np.zeros((len(budgets), *steps.shape))
-    latest = counts[0][:1]
-    for _ in range(exchanges):
-        rates = problem.rates(latest)
-        violation = np.nan_to_num(
-            rho * rates[..., :, None] - rates[..., None, :] - (epsilon - _MARGIN).clip(min=0)
-        )
+    counts = free[None]
+    while True:
+        rates = problem.rates(counts)
+        violation = rho * rates[..., :, None] - rates[..., None, :] - (epsilon - _MARGIN).clip(min=0)
         violation = np.where((violation > 0) | (multipliers > 0), violation, 0)
         steps = steps * np.select([violation * previous > 0, violation * previous < 0], [_GROW, _SHRINK], 1)
         steps = steps.clip(max=1e6)
         multipliers, previous = (multipliers + steps * violation).clip(min=0), violation
         prices = scale * ((rho * multipliers).sum(-1) - multipliers.sum(-2))
-        tried.append(problem.worth - prices.mT @ problem.conditions)
-        latest = problem.ask(tried[-1])
-        counts.append(latest)
-
-    gains, seen = np.concatenate(tried), np.concatenate(counts)
-    worth, level = seen[..., 1].sum(1) @ problem.worth, problem.level(seen)
-    best = [np.where(meets(level, limit, problem.kind), worth, -np.inf).argmax() for limit in budgets]
-    return list(zip(budgets.tolist(), gains[best], strict=True))
+        gains = problem.worth - prices.mT @ problem.conditions
+        counts = problem.ask(gains)
+        yield gains, counts
 
 
 def _budgets(unconstrained: float, budget: float, kind: BudgetKind) -> np.ndarray:
     spacing = SPACING[kind]
-    slack = np.arange(0, (unconstrained if kind == "gap" else 1 - unconstrained) + spacing, spacing).clip(
-        max=1
-    )
+    slack = np.arange(0, (unconstrained if kind == "gap" else 1 - unconstrained) + spacing, spacing).clip(max=1)
     grid = np.unique([*(slack if kind == "gap" else 1 - slack).round(6), budget])
     return grid if kind == "gap" else grid[::-1]
 

@@ -67,9 +67,7 @@ def soft_gap(score: Tensor, batch: Batch, cells: Cells) -> Tensor:
     return ((means.unsqueeze(-1) - means.unsqueeze(-2)) * both).amax((-2, -1)).sum()
 
 
-def mixup_noise(
-    rng: np.random.Generator, shape: tuple[int, int], alpha: float, groups: int
-) -> dict[str, np.ndarray]:
+def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, groups: int) -> dict[str, np.ndarray]:
     """For each row, the mixing weight t and how far away its other group lies."""
     t = rng.random(shape, np.float32) if alpha == 1 else rng.beta(alpha, alpha, shape)
     return {"t": t, "shift": rng.integers(1, groups, shape)}

@@ -45,6 +45,11 @@ def register(name: str) -> Callable[[M], M]:
     return add
 
 
+def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
+    """Those of these methods that are not built in."""
+    return {name: method for name, method in _registered.items() if name in wanted}
+
+
 def adopt(name: str, method: "type[Method[Any]]") -> None:
     """In a new process, take over a method that the parent knew by this name."""
     if name not in _BUILT_IN:
@@ -69,9 +74,7 @@ def method_of(name: str) -> "type[Method[Any]]":
         return resolve_name(f"afed_lightning.methods.{name}:{_BUILT_IN[name][1]}")
     if name not in _registered:
         if name not in names():
-            raise InputError(
-                f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}"
-            )
+            raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
         _registered[name] = entry_points(group=ENTRY_POINTS)[name].load()
     return _registered[name]
 

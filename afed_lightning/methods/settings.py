@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 _EVERY_GAP: tuple[Fairness, ...] = ("dp", "eo", "eodds")
 _PICTURES = {"train.rounds": 60, "train.batch_size": 64, "train.lr": 0.003}
+# Fewer bins and steps keep z from moving faster than the generator can follow.
+_SLOW_LATENTS = {"data.bins": 16, "train.local_steps": 3}
 
 
 @dataclass(kw_only=True)
@@ -37,25 +39,29 @@ class MixupConfig(_Penalised):
 
 @dataclass(kw_only=True)
 class AFedConfig(MixupConfig):
-    sweep: ClassVar = {"table": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0), "images": (0.5, 1.0, 3.0, 10.0)}
+    sweep: ClassVar = {"table": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0), "images": (0.5, 1.0, 2.0, 3.5, 5.0)}
 
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")
     attribute_head: bool = setting(True, "If false the attribute head no longer shapes the extractor.")
-    attribute_weight: float = setting(
-        1.0, "The weight of the attribute loss (η/β in E's update).", at_least=0
-    )
+    attribute_weight: float = setting(1.0, "The weight of the attribute loss (η/β in E's update).", at_least=0)
     attribute_lr: float | None = setting(None, "The attribute head's rate (η); null is `train.lr`.", above=0)
     noise: int = setting(32, "Width of the generator's noise ε.", at_least=1, at_most=4096)
     generator_width: int = setting(128, "Hidden width of G.", at_least=1, at_most=4096)
     generator_lr: float = setting(0.001, "G's RMSprop rate.", above=0)
+    generator_decay: bool = setting(False, "Let the rates of G and D follow `train.schedule` too.")
     generator_activation: bool = setting(True, "End G in the extractor's ReLU. The paper does not.")
     condition_scale: float = setting(5.0, "Scale of the one-hot condition. The paper's is 1.", above=0)
 
 
 @dataclass(kw_only=True)
 class AFedGANConfig(AFedConfig):
-    gan_steps: int = setting(5, "Steps on D and G in a round (T₂).", at_least=1)
-    gan_batch_size: int | None = setting(256, "A cap on `train.batch_size` in those steps.", at_least=1)
+    defaults: ClassVar = {
+        "table": _SLOW_LATENTS,
+        "images": _PICTURES | {"method.lam": 2.0, "method.gan_steps": 5, "method.gan_batch_size": 32},
+    }
+
+    gan_steps: int = setting(8, "Steps on D and G in a round (T₂).", at_least=1)
+    gan_batch_size: int | None = setting(64, "A cap on `train.batch_size` in those steps.", at_least=1)
     discriminator_width: int = setting(128, "Hidden width of D.", at_least=1, at_most=4096)
     discriminator_lr: float = setting(0.003, "D's RMSprop rate.", above=0)
     gan_loss: Literal["cross_entropy", "printed"] = setting("cross_entropy", "`printed` is Eqs. 14 and 15.")
@@ -64,11 +70,14 @@ class AFedGANConfig(AFedConfig):
 
 @dataclass(kw_only=True)
 class AFedGConfig(AFedConfig):
+    defaults: ClassVar = {
+        "table": _SLOW_LATENTS | {"method.generator_lr": 0.003},
+        "images": _PICTURES | {"method.lam": 2.0, "method.generator_lr": 0.003, "method.generator_steps": 15},
+    }
+
     generator_steps: int = setting(5, "The server's steps on G in a round.", at_least=1)
     generator_batch_size: int = setting(256, "Fakes in each of those steps.", at_least=2, at_most=100_000)
-    moment_weight: float = setting(
-        100.0, "Weight of matching z's moments; 0 is the paper's method.", at_least=0
-    )
+    moment_weight: float = setting(100.0, "Weight of matching z's moments; 0 is the paper's method.", at_least=0)
     moment_rows: int = setting(5, "A group with fewer rows in a batch sends no moments.", at_least=1)
 
 
@@ -82,33 +91,30 @@ class BudgetConfig(MethodConfig):
     }
     defaults: ClassVar = {
         "table": {
-            "train.rounds": 150,
-            "train.batch_size": 256,
+            "train.rounds": 500,
+            "train.local_steps": 1,
             "train.optimizer": "sgd",
             "train.lr": 0.02,
             "server.optimizer": "adam",
-            "server.weight_decay": 0.3,
+            "server.lr": 0.02,
+            "server.weight_decay": 0.1,
         },
         "images": _PICTURES,
     }
 
     budget: float = setting(0.02, "The largest gap allowed.", at_least=0, at_most=1)
-    ratio: float | None = setting(
-        None, "Instead, the least ratio of selection rates, such as 0.8.", above=0, at_most=1
-    )
+    ratio: float | None = setting(None, "Instead, the least ratio of selection rates, such as 0.8.", above=0, at_most=1)
     solve_on: Literal["auto", "all", "validation"] = setting(
         "auto", "The rows that fix the rule; `auto` adds training rows while they agree with validation rows."
     )
-    exchanges: int = setting(50, "Questions that the solver asks of the clients.", at_least=1, at_most=10_000)
-    attribute_weight: float = setting(1.0, "The weight of the attribute loss.", above=0)
+    exchanges: int = setting(300, "The most questions that the solver asks.", at_least=1, at_most=10_000)
+    attribute_weight: float = setting(0.5, "The weight of the attribute loss.", above=0)
 
     def check(self, config: "Config") -> None:
         if self.ratio is not None and self.fairness != "dp":
             raise InputError("method.ratio compares selection rates, so it needs method.fairness dp.")
         if config.decision.share is not None:
-            raise InputError(
-                "budget sets its own rule, so decision.share has no meaning. Use decision.threshold."
-            )
+            raise InputError("budget sets its own rule, so decision.share has no meaning. Use decision.threshold.")
         if self.solve_on == "validation" and config.data.validation == 0:
             raise InputError("method.solve_on is validation, but data.validation is 0.")
 
@@ -124,9 +130,7 @@ class FairFedConfig(MixupConfig):
     many_groups: ClassVar = False
     sweep: ClassVar = FedRegConfig.sweep
 
-    beta: float = setting(
-        0.1, "How fast a client's weight follows its distance from the global gap.", at_least=0
-    )
+    beta: float = setting(0.1, "How fast a client's weight follows its distance from the global gap.", at_least=0)
     debias: Literal["mixup", "reweight", "none"] = setting("mixup", "What each client does on its own rows.")
 
 
@@ -137,9 +141,7 @@ class FedFBConfig(FedAvgConfig):
     sweep: ClassVar = {"table": (0.01, 0.03, 0.06, 0.1, 0.3, 1.0), "images": (0.03, 0.1, 0.3, 1.0)}
 
     step: float = setting(0.3, "The step α of the cell weights.", at_least=0)
-    cell_loss: Literal["zero_one", "cross_entropy"] = setting(
-        "zero_one", "The loss that steers those weights."
-    )
+    cell_loss: Literal["zero_one", "cross_entropy"] = setting("zero_one", "The loss that steers those weights.")
 
 
 @dataclass(kw_only=True)
@@ -154,9 +156,7 @@ class CentralConfig(MixupConfig):
     def check(self, config: "Config") -> None:
         _refuse_federation(config, "central pools all rows in one place")
         if config.fabric.devices * config.fabric.num_nodes > 1:
-            raise InputError(
-                "central trains one model in one process, so fabric.devices and num_nodes must be 1."
-            )
+            raise InputError("central trains one model in one process, so fabric.devices and num_nodes must be 1.")
 
 
 @dataclass(kw_only=True)

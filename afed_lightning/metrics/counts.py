@@ -23,9 +23,7 @@ class GroupCounts(Metric):
     def __init__(self, groups: int | Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.groups = [str(group) for group in (range(groups) if isinstance(groups, int) else groups)]
-        self.add_state(
-            "counts", torch.zeros(len(self.groups) + 1, 2, 2, dtype=torch.long), dist_reduce_fx="sum"
-        )
+        self.add_state("counts", torch.zeros(len(self.groups) + 1, 2, 2, dtype=torch.long), dist_reduce_fx="sum")
 
     def update(self, prediction: Tensor, label: Tensor, group: Tensor) -> None:
         """Count rows. All three are [rows]; `prediction` and `label` hold 0 or 1."""

@@ -43,9 +43,7 @@ def by_group(counts: np.ndarray, groups: Sequence[str]) -> list[dict[str, Any]]:
             "true_positive_rate": _rate(cells[1, 1], cells[1].sum()),
             "false_positive_rate": _rate(cells[0, 1], cells[0].sum()),
         }
-        table.append(
-            {"group": group, "rows": int(cells.sum()), "positives": int(cells[1].sum()), **_spread(rates)}
-        )
+        table.append({"group": group, "rows": int(cells.sum()), "positives": int(cells[1].sum()), **_spread(rates)})
     return table
 
 

@@ -46,9 +46,7 @@ def ratio_interval(rates: Rates) -> Interval:
     value, low, high = (array[:, None] for array in rates)
     product, spare_low, spare_high = value * value.T, low * (2 * value - low), high * (2 * value - high)
     with np.errstate(divide="ignore", invalid="ignore"):
-        lows = np.nan_to_num(
-            spare_low / (product + np.sqrt(np.maximum(product**2 - spare_low * spare_high.T, 0)))
-        )
+        lows = np.nan_to_num(spare_low / (product + np.sqrt(np.maximum(product**2 - spare_low * spare_high.T, 0))))
         highs = 1 / lows.T
     pairs = ~np.eye(len(value), dtype=bool)
     return float(np.clip(lows[pairs].min(), 0, 1)), float(np.clip(highs[pairs].min(), 0, 1))

@@ -52,9 +52,7 @@ def _auc(histogram: np.ndarray) -> tuple[float, list[float]]:
 def _calibration(histogram: np.ndarray) -> list[dict[str, Any]]:
     """Mean score against the share of positives, for each tenth of the scale that holds rows."""
     tenth, total = (_CENTRES * 10).astype(int), histogram.sum(0)
-    rows, scores, positives = (
-        np.bincount(tenth, weights) for weights in (total, total * _CENTRES, histogram[1])
-    )
+    rows, scores, positives = (np.bincount(tenth, weights) for weights in (total, total * _CENTRES, histogram[1]))
     return [
         {"score": float(scores[i] / rows[i]), "observed": float(positives[i] / rows[i]), "rows": int(rows[i])}
         for i in np.flatnonzero(rows)

@@ -45,9 +45,7 @@ def _probed(custom: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
         with torch.no_grad():
             return custom, custom.cpu().float().eval()(torch.zeros(2, *shape))[0].numel()
     except RuntimeError as error:
-        raise InputError(
-            f"The extractor must take a batch of rows of shape {list(shape)}: {error}"
-        ) from error
+        raise InputError(f"The extractor must take a batch of rows of shape {list(shape)}: {error}") from error
 
 
 class _BatchNorm(nn.BatchNorm2d):
@@ -56,9 +54,7 @@ class _BatchNorm(nn.BatchNorm2d):
     def forward(self, x: Tensor) -> Tensor:
         if len(x) > 1:
             return super().forward(x)
-        return nn.functional.batch_norm(
-            x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-        )
+        return nn.functional.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
 
 class PictureExtractor(nn.Module):
@@ -94,11 +90,7 @@ class PictureExtractor(nn.Module):
     @contextmanager
     def _counted_once(self) -> Iterator[None]:
         """Keep a recomputed piece out of the running statistics."""
-        norms = {
-            norm: norm.momentum
-            for norm in self.modules()
-            if isinstance(norm, nn.modules.batchnorm._BatchNorm)
-        }
+        norms = {norm: norm.momentum for norm in self.modules() if isinstance(norm, nn.modules.batchnorm._BatchNorm)}
         for norm in norms:
             norm.momentum = 0.0
         try:

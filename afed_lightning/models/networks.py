@@ -1,6 +1,6 @@
 """The heads, the generator and the discriminator, and the container that holds them with the extractor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +20,13 @@ class _TwoLayers(nn.Module):
         # Autocast stops here: losses and sums are taken at the weights' precision.
         return self.output(self.hidden(inputs).relu_()).to(self.output.weight.dtype)
 
+    def _along_output(self, hidden: Tensor) -> Tensor:
+        """The product with a one-wide output layer, [rows]. As a stacked matmul it is several times slower."""
+        return (hidden * self.output.weight).sum(-1)
+
+    def _logit(self, hidden: Tensor) -> Tensor:
+        return self._along_output(hidden) + self.output.bias
+
 
 class LabelHead(_TwoLayers):
     """z [rows, latent] → the logit of P(y = 1 | z), [rows]."""
@@ -28,14 +35,14 @@ class LabelHead(_TwoLayers):
         super().__init__(latent, width, 1)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self._run(z).squeeze(-1)
+        return self._logit(self.hidden(z).relu_())
 
     def slope(self, z: Tensor, direction: Tensor) -> Tensor:
         """⟨∇f(z), direction⟩ for the probability f, [rows]: forward mode, so one backward pass trains it."""
         hidden = self.hidden(z)
         tangent = nn.functional.linear(direction, self.hidden.weight) * (hidden > 0)
-        f = self.output(hidden.relu()).to(self.output.weight.dtype).sigmoid()
-        return (f * (1 - f) * nn.functional.linear(tangent, self.output.weight)).squeeze(-1)
+        f = self._logit(hidden.relu()).sigmoid()
+        return f * (1 - f) * self._along_output(tangent)
 
 
 class AttributeHead(_TwoLayers):
@@ -58,8 +65,8 @@ class _Conditional(_TwoLayers):
         super().__init__(inputs + cells, width, outputs)
         self.register_buffer("codes", scale * torch.eye(cells), persistent=False)
 
-    def _run_in(self, inputs: Tensor, cell: Tensor) -> Tensor:
-        return self._run(torch.cat([inputs, self.codes[cell]], dim=-1))
+    def _join(self, inputs: Tensor, cell: Tensor) -> Tensor:
+        return torch.cat([inputs, nn.functional.embedding(cell, self.codes)], dim=-1)
 
 
 class Generator(_Conditional):
@@ -70,7 +77,7 @@ class Generator(_Conditional):
         self.relu = relu
 
     def forward(self, noise: Tensor, cell: Tensor) -> Tensor:
-        z = self._run_in(noise, cell)
+        z = self._run(self._join(noise, cell))
         return z.relu() if self.relu else z
 
 
@@ -81,7 +88,7 @@ class Discriminator(_Conditional):
         super().__init__(latent, width, 1, cells, scale)
 
     def forward(self, z: Tensor, cell: Tensor) -> Tensor:
-        return self._run_in(z, cell).squeeze(-1)
+        return self._logit(self.hidden(self._join(z, cell)).relu_())
 
 
 class Networks(nn.Module):
@@ -103,6 +110,6 @@ class Networks(nn.Module):
         return function(self, *args)
 
 
-def part(weights: Tensors, *networks: str) -> Tensors:
+def part(weights: Mapping[str, Tensor], *networks: str) -> Tensors:
     """The entries of a state dict that belong to these networks."""
     return {name: value for name, value in weights.items() if name.partition(".")[0] in networks}

@@ -14,9 +14,7 @@ _BETAS, _SMOOTHING, _EPS = (0.9, 0.999), 0.99, 1e-8
 def fresh_moments(optimizer: str, weights: Tensors) -> Tensors:
     """Zeros under `weight/moment`."""
     return {
-        f"{name}/{moment}": weight.new_zeros((), dtype=torch.float32)
-        if moment == "step"
-        else torch.zeros_like(weight)
+        f"{name}/{moment}": weight.new_zeros((), dtype=torch.float32) if moment == "step" else torch.zeros_like(weight)
         for name, weight in weights.items()
         for moment in MOMENTS[optimizer]
     }

@@ -15,9 +15,7 @@ _FIELDS = ("round", "history", "dropped", "data_digest")
 
 
 def save_checkpoint(folder: Path, snapshot: Snapshot) -> None:
-    tensors = {
-        f"{owner}/{name}": value for owner, own in snapshot.tensors.items() for name, value in own.items()
-    }
+    tensors = {f"{owner}/{name}": value for owner, own in snapshot.tensors.items() for name, value in own.items()}
     record = {"format": FORMAT} | {name: getattr(snapshot, name) for name in _FIELDS}
     with replacing(folder / LATEST) as scratch:
         write_tensors(scratch, tensors, {"afed": json.dumps(record)})

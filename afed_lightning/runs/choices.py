@@ -25,9 +25,7 @@ def settle(config: Config, dataset: Dataset, devices: int, own_extractor: bool) 
     sizes = dataset.counts[:, 0].sum((1, 2))
     width = min(train.batch_size or np.inf, np.median(sizes))
     faster = train.participation * len(sizes) >= 3 and width <= _WIDEST_STACKED_BATCH
-    stack = (
-        bool(stackable and faster and config.method.name != "central") if train.stack is None else train.stack
-    )
+    stack = bool(stackable and faster and config.method.name != "central") if train.stack is None else train.stack
     threads = train.threads or (1 if table else _threads(devices))
     return replace(config, train=replace(train, stack=stack, threads=threads))
 

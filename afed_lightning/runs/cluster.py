@@ -22,9 +22,7 @@ class Cluster:
         env = os.environ
         if "TORCHELASTIC_RUN_ID" in env:
             if fabric.strategy == "ddp_spawn":
-                raise InputError(
-                    "torchrun has started the processes already, so fabric.strategy cannot be ddp_spawn."
-                )
+                raise InputError("torchrun has started the processes already, so fabric.strategy cannot be ddp_spawn.")
             devices = int(env["LOCAL_WORLD_SIZE"])
             return cls(devices, int(env["WORLD_SIZE"]) // devices, "ddp", env["RANK"] == "0")
         if fabric.devices * fabric.num_nodes == 1:
@@ -36,8 +34,6 @@ class Cluster:
             if fabric.strategy == "ddp_spawn":
                 raise InputError("fabric.strategy ddp_spawn serves one host. Use ddp with fabric.num_nodes.")
             if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in env]:
-                raise InputError(
-                    f"fabric.num_nodes is {fabric.num_nodes}, so set {', '.join(missing)} on every host."
-                )
+                raise InputError(f"fabric.num_nodes is {fabric.num_nodes}, so set {', '.join(missing)} on every host.")
         leads = all(env.get(name, "0") == "0" for name in ("SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
         return cls(fabric.devices, fabric.num_nodes, "ddp", leads)

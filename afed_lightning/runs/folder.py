@@ -61,9 +61,7 @@ class RunFolder:
                     continue
             return cls(path)
         except OSError as error:
-            raise InputError(
-                f"Cannot make the run folder {error.filename}: {error.strerror}. Set --out."
-            ) from None
+            raise InputError(f"Cannot make the run folder {error.filename}: {error.strerror}. Set --out.") from None
 
     def check_unused(self) -> None:
         if (self.path / CONFIG).exists():
@@ -102,7 +100,7 @@ class RunFolder:
     def history(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_csv(self.file(HISTORY), float_precision="round_trip")
+        return pd.read_csv(self.file(HISTORY))
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.file(name)
@@ -119,7 +117,5 @@ class RunFolder:
         if not self.path.is_dir():
             raise InputError(f"There is no run folder {self.path}.")
         if (self.path / CONFIG).is_file() and not self.finished:
-            raise InputError(
-                f"The run in {self.path} has not finished. To go on: afed fit --resume {self.path}"
-            )
+            raise InputError(f"The run in {self.path} has not finished. To go on: afed fit --resume {self.path}")
         raise InputError(f"{self.path} is not a whole run folder: it has no {name}.")

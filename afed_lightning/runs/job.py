@@ -22,6 +22,7 @@ from afed_lightning.federation.snapshot import Snapshot
 from afed_lightning.federation.transport import Transport
 from afed_lightning.files import write_json
 from afed_lightning.methods import registry
+from afed_lightning.runs.allocator import keep_freed_memory
 from afed_lightning.runs.checkpoint import load_checkpoint
 from afed_lightning.runs.choices import settle
 from afed_lightning.runs.folder import SUMMARY, RunFolder
@@ -46,6 +47,7 @@ class Job:
 
     def __call__(self, fabric: Fabric) -> tuple[Path, Config, dict[str, Any]]:
         registry.adopt(self.config.method.name, self.method)
+        keep_freed_memory()
         transport = Transport(fabric)
         with catching(self.signals.append):
             config, dataset = self._agree(transport)
@@ -62,15 +64,11 @@ class Job:
         own["train.rounds"] = self.config.train.rounds
         for rank, theirs in enumerate(everyone := transport.gather(own)):
             if differ := [key for key in everyone[0] if theirs.get(key) != everyone[0][key]]:
-                raise InputError(
-                    f"Rank {rank} and rank 0 were given different values of {', '.join(differ)}."
-                )
+                raise InputError(f"Rank {rank} and rank 0 were given different values of {', '.join(differ)}.")
         if isinstance(self.data, Dataset):
             return self.config, self.data
         if self.method.pooled:
-            raise InputError(
-                f"{self.config.method.name} pools all rows in one place, so it runs on one host."
-            )
+            raise InputError(f"{self.config.method.name} pools all rows in one place, so it runs on one host.")
         dataset = load_dataset(self.config, self.data, transport.gather)
         config = settle(self.config, dataset, self.config.fabric.devices, self.extractor is not None)
         if self.folder and transport.rank == 0:

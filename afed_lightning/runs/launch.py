@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from subprocess import TimeoutExpired
 from typing import Any, TypeVar
 
@@ -37,9 +38,7 @@ def accelerator(settings: FabricConfig, cluster: Cluster) -> str:
     if found >= cluster.devices:
         return "cuda"
     if settings.accelerator in ("cuda", "gpu"):
-        raise InputError(
-            f"fabric.accelerator is cuda with {cluster.devices} device(s), but torch finds {found}."
-        )
+        raise InputError(f"fabric.accelerator is cuda with {cluster.devices} device(s), but torch finds {found}.")
     return "cpu"
 
 
@@ -57,7 +56,7 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
     )
     try:
         with _children_of(fabric, cluster):
-            outcome = fabric.launch(_on_rank, work, callbacks)
+            outcome = fabric.launch(partial(_on_rank, work, callbacks))
     except torch.multiprocessing.ProcessExitedException as error:
         raise TrainingError(f"A process of the run ended: {error}.") from error
     except torch.distributed.DistError as error:
@@ -67,7 +66,7 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
     return outcome
 
 
-def _on_rank(fabric: Fabric, work: Callable[[Fabric], T], callbacks: list[Any]) -> T | Exception:
+def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], fabric: Fabric) -> T | Exception:
     """An expected error is returned, since a spawned process would hand it on as a traceback."""
     _quieten()
     if fabric.is_global_zero:

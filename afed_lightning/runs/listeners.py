@@ -33,9 +33,7 @@ def _checked(callback: Callback) -> Callback:
     for name in dir(callback):
         if name.startswith("on_") and name not in _HOOKS:
             kind = type(callback).__name__
-            raise InputError(
-                f"{kind}.{name} is not a hook. They are {', '.join(_HOOKS)}.{nearest(name, _HOOKS)}"
-            )
+            raise InputError(f"{kind}.{name} is not a hook. They are {', '.join(_HOOKS)}.{nearest(name, _HOOKS)}")
     return callback
 
 

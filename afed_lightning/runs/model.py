@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from afed_lightning.runs.tensors import read_tensors, write_tensors
 if TYPE_CHECKING:
     from afed_lightning.federation.orchestrator import Orchestrator
 
-Rows = pd.DataFrame | str | os.PathLike[str]
+Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]
 
 _VALUES_AT_ONCE = 2**19
@@ -53,9 +53,7 @@ class Model:
     def predict(self, rows: Rows, *, budget: float | None = None, keep: Sequence[str] = ()) -> pd.DataFrame:
         """`score` and `prediction` for each row of a DataFrame or file, in order, after the columns in `keep`."""
         parts = [part for part, _ in self._predictions(rows, budget, keep)]
-        predictions = pd.concat(
-            parts or [pd.DataFrame(columns=[*keep, "score", "prediction"])], ignore_index=True
-        )
+        predictions = pd.concat(parts or [pd.DataFrame(columns=[*keep, "score", "prediction"])], ignore_index=True)
         return predictions.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else predictions
 
     def evaluate(self, rows: Rows, *, budget: float | None = None) -> dict[str, Any]:
@@ -66,20 +64,18 @@ class Model:
         notes: list[str] = []
         for chunk in read_inputs(self._schema, _source(rows), labelled=True):
             logit, selected = self._score(chunk, budget)
+            assert chunk.label is not None
+            assert chunk.group is not None
             kept = chunk.usable & (chunk.label >= 0)
             cells = (chunk.group[kept], chunk.label[kept], selected[kept].astype(int))
             np.add.at(counts, cells, 1)
             np.add.at(histogram, (cells[1], score_bin(logit).numpy()[kept]), 1)
             if chunk.site is not None:
                 for site, own in pd.Series(chunk.site[kept]).groupby(chunk.site[kept]).indices.items():
-                    np.add.at(
-                        by_site.setdefault(site, np.zeros(shape, np.int64)), tuple(c[own] for c in cells), 1
-                    )
+                    np.add.at(by_site.setdefault(site, np.zeros(shape, np.int64)), tuple(c[own] for c in cells), 1)
             notes += chunk.notes
         if not counts.any():
-            raise InputError(
-                f"No row has a value of {self._schema.label!r} that the model knows: {self.classes}."
-            )
+            raise InputError(f"No row has a value of {self._schema.label!r} that the model knows: {self.classes}.")
         return evaluation(counts, histogram, by_site, self.groups) | {"warnings": list(dict.fromkeys(notes))}
 
     def _predictions(
@@ -117,9 +113,7 @@ def _source(rows: Rows) -> pd.DataFrame | Path:
     return rows if isinstance(rows, pd.DataFrame) else Path(rows).expanduser()
 
 
-def load(
-    run: str | os.PathLike[str], *, extractor: nn.Module | None = None, site: str | None = None
-) -> Model:
+def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, site: str | None = None) -> Model:
     """The model in a run folder. Pass the `extractor` that it was trained with, if any; under `local`, name a `site`."""
     folder = RunFolder(Path(run))
     record = folder.read_json(MODEL)
@@ -146,9 +140,7 @@ def load(
                 nets.attribute_head = AttributeHead(sizes.latent, sizes.head, len(schema.groups), labels=2)
         nets.double().load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"{MODEL} and {WEIGHTS} in {folder.path} do not describe one model: {error}"
-        ) from error
+        raise InputError(f"{MODEL} and {WEIGHTS} in {folder.path} do not describe one model: {error}") from error
     return Model(nets, schema, decision)
 
 

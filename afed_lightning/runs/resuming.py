@@ -36,13 +36,9 @@ def resumed_config(path: str, layers: list[Layer]) -> Config:
     folder = RunFolder(Path(path))
     stored, config = folder.config(), resolve(folder.file(CONFIG), *layers)
     if config.out and Path(config.out).resolve() != folder.path.resolve():
-        raise InputError(
-            f"A resumed run stays in {folder.path}, so leave out --out. To branch off, copy the folder."
-        )
+        raise InputError(f"A resumed run stays in {folder.path}, so leave out --out. To branch off, copy the folder.")
     before, after = to_layer(to_dict(stored)), to_layer(to_dict(config))
     if changed := [key for key in after if after[key] != before.get(key) and not is_incidental(key)]:
         key = changed[0]
-        raise InputError(
-            f"The run in {folder.path} has {key} {before.get(key)}, which a resume cannot change."
-        )
+        raise InputError(f"The run in {folder.path} has {key} {before.get(key)}, which a resume cannot change.")
     return config

@@ -22,9 +22,9 @@ _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "p
 
 def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
     config, dataset, schema = run.config, run.dataset, run.dataset.schema
-    found = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
+    found: dict[str, Any] = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
     judged = found["validation"] if found["validation"]["rows"] else _evaluate(run, decision, "train")
-    summary = {
+    summary: dict[str, Any] = {
         "format": FORMAT,
         "method": config.method.name,
         "fairness": config.method.fairness,
@@ -90,7 +90,5 @@ def _warnings(run: Orchestrator, decision: Decision, collapsed: bool) -> list[st
         sites = ", ".join(dict.fromkeys(drop["site"] for drop in failed))
         warnings.append(f"Left out of some rounds: {sites}. The first {failed[0]['reason']}.")
     if decision.kind == "gap" and (decision.budget or 0) >= 0.5:
-        warnings.append(
-            f"A gap of {decision.budget:g} allows almost anything. A least ratio goes in method.ratio."
-        )
+        warnings.append(f"A gap of {decision.budget:g} allows almost anything. A least ratio goes in method.ratio.")
     return warnings

@@ -11,9 +11,7 @@ from afed_lightning.models.networks import Tensors
 
 
 def write_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
-    copies = {
-        k: v.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for k, v in tensors.items()
-    }
+    copies = {k: v.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for k, v in tensors.items()}
     # safetensors would leave a new file readable by its owner alone.
     path.touch()
     mode = path.stat().st_mode

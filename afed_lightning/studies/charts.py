@@ -162,13 +162,9 @@ def _curves(panel: Panel, within: float, look: dict[str, Look]) -> Iterator[Char
     }
     for name, (column, y) in axes.items():
         marks = {
-            point.label: _curve(point, rounds, column, y)
-            for point, rounds in histories.items()
-            if column in rounds
+            point.label: _curve(point, rounds, column, y) for point, rounds in histories.items() if column in rounds
         }
-        yield Chart(
-            "curve", f"{name} by round", panel.title, Axis("Round", from_zero=True), y, _series(marks, look)
-        )
+        yield Chart("curve", f"{name} by round", panel.title, Axis("Round", from_zero=True), y, _series(marks, look))
 
 
 def _curve(point: Point, history: pd.DataFrame, column: str, axis: Axis) -> list[Mark]:
@@ -184,9 +180,7 @@ def _curve(point: Point, history: pd.DataFrame, column: str, axis: Axis) -> list
 
 
 def _series(marks: dict[str, list[Mark]], look: dict[str, Look]) -> list[Series]:
-    drawn = {
-        label: [mark for mark in own if defined(mark.x) and defined(mark.y)] for label, own in marks.items()
-    }
+    drawn = {label: [mark for mark in own if defined(mark.x) and defined(mark.y)] for label, own in marks.items()}
     return [Series(label, look[label], own) for label, own in drawn.items() if own]
 
 
@@ -199,13 +193,7 @@ def _bar(point: Point, column: str) -> Pair | None:
 
 
 def _state(front: Front, point: Point) -> Literal["chosen", "beaten", "collapsed"]:
-    return (
-        "collapsed"
-        if point.collapsed
-        else "beaten"
-        if front.chosen and point not in front.chosen
-        else "chosen"
-    )
+    return "collapsed" if point.collapsed else "beaten" if front.chosen and point not in front.chosen else "chosen"
 
 
 def _tip(point: Point) -> list[str]:

@@ -146,9 +146,7 @@ class Panel:
 def compare(results: pd.DataFrame, fairness: str | None = None) -> list[Panel]:
     """The finished rows as panels. `fairness` measures another gap than the one each run was trained for."""
     finished = results[results["status"] == "finished"].copy()
-    finished["cell"] = [
-        tuple((key, row[key]) for key in row["grid"].split()) for _, row in finished.iterrows()
-    ]
+    finished["cell"] = [tuple((key, row[key]) for key in row["grid"].split()) for _, row in finished.iterrows()]
     groups = list(finished.groupby(["data", "partition", "fairness", "cell"], sort=False))
     cells, data = ({key[index] for key, _ in groups} for index in (3, 0))
     panels = []

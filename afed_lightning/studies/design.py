@@ -86,9 +86,7 @@ class Design:
         grid = {name: listed(name, values) for name, values in self.grid.items() if name in known}
         content = {"name": self.own.name, **typed(self.shared), "methods": methods, "grid": grid}
         content |= {"seeds": self.own.seeds, "within": self.own.within}
-        return yaml.safe_dump(
-            content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
-        )
+        return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
 
 
 def read_design(sources: Sequence[Source]) -> Design:
@@ -104,9 +102,7 @@ def read_design(sources: Sequence[Source]) -> Design:
         raise InputError(f"seeds must be one or more different numbers, not {design.own.seeds}.")
     # A base may have been written for another method, whose settings mean nothing here.
     design.shared = {
-        key: value
-        for key, value in design.shared.items()
-        if any(entry.takes(key) for entry in design.entries)
+        key: value for key, value in design.shared.items() if any(entry.takes(key) for entry in design.entries)
     }
     return design
 
@@ -117,9 +113,7 @@ def _add(design: Design, content: dict[str, Any], file: Path | None) -> None:
     base = _bases(content.pop("base", None), home)
     if isinstance(content.get("seeds"), range) or hasattr(content.get("seeds"), "tolist"):
         content["seeds"] = _listed(content["seeds"])
-    own = {
-        name: key.convert(content.pop(name)) for name, key in keys_of(SweepKeys).items() if name in content
-    }
+    own = {name: key.convert(content.pop(name)) for name, key in keys_of(SweepKeys).items() if name in content}
     layer = _layer(content)
     if "seed" in layer:
         own.setdefault("seeds", [keys_of(Config)["seed"].convert(layer.pop("seed"))])
@@ -153,9 +147,7 @@ def _entries(design: Design, methods: Any, home: Path, over: Layer) -> list[Entr
         return [_entry(str(label), body, home, over) for label, body in methods.items()]
     names = _listed(methods)
     if not all(isinstance(name, str) for name in names):
-        raise InputError(
-            "methods must be a list of names, or a map such as `afed_gan: [0.2, 0.7]` with no dashes."
-        )
+        raise InputError("methods must be a list of names, or a map such as `afed_gan: [0.2, 0.7]` with no dashes.")
     # A name picks the entry of an earlier file, with its values and keys, if there is one.
     earlier = {entry.label: replace(entry, optional=False) for entry in design.entries}
     return [earlier.get(name) or _entry(name, None, home, {}) for name in dict.fromkeys(names)]

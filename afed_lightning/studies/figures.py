@@ -65,10 +65,7 @@ def _draw(chart: Chart) -> Figure:
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
     states = {mark.state for series in chart.series for mark in series.marks}
-    keys = [
-        (series.label, _line(series) | ({} if "line" in states else _symbol(series)))
-        for series in chart.series
-    ]
+    keys = [(series.label, _line(series) | ({} if "line" in states else _symbol(series))) for series in chart.series]
     plain = {"color": "0.4", "linestyle": "none", "markersize": 5}
     if "beaten" in states:
         keys.append(("off the front", plain | {"marker": "o", "markerfacecolor": "white"}))

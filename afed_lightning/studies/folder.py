@@ -40,9 +40,7 @@ class SweepFolder:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.manifest} is damaged: it is not a sweep's manifest.") from None
         if version != FORMAT:
-            raise InputError(
-                f"{self.manifest} has format {version}, and this release reads {FORMAT}. Upgrade AFed."
-            )
+            raise InputError(f"{self.manifest} has format {version}, and this release reads {FORMAT}. Upgrade AFed.")
         return manifest
 
     def place(self, jobs: list[Job]) -> dict[Job, Path]:

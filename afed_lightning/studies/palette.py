@@ -47,9 +47,7 @@ def looks(fronts: Iterable[Front]) -> dict[str, Look]:
     for label, method in methods.items():
         code = zlib.crc32(method.encode())
         colour, shape = _METHODS.get(method, (_PLUG_INS[code % len(_PLUG_INS)], _SHAPES[code % 7]))
-        variants = sorted(
-            (other for other in methods if methods[other] == method), key=lambda name: name != method
-        )
+        variants = sorted((other for other in methods if methods[other] == method), key=lambda name: name != method)
         turn = variants.index(label)
         shape = _SHAPES[(_SHAPES.index(shape) + turn) % len(_SHAPES)]
         chosen[label] = Look(colour, shape, _DASHES[turn % len(_DASHES)])

@@ -171,9 +171,7 @@ def _check(layers: list[Layer], entry: Entry) -> Config:
     return config
 
 
-def _settings(
-    layers: list[Layer], entry: Entry, plain: Config, within: float
-) -> Iterator[tuple[Any, Config]]:
+def _settings(layers: list[Layer], entry: Entry, plain: Config, within: float) -> Iterator[tuple[Any, Config]]:
     """Each value of the trade-off setting, with the config that trains it."""
     config = resolve(*layers, {"method.name": entry.method})
     name = config.method.trade_off

@@ -60,8 +60,7 @@ def run_jobs(
     gpus = visible_gpus() if any(job.config.fabric.accelerator != "cpu" for job in places) else []
     workers = workers or len(gpus) or min(usable_cores(), _MOST_WORKERS)
     # By value where need be, since a method may be defined in a script or a notebook.
-    used = {job.config.method.name for job in places}
-    setup = cloudpickle.dumps(({n: m for n, m in registry._registered.items() if n in used}, frame))
+    setup = cloudpickle.dumps((registry.registered({job.config.method.name for job in places}), frame))
     waiting = deque(places.items())
     news: SimpleQueue[tuple[Job, int | str | None]] = SimpleQueue()
     lanes = [

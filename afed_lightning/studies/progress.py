@@ -49,9 +49,7 @@ class SweepProgress:
         self._show(job, job.config.train.rounds)
         left = "" if self._console.is_terminal or self._ended == len(self._rounds) else self._time_left()
         count = f"[{self._ended}/{len(self._rounds)}] "
-        line = Text.assemble(
-            (count, "dim"), f"{job.title}: ", (outcome, "red" if failed else ""), (left, "dim")
-        )
+        line = Text.assemble((count, "dim"), f"{job.title}: ", (outcome, "red" if failed else ""), (left, "dim"))
         self._console.print(line, soft_wrap=True)
 
     def _show(self, job: Job, rounds: int) -> None:

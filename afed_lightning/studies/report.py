@@ -61,9 +61,7 @@ def _warnings(study: Study, panels: list[Panel]) -> list[tuple[str, list[str]]]:
             if point.runs[["validation_gap", "test_gap"]].isna().any(axis=None):
                 sentences["The gap is undefined for some seeds, which its mean leaves out."].append(name)
     for _, row in study.results[study.results["status"] == "unreachable"].iterrows():
-        sentences["The run found no rule this tight."].append(
-            f"{row['label']} {row['value']:g}, seed {row['seed']}"
-        )
+        sentences["The run found no rule this tight."].append(f"{row['label']} {row['value']:g}, seed {row['seed']}")
 
     folders = [Path(folder) for folder in study.results["folder"].unique() if folder]
     said: dict[str, list[str]] = defaultdict(list)

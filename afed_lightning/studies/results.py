@@ -60,9 +60,7 @@ def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
     for name in _BOUNDED:
         low, high = test.get("intervals", {}).get(name) or (None, None)
         figures |= {f"test_{name}_low": low, f"test_{name}_high": high}
-    rows, positives = (
-        sum(group[name] for group in whole.get("by_group", [])) for name in ("rows", "positives")
-    )
+    rows, positives = (sum(group[name] for group in whole.get("by_group", [])) for name in ("rows", "positives"))
     source = plain(config.data.path) if config.data.path and config.data.name in _OWN else config.data.name
     return {
         **row,
@@ -105,20 +103,14 @@ def read_results(path: Path) -> pd.DataFrame:
         cells = pd.read_csv(path, dtype=str, keep_default_na=False)
         if lacking := [column for column in _NEEDED if column not in cells]:
             raise ValueError(f"it has no column {lacking[0]!r}")
-        rows = [
-            {name: _unguarded(cell) for name, cell in row.items() if cell} for row in cells.to_dict("records")
-        ]
-        table = to_table(
-            [{"label": row.get("method"), "status": "finished", "fairness": "dp"} | row for row in rows]
-        )
+        rows = [{name: _unguarded(cell) for name, cell in row.items() if cell} for row in cells.to_dict("records")]
+        table = to_table([{"label": row.get("method"), "status": "finished", "fairness": "dp"} | row for row in rows])
         if unknown := set(table["fairness"]) - set(GAPS):
             raise ValueError(f"there is no fairness {unknown.pop()!r}")
         if lacking := sorted({key for grid in table["grid"] for key in grid.split()} - set(table)):
             raise ValueError(f"it has no column {lacking[0]!r}")
     except ValueError as error:
-        raise InputError(
-            f"{path} is not a sweep's results table: {str(error).strip().rstrip('.')}."
-        ) from None
+        raise InputError(f"{path} is not a sweep's results table: {str(error).strip().rstrip('.')}.") from None
     return table
 
 
@@ -126,9 +118,7 @@ def _partition(config: Config, sites: int) -> str:
     how = config.partition
     if config.data.site or how.by == "iid" or sites != how.clients:
         return counted(sites, "site")
-    return f"{counted(sites, 'site')} by {how.by}" + (
-        "" if how.by == "identity" else f", α {plain(how.alpha)}"
-    )
+    return f"{counted(sites, 'site')} by {how.by}" + ("" if how.by == "identity" else f", α {plain(how.alpha)}")
 
 
 def _number(cell: float | bool) -> str:

@@ -50,9 +50,7 @@ def read_study(paths: Sequence[Path]) -> Study:
         elif (path / "config.yaml").exists():
             runs.append(RunFolder(path))
         elif path.exists():
-            raise InputError(
-                f"{path} is neither a run's folder nor a sweep's. For all runs in it, give {path}/*."
-            )
+            raise InputError(f"{path} is neither a run's folder nor a sweep's. For all runs in it, give {path}/*.")
         else:
             raise InputError(f"There is no file or folder {path}.")
     parts += [_read_runs(runs)] if runs else []
@@ -60,8 +58,7 @@ def read_study(paths: Sequence[Path]) -> Study:
     tables = [part.results for part in parts]
     # The same label on the same data, from two sources, would be averaged as if it were one method's seeds.
     lines = [
-        set(zip(table["label"], table["data"], table["partition"], table["fairness"], strict=True))
-        for table in tables
+        set(zip(table["label"], table["data"], table["partition"], table["fairness"], strict=True)) for table in tables
     ]
     names = [part.name for part in parts]
     for index, table in enumerate(tables):
@@ -86,9 +83,7 @@ def _read_sweep(folder: SweepFolder) -> Study:
     results["folder"] = [str(run) if RunFolder(run).finished else "" for run in runs]
 
     notes = list(manifest["notes"])
-    for run in dict.fromkeys(
-        run for run, status in zip(runs, results["status"], strict=True) if status == "failed"
-    ):
+    for run in dict.fromkeys(run for run, status in zip(runs, results["status"], strict=True) if status == "failed"):
         log = folder.failure(run)
         cause = log.read_text(encoding="utf-8").partition("\n")[0] if log.exists() else "its log is gone."
         notes.append(f"{run.name} failed: {cause}")
@@ -102,9 +97,7 @@ def _read_runs(runs: list[RunFolder]) -> Study:
     """Runs that differ only in their seed and trade-off setting become one front."""
     for run in runs:
         if not run.finished:
-            raise InputError(
-                f"{run.path} is not finished. To go on: afed fit --resume {shlex.quote(str(run.path))}"
-            )
+            raise InputError(f"{run.path} is not finished. To go on: afed fit --resume {shlex.quote(str(run.path))}")
     configs, summaries = [run.config() for run in runs], [run.summary() for run in runs]
     budgeted = [summary for summary in summaries if summary.get("budget", {}).get("kind") == "gap"]
     budgets = sorted({point["budget"] for summary in budgeted for point in summary["front"]})

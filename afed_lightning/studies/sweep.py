@@ -68,9 +68,7 @@ def sweep(
     and the others go on.
     """
     given = {"out": out, "methods": methods, "seeds": seeds, "grid": grid, "within": within}
-    plan, folder = prepare(
-        [*sources, {key: value for key, value in given.items() if value is not None}], data
-    )
+    plan, folder = prepare([*sources, {key: value for key, value in given.items() if value is not None}], data)
     return carry_out(plan, folder, data, workers, make_console(quiet=not progress))
 
 
@@ -148,9 +146,7 @@ def _train(
     def fill(job: Job, summary: dict[str, Any] | None) -> None:
         for index, row in enumerate(rows):
             if plan.trials[index].job is job:
-                rows[index] = (
-                    with_figures(row, job.config, summary) if summary else row | {"status": "failed"}
-                )
+                rows[index] = with_figures(row, job.config, summary) if summary else row | {"status": "failed"}
 
     def listen(job: Job, message: int | str | None) -> None:
         run = places[job]

@@ -28,9 +28,7 @@ class Progress(Callback):
         )
         if self._console.is_terminal:
             self._bar = _bar(self._console)
-            self._task = self._bar.add_task(
-                "round", total=config.train.rounds, completed=run.round, status=""
-            )
+            self._task = self._bar.add_task("round", total=config.train.rounds, completed=run.round, status="")
             self._bar.start()
 
     def on_client_dropped(self, run: "Orchestrator", site: str, reason: str) -> None:

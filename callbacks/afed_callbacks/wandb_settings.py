@@ -22,9 +22,7 @@ def check_ready(config: WandbConfig) -> None:
     if config.mode == "disabled":
         return
     if not config.project or len(config.project) > 128 or set(config.project) & set("/\\#?%:"):
-        raise InputError(
-            f"wandb.project must be 1 to 128 characters and none of /\\#?%:, not {config.project!r}."
-        )
+        raise InputError(f"wandb.project must be 1 to 128 characters and none of /\\#?%:, not {config.project!r}.")
     if config.mode == "online" and not has_key():
         raise InputError(
             "wandb.mode is online, but there is no W&B key. Run `wandb login` or set WANDB_API_KEY; "

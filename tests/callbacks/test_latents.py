@@ -56,9 +56,7 @@ def test_inputs_are_drawn_in_their_own_units(numeric):
     rows = np.concatenate([splits["train"] for splits in dataset.held.values()])
     # The outermost bins clip the tails.
     middle = [0.1, 0.5, 0.9]
-    np.testing.assert_allclose(
-        drawn.quantile(middle), frame.loc[rows, ["proxy", "skill"]].quantile(middle), atol=1e-4
-    )
+    np.testing.assert_allclose(drawn.quantile(middle), frame.loc[rows, ["proxy", "skill"]].quantile(middle), atol=1e-4)
 
 
 def test_umap_is_asked_for_before_training(monkeypatch):

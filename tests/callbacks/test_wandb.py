@@ -95,9 +95,7 @@ def test_a_server_that_cannot_be_reached_leaves_an_offline_run(tmp_path, monkeyp
 
     monkeypatch.setattr(wandb, "init", offline_only)
     monkeypatch.setattr(wandb_settings, "has_key", lambda: True)
-    result = fit(
-        TOY, {"out": tmp_path / "run", "method.name": "fedreg", "wandb.mode": "online"}, progress=False
-    )
+    result = fit(TOY, {"out": tmp_path / "run", "method.name": "fedreg", "wandb.mode": "online"}, progress=False)
     assert "logged offline" in caplog.text
     assert len(rounds_of(read_offline(result.folder))) == 4
 
@@ -130,7 +128,5 @@ def test_the_callback_can_go_to_another_process():
 
 def test_the_checks_and_the_commands_import_nothing_heavy():
     light = "afed_callbacks.wandb_log, afed_lightning.cli.sweep, afed_lightning.cli.report"
-    code = (
-        f"import sys, {light}; print(sorted({{'torch', 'wandb', 'matplotlib', 'pandas'}} & set(sys.modules)))"
-    )
+    code = f"import sys, {light}; print(sorted({{'torch', 'wandb', 'matplotlib', 'pandas'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -95,9 +95,7 @@ def compas(folder, rows=400):
             "race": random.choice(["African-American", "Caucasian", "Hispanic"], rows, p=[0.5, 0.4, 0.1]),
             **{f"juv_{kind}_count": random.poisson(0.3, rows) for kind in ("fel", "misd", "other")},
             "priors_count": priors,
-            "days_b_screening_arrest": random.choice(
-                [-1, 0, 30, -31, np.nan], rows, p=[0.4, 0.3, 0.1, 0.1, 0.1]
-            ),
+            "days_b_screening_arrest": random.choice([-1, 0, 30, -31, np.nan], rows, p=[0.4, 0.3, 0.1, 0.1, 0.1]),
             "c_charge_degree": random.choice(["F", "M", "O"], rows, p=[0.6, 0.35, 0.05]),
             "is_recid": np.where(random.random(rows) < 0.05, -1, again),
             "two_year_recid": again,

@@ -61,9 +61,7 @@ def test_a_large_file_comes_in_chunks(trained, tmp_path, monkeypatch):
 
 
 def test_labels_groups_and_sites(trained):
-    rows = FRAME[:3].assign(
-        approved=["yes", "", "0"], sex=["MALE", "", "Other"], branch=["West", "west ", ""]
-    )
+    rows = FRAME[:3].assign(approved=["yes", "", "0"], sex=["MALE", "", "Other"], branch=["West", "west ", ""])
     chunk = one_chunk(trained.schema, rows, labelled=True)
     assert (chunk.label.tolist(), chunk.group.tolist()) == ([1, -1, 0], [1, 2, 2])
     assert chunk.site.tolist() == ["West", "West", ""]

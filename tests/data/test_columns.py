@@ -36,9 +36,7 @@ def test_bins_by_hand():
 def test_standard_scores_come_from_training_rows_alone():
     dataset = load(FRAME[["income", "approved", "sex", "branch"]], numeric="standard")
     train = FRAME.income[sites_of(dataset).split == "train"]
-    np.testing.assert_allclose(
-        dense(dataset)[:, 0], (FRAME.income - train.mean()) / train.std(ddof=0), atol=1e-6
-    )
+    np.testing.assert_allclose(dense(dataset)[:, 0], (FRAME.income - train.mean()) / train.std(ddof=0), atol=1e-6)
 
 
 @pytest.mark.parametrize("sites", [1, 7, 2000])
@@ -51,9 +49,7 @@ def test_merged_quantiles_set_a_dominant_value_apart(sites):
     assert len(edges) == 33
     assert np.isin(edges, values).all()
     assert (edges[0], edges[-1]) == (0, rest[-1])
-    np.testing.assert_allclose(
-        np.searchsorted(rest, edges[1:]) / len(rest), np.linspace(0, 1, 32), atol=0.004
-    )
+    np.testing.assert_allclose(np.searchsorted(rest, edges[1:]) / len(rest), np.linspace(0, 1, 32), atol=0.004)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +96,7 @@ def test_numbers(text, value):
 )
 def test_dates(text, moment):
     days = read_dates(read_frame(pd.DataFrame({"x": [text]}))["x"]).values(None, "")
-    np.testing.assert_allclose(
-        days, [pd.Timestamp(moment).timestamp() / 86400 if moment else np.nan], rtol=1e-12
-    )
+    np.testing.assert_allclose(days, [pd.Timestamp(moment).timestamp() / 86400 if moment else np.nan], rtol=1e-12)
 
 
 @pytest.mark.parametrize("gap", ["", "NA", "?", "N/A", None])

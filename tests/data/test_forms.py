@@ -81,9 +81,7 @@ FORMS = {
     "CR": lambda: written(lineterminator="\r"),
     "gzip": lambda: gzip.compress(written()),
     "zip": zipped,
-    "Parquet": lambda: (
-        FRAME.assign(opened=pd.to_datetime(FRAME.opened)).astype({"sex": "category"}).to_parquet()
-    ),
+    "Parquet": lambda: FRAME.assign(opened=pd.to_datetime(FRAME.opened)).astype({"sex": "category"}).to_parquet(),
     "Parquet with an index": lambda: FRAME.set_axis(FRAME.index[::-1].to_list()).to_parquet(),
     "xlsx": workbook,
     "title lines": lambda: b"Loans, 2021\nMade by: accounts,,,,,,,\n\n" + written(),
@@ -93,13 +91,9 @@ FORMS = {
     "an empty last column": lambda: written().replace(b"\n", b",\n"),
     "a pandas index": lambda: written(index=True),
     "a pandas index, saved twice": lambda: written(pd.read_csv(io.BytesIO(written(index=True))), index=True),
-    "respelt headers": lambda: written(
-        FRAME.rename(columns=lambda name: f" {name.upper().replace(' ', '_')} ")
-    ),
+    "respelt headers": lambda: written(FRAME.rename(columns=lambda name: f" {name.upper().replace(' ', '_')} ")),
     "another column order": lambda: written(FRAME.iloc[:, ::-1]),
-    "respelt groups": lambda: in_turn(
-        "sex", {"Male": ["Male", "male", "MALE "], "Female": ["Female", " female"]}
-    ),
+    "respelt groups": lambda: in_turn("sex", {"Male": ["Male", "male", "MALE "], "Female": ["Female", " female"]}),
     "respelt sites": lambda: in_turn("branch", {name: [name, name.upper()] for name in set(FRAME.branch)}),
     "respelt labels": lambda: in_turn("approved", {1: ["1", "1.0", "TRUE", "yes"], 0: ["0", "0.0", "False"]}),
     "day first": lambda: dated("%d/%m/%Y"),
@@ -174,9 +168,7 @@ WORDS = st.text("abcéü€ ,;|\t\"'\n1", max_size=8).map(lambda text: f"x{text}
 
 
 @given(
-    rows=st.lists(
-        st.tuples(WORDS, st.floats(-1e6, 1e6), st.integers(-999, 999), WORDS), min_size=1, max_size=30
-    ),
+    rows=st.lists(st.tuples(WORDS, st.floats(-1e6, 1e6), st.integers(-999, 999), WORDS), min_size=1, max_size=30),
     separator=st.sampled_from(",;\t|"),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     ending=st.sampled_from(["\n", "\r\n"]),

@@ -40,11 +40,7 @@ def host(folder, sites, frame=FRAME):
     for site in sites:
         rows = frame[site::4].assign(customer=lambda rows: rows.index // 6)
         if site == 1:
-            rows = (
-                rows[rows.sex == "Male"]
-                .assign(sex="MALE", rate="", opened="03/04/2020")
-                .rename(columns=str.upper)
-            )
+            rows = rows[rows.sex == "Male"].assign(sex="MALE", rate="", opened="03/04/2020").rename(columns=str.upper)
         if site == 2:
             rows = rows.assign(opened="25/12/2020")
         rows.to_csv(folder / f"site{site * 5}.csv", sep=";", decimal=".,"[site % 2], index=False)

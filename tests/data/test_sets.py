@@ -26,10 +26,7 @@ def shipped(name, **data):
 
 
 def test_the_bundled_files_are_the_originals():
-    digests = [
-        hashlib.sha256(lzma.decompress(path.read_bytes())).hexdigest()
-        for path in sorted(BUNDLED.glob("*.xz"))
-    ]
+    digests = [hashlib.sha256(lzma.decompress(path.read_bytes())).hexdigest() for path in sorted(BUNDLED.glob("*.xz"))]
     assert [digest[:16] for digest in digests] == ["5b00264637dbfec3", "a2a9044bc167a35b"]
 
 
@@ -69,8 +66,7 @@ def test_acs(tmp_path):
 def test_compas_takes_the_usual_rows_and_columns(tmp_path):
     dataset = shipped("compas", path=made_up.compas(tmp_path))
     usual = pd.read_csv(tmp_path / compas.FILE).query(
-        "abs(days_b_screening_arrest) <= 30 and is_recid != -1 "
-        "and c_charge_degree != 'O' and race != 'Hispanic'"
+        "abs(days_b_screening_arrest) <= 30 and is_recid != -1 and c_charge_degree != 'O' and race != 'Hispanic'"
     )
     assert dataset.label.tolist() == usual.two_year_recid.tolist()
     assert dataset.schema.groups == ["African-American", "Caucasian"]

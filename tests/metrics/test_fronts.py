@@ -35,8 +35,7 @@ def test_the_best_within_a_gap_is_found_by_trying_all(points, gap):
 def test_the_hypervolume_counts_the_dominated_squares(points, reference):
     centres = product([(step + 0.5) / STEPS for step in range(STEPS)], repeat=2)
     squares = sum(
-        dominates(centre, reference) and any(dominates(point, centre) for point in points)
-        for centre in centres
+        dominates(centre, reference) and any(dominates(point, centre) for point in points) for centre in centres
     )
     assert hypervolume(points, reference) == pytest.approx(squares / STEPS**2)
 

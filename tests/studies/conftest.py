@@ -20,6 +20,4 @@ def swept(tmp_path_factory):
         "afed_gan": [0.5],
         " ".join(AWKWARD[1:] + AWKWARD[:1]): {"method.name": "fedreg", "values": [0.3, 1000]},
     }
-    return sweep(
-        config, methods=methods, seeds=[0, 1], within=0.2, out=home / "out", workers=0, progress=False
-    )
+    return sweep(config, methods=methods, seeds=[0, 1], within=0.2, out=home / "out", workers=0, progress=False)

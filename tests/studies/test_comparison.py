@@ -44,16 +44,11 @@ def test_settings_are_chosen_on_validation_rows_and_reported_on_test_rows():
 
 def test_means_and_spreads_are_over_seeds():
     panel = panel_of(
-        *(
-            result("afed_g", 1, pair, seed=s)
-            for s, pair in enumerate([(0.01, 0.8), (0.03, 0.82), (0.08, 0.84)])
-        ),
+        *(result("afed_g", 1, pair, seed=s) for s, pair in enumerate([(0.01, 0.8), (0.03, 0.82), (0.08, 0.84)])),
         result("fedavg", None, (0.2, 0.86)),
     )
     row = front_table([panel]).iloc[0]
-    assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx(
-        (3, 0.04, 0.82, 0.02)
-    )
+    assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx((3, 0.04, 0.82, 0.02))
     assert panel.best(0.05).best_run(0.05).seed == 1
     (mark,) = next(chart for chart in make_charts([panel], 0.05) if chart.kind == "spread").series[0].marks
     assert (mark.x, mark.y) == pytest.approx((0.04, math.sqrt(0.0013)))
@@ -123,18 +118,14 @@ def test_runs_on_other_data_are_not_ranked_together():
 def test_a_method_keeps_its_colour_and_its_variants_differ():
     variant = result("afed_g", 1, (0.1, 0.8), label="a variant")
     alone = looks(panel_of(result("afed_g", 1, (0.1, 0.8))).fronts)
-    among = looks(
-        panel_of(variant, result("fedavg", None, (0.1, 0.8)), result("afed_g", 1, (0.1, 0.8))).fronts
-    )
+    among = looks(panel_of(variant, result("fedavg", None, (0.1, 0.8)), result("afed_g", 1, (0.1, 0.8))).fronts)
     assert among["afed_g"] == alone["afed_g"] != among["a variant"]
     assert among["a variant"].colour == among["afed_g"].colour != among["fedavg"].colour
 
 
 def test_results_survive_their_file_and_hold_no_formula(tmp_path):
     labels = [*AWKWARD, "NA", "007", "'quoted", "-a", "two\nlines"]
-    table = results(*(result("afed_g", 1e-7, (0.1, 1 / 3), label=label) for label in labels)).drop(
-        columns="folder"
-    )
+    table = results(*(result("afed_g", 1e-7, (0.1, 1 / 3), label=label) for label in labels)).drop(columns="folder")
     write_table(tmp_path / "results.csv", table)
     assert "\n'=1+1," in (tmp_path / "results.csv").read_text()
     pd.testing.assert_frame_equal(read_results(tmp_path / "results.csv"), table)

@@ -49,9 +49,7 @@ def configs(*sources):
 def test_methods_times_values_times_seeds(file):
     plan, folder = prepare([file])
     titles = ["fedavg", "budget", "afed_gan, lam 0.1", "afed_gan, lam 0.5", "paper settings, lam 1"]
-    assert [job.title for job in plan.jobs] == [
-        f"{title}, seed {seed}" for seed in (3, 4) for title in titles
-    ]
+    assert [job.title for job in plan.jobs] == [f"{title}, seed {seed}" for seed in (3, 4) for title in titles]
     assert [trial.value for trial in plan.trials if trial.label == "budget"] == [0.02, 0.02, 0.1, 0.1]
     assert folder.path.as_posix() == "sweeps/study"
     assert not folder.path.exists()
@@ -67,20 +65,14 @@ def test_an_entry_keeps_its_keys_to_itself(file):
 
 
 def test_a_base_written_for_another_method_does_not_change_the_method(file):
-    (config,) = configs(
-        TINY, {"methods": {"fedreg": {"base": "paper.yaml", "values": 2}}, "seed": 0}
-    ).values()
+    (config,) = configs(TINY, {"methods": {"fedreg": {"base": "paper.yaml", "values": 2}}, "seed": 0}).values()
     assert (config.method.name, config.method.lam, config.train.local_epochs) == ("fedreg", 2, 2)
 
 
 def test_flags_win_over_everything(file):
     runs = configs(file, {"train.rounds": "2", "train.local_steps": "1", "method.lam": "0.3", "seed": "5"})
-    assert list(runs) == [
-        f"{t}, seed 5" for t in ("fedavg", "budget", "afed_gan, lam 0.3", "paper settings, lam 0.3")
-    ]
-    assert {(c.train.rounds, c.train.local_steps, c.train.local_epochs) for c in runs.values()} == {
-        (2, 1, None)
-    }
+    assert list(runs) == [f"{t}, seed 5" for t in ("fedavg", "budget", "afed_gan, lam 0.3", "paper settings, lam 0.3")]
+    assert {(c.train.rounds, c.train.local_steps, c.train.local_epochs) for c in runs.values()} == {(2, 1, None)}
 
 
 def test_naming_a_method_keeps_the_files_values(file):
@@ -137,9 +129,7 @@ def test_methods_with_no_form_are_left_out_with_a_note():
 
 
 def test_a_named_method_is_left_out_only_of_the_cells_that_it_refuses():
-    plan, _ = prepare(
-        [TINY, {"methods": "fedavg,local", "grid": {"train.participation": [0.5, 1]}, "seed": 0}]
-    )
+    plan, _ = prepare([TINY, {"methods": "fedavg,local", "grid": {"train.participation": [0.5, 1]}, "seed": 0}])
     assert [trial.cell for trial in plan.trials if trial.label == "local"] == [{"train.participation": 1}]
     assert plan.notes[0].startswith("local is left out at train.participation 0.5")
 

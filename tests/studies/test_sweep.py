@@ -206,6 +206,4 @@ def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, 
     resumed = sweep({"resume": tmp_path / "killed"}, **HERE)
     assert trained == ["crashes-seed-0", "kills-seed-0", "moon-seed-0"]
     whole = sweep(tmp_path / "killed" / "sweep.yaml", out=tmp_path / "whole", **HERE)
-    pd.testing.assert_frame_equal(
-        *(one.results.drop(columns=["seconds", "folder"]) for one in (resumed, whole))
-    )
+    pd.testing.assert_frame_equal(*(one.results.drop(columns=["seconds", "folder"]) for one in (resumed, whole)))

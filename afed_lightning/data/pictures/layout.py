@@ -25,9 +25,7 @@ class Layout:
         self._advice = f"{where_to_get} Put that in {self.path}, unpacked or not, or set data.path."
         if data.test_path:
             raise InputError(f"{data.name} does not take data.test_path. For your own split, use images.")
-        self.album = next((album for album in self._albums() if album.pictures), None) or self.lack(
-            "pictures"
-        )
+        self.album = next((album for album in self._albums() if album.pictures), None) or self.lack("pictures")
 
     def _albums(self) -> Iterator[Album]:
         if self.path.exists() and (album := album_at(self.path)):

@@ -82,9 +82,7 @@ def cached(
             digests = np.zeros(len(names), _DIGEST)
             with replacing(pixels) as scratch, scratch.open("wb") as file:
                 file.truncate(sizes[pixels])
-                for position, digest, picture in _told(
-                    decoded(album, names, size), len(names), "Decoding", progress
-                ):
+                for position, digest, picture in _told(decoded(album, names, size), len(names), "Decoding", progress):
                     digests[position] = digest
                     file.seek(position * picture.nbytes)
                     file.write(picture.tobytes())

@@ -102,9 +102,7 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
     header, below = rows[position], rows[position + 1 :]
     if not hits and sum(bool(re.fullmatch(r"\s*-?[\d.,]+\s*", title)) for title in header) > len(header) / 4:
         raise InputError(f"{name} seems to have no header. Give its column names in data.columns.")
-    if len(below) > 1 and all(
-        len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)
-    ):
+    if len(below) > 1 and all(len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)):
         # R writes row numbers with no title above them.
         header = ["", *header]
     while not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in below):

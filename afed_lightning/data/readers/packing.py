@@ -28,13 +28,9 @@ def unpacked(path: Path, start: bytes) -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
             if start.startswith(b"PK\x03\x04"):
                 archive = stack.enter_context(zipfile.ZipFile(path))
-                names = [
-                    name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name
-                ]
+                names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
                 if len(names) != 1:
-                    raise InputError(
-                        f"{path} holds {len(names):,} files. Unpack it, and name a file or the folder."
-                    )
+                    raise InputError(f"{path} holds {len(names):,} files. Unpack it, and name a file or the folder.")
                 yield stack.enter_context(archive.open(names[0]))
             else:
                 opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), open)

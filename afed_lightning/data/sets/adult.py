@@ -29,7 +29,5 @@ def read(data: DataConfig, seed: int) -> Source:
         data = replace(data, path=str(_BUNDLED / "adult.data.xz"), test_path=test_path)
     elif (Path(data.path) / "adult.data").is_file():
         folder = Path(data.path)
-        data = replace(
-            data, path=str(folder / "adult.data"), test_path=data.test_path or str(folder / "adult.test")
-        )
+        data = replace(data, path=str(folder / "adult.data"), test_path=data.test_path or str(folder / "adult.test"))
     return table.read(data, seed)

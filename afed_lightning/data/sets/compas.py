@@ -61,9 +61,7 @@ def _download(path: Path) -> Path:
     except (OSError, http.client.HTTPException) as error:
         raise InputError(f"COMPAS could not be downloaded ({error}). {advice}") from None
     if hashlib.sha256(content).hexdigest() != SHA256:
-        raise InputError(
-            f"What was downloaded is not the published COMPAS file: its SHA-256 differs. {advice}"
-        )
+        raise InputError(f"What was downloaded is not the published COMPAS file: its SHA-256 differs. {advice}")
     with FileLock(path.with_suffix(".lock")), replacing(path) as scratch:
         scratch.write_bytes(content)
     return path

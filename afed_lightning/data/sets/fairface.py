@@ -16,14 +16,10 @@ _WHERE = (
 
 def read(data: DataConfig, seed: int) -> Source:
     layout = Layout(data, _WHERE)
-    parts = [
-        layout.table(["file", "gender", "race"], f"fairface_label_{part}.csv") for part in ("train", "val")
-    ]
+    parts = [layout.table(["file", "gender", "race"], f"fairface_label_{part}.csv") for part in ("train", "val")]
     table = Table.join(parts).as_one()
     split = np.repeat([OPEN, TEST], [len(part) for part in parts])
     # Both splits number their pictures from 1, so a name needs its folder.
     files = layout.locate(table.text("file"), lambda name: "/".join(name.split("/")[-2:]))
-    data = with_defaults(
-        data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file"
-    )
+    data = with_defaults(data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file")
     return Source(table, split, data, layout.album, files)

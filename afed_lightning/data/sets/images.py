@@ -32,9 +32,7 @@ def path_column(table: Table) -> str:
         if sum(map(is_picture, cells)) > len(cells) / 2:
             found.append(name)
     if len(found) != 1:
-        seen = (
-            f"several columns of picture paths, {listing(found)}" if found else "no column of picture paths"
-        )
+        seen = f"several columns of picture paths, {listing(found)}" if found else "no column of picture paths"
         raise InputError(f"{table.files[0].name} has {seen}. Name the one to use in data.image.")
     return found[0]
 

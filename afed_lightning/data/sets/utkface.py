@@ -32,10 +32,6 @@ def read(data: DataConfig, seed: int) -> Source:
     }
     if not any(columns["gender"]):
         layout.lack("pictures named age_gender_race_timestamp.jpg")
-    table = Table.of(
-        str(layout.path), list(columns), [pa.array(cells, pa.string()) for cells in columns.values()]
-    )
-    data = with_defaults(
-        data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file"
-    )
+    table = Table.of(str(layout.path), list(columns), [pa.array(cells, pa.string()) for cells in columns.values()])
+    data = with_defaults(data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file")
     return Source(table, np.full(len(table), OPEN), data, layout.album, files)

@@ -1,0 +1,119 @@
+"""FedAvg on the same rows and network, three ways. Each calls `pause(accuracy)` after every round."""
+
+import tempfile
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from afed_callbacks import Callback
+from afed_lightning import Config, fit
+from afed_lightning.data.load import load_dataset
+
+Pause = Callable[[float], None]
+Rows = tuple[Tensor, Tensor]
+
+
+def afed(config: Config, pause: Pause) -> None:
+    class Pausing(Callback):
+        def on_round_end(self, run: Any, record: dict[str, Any]) -> None:
+            pause(record["validation_accuracy"])
+
+    with tempfile.TemporaryDirectory() as out:
+        fit(config, {"out": out}, callbacks=[Pausing()], progress=False)
+
+
+def plain(config: Config, pause: Pause) -> None:
+    train = config.train
+    model, sites, held_out = _setting(config)
+    local, total = deepcopy(model), sum(len(y) for _, y in sites)
+    for _ in range(train.rounds):
+        mean = {name: torch.zeros_like(weight) for name, weight in model.state_dict().items()}
+        for x, y in sites:
+            local.load_state_dict(model.state_dict())
+            optimizer = _optimizer(config)(local.parameters(), lr=train.lr)
+            for _ in range(train.local_epochs or 1):
+                for rows in torch.randperm(len(y)).split(train.batch_size) if train.batch_size else [slice(None)]:
+                    optimizer.zero_grad()
+                    local.loss(x[rows], y[rows]).backward()
+                    optimizer.step()
+            for name, weight in local.state_dict().items():
+                mean[name].add_(weight, alpha=len(y) / total)
+        model.load_state_dict(mean)
+        pause(model.accuracy(*held_out))
+
+
+def pfl(config: Config, pause: Pause) -> None:
+    """At its quickest: its evaluation on each client before and after training is switched off."""
+    from pfl.aggregate import SimulatedBackend
+    from pfl.aggregate.weighting import WeightByDatapoints
+    from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
+    from pfl.callback.base import TrainingProcessCallback
+    from pfl.data import FederatedDataset, get_user_sampler
+    from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
+    from pfl.metrics import Metrics
+    from pfl.model.pytorch import PyTorchModel
+
+    train = config.train
+    model, sites, held_out = _setting(config)
+
+    class Pausing(TrainingProcessCallback):
+        def after_central_iteration(self, *_: Any, central_iteration: int) -> tuple[bool, Metrics]:
+            pause(model.accuracy(*held_out))
+            return False, Metrics()
+
+    users = {number: list(rows) for number, rows in enumerate(sites)}
+    data = FederatedDataset.from_slices(users, get_user_sampler("minimize_reuse", list(users)))
+    FederatedAveraging().run(
+        NNAlgorithmParams(train.rounds, evaluation_frequency=10**9, train_cohort_size=len(users), val_cohort_size=0),
+        SimulatedBackend(data, data, [WeightByDatapoints()]),
+        PyTorchModel(model, _optimizer(config), torch.optim.SGD(model.parameters(), lr=1.0)),
+        NNTrainHyperParams(
+            local_batch_size=train.batch_size,
+            local_num_epochs=train.local_epochs,
+            local_learning_rate=train.lr,
+        ),
+        NNEvalHyperParams(local_batch_size=None),
+        [Pausing()],
+        send_metrics_to_platform=False,
+    )
+
+
+class _Network(nn.Sequential):
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        return nn.functional.binary_cross_entropy_with_logits(self(x)[:, 0], y)
+
+    @torch.no_grad()
+    def accuracy(self, x: Tensor, y: Tensor) -> float:
+        return ((self(x)[:, 0] > 0) == y).float().mean().item()
+
+    def metrics(self, x: Tensor, y: Tensor) -> dict[str, Any]:
+        from pfl.metrics import Weighted
+
+        return {"accuracy": Weighted(self.accuracy(x, y) * len(y), len(y))}
+
+
+def _setting(config: Config) -> tuple[_Network, list[Rows], Rows]:
+    """The network, each site's training rows, and all validation rows."""
+    torch.set_num_threads(1)
+    data, sizes = load_dataset(config), config.model
+
+    def rows(site: str, split: Any) -> Rows:
+        numbers = data.held[site][split]
+        return torch.tensor(data.features[numbers]), torch.tensor(data.label[numbers]).float()
+
+    x, y = zip(*(rows(site, "validation") for site in data.sites), strict=True)
+    model = _Network(
+        nn.Linear(data.schema.shape[0], sizes.latent),
+        nn.ReLU(),
+        nn.Linear(sizes.latent, sizes.head),
+        nn.ReLU(),
+        nn.Linear(sizes.head, 1),
+    )
+    return model, [rows(site, "train") for site in data.sites], (torch.cat(x), torch.cat(y))
+
+
+def _optimizer(config: Config) -> Any:
+    return torch.optim.Adam if config.train.optimizer == "adam" else torch.optim.SGD

@@ -1,0 +1,152 @@
+"""What holds for every registered method."""
+
+import math
+
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+from afed_lightning import InputError, Stopped, fit
+from afed_lightning.federation.exchange import Exchange
+from afed_lightning.federation.training import Training
+from afed_lightning.methods import registry
+from tests.data import made_up
+from tests.training import FEDERATED, METHODS, StopAfter, applicants, model_bytes, orchestrator, train
+
+FORMS = [(name, gap) for name in METHODS for gap in registry.settings_of(name).closes if gap != "dp"]
+
+
+def awkward():
+    """Sites of one group, of one label and of one row, and some rows with no group."""
+    rows = applicants((80, 40, 40, 1))
+    rows.loc[rows.office == "office1", "sex"] = "f"
+    rows.loc[rows.office == "office2", "hired"] = "no"
+    rows.loc[:9, "sex"] = None
+    return rows
+
+
+def partly(method):
+    return {"method.name": method} | ({"train.participation": 0.6} if method in FEDERATED else {})
+
+
+def assert_sound(run):
+    assert not run.dropped
+    assert all(math.isfinite(record["loss"]) for record in run.history)
+    assert all(weight.isfinite().all() for weight in run.server.weights.values())
+
+
+def assert_stacking_changes_nothing(monkeypatch, layer, data):
+    single, stacked = (
+        orchestrator(layer, {"fabric.precision": "64-true", "train.stack": stack}, data=data) for stack in (False, True)
+    )
+    single.train()
+    # A stack that raised would be retried one site at a time, and so agree for the wrong reason.
+    monkeypatch.delattr(Training, "_single")
+    stacked.train()
+    assert_sound(single)
+    assert_sound(stacked)
+    assert_close(stacked.snapshot().tensors, single.snapshot().tensors, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_awkward_sites_train_the_same_stacked_and_one_at_a_time(monkeypatch, method):
+    assert_stacking_changes_nothing(monkeypatch, {"method.name": method}, awkward())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_so_do_uneven_epochs_under_partial_participation(monkeypatch, method):
+    assert_stacking_changes_nothing(monkeypatch, partly(method) | {"train.local_epochs": 1}, applicants())
+
+
+@pytest.mark.parametrize(("method", "fairness"), FORMS)
+def test_so_do_the_other_gaps(monkeypatch, method, fairness):
+    groups = "abc" if registry.settings_of(method).many_groups else "ab"
+    layer = {"method.name": method, "method.fairness": fairness, "train.rounds": 2}
+    assert_stacking_changes_nothing(monkeypatch, layer, applicants(groups=tuple(groups)))
+
+
+@pytest.mark.parametrize("debias", ["reweight", "none"])
+def test_so_do_fairfeds_other_debiasers(monkeypatch, debias):
+    assert_stacking_changes_nothing(monkeypatch, {"method.name": "fairfed", "method.debias": debias}, awkward())
+
+
+@pytest.mark.parametrize("stack", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_two_rounds_and_a_resume_give_the_bytes_of_four(tmp_path, method, stack):
+    layer = partly(method) | {"train.stack": stack}
+    whole = train(tmp_path / "whole", layer)
+    with pytest.raises(Stopped):
+        train(tmp_path / "parts", layer, callbacks=[StopAfter(2)])
+    parts = fit({"resume": tmp_path / "parts"}, data=applicants(), progress=False)
+    assert model_bytes(parts.folder) == model_bytes(whole.folder)
+    assert parts.summary | {"seconds": 0} == whole.summary | {"seconds": 0}
+    pd.testing.assert_frame_equal(*(run.history.drop(columns="seconds") for run in (parts, whole)))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pictures_train_and_resume(tmp_path, method):
+    made_up.utkface(tmp_path / "faces", 60)
+    data = {"name": "utkface", "path": tmp_path / "faces", "size": 8, "cache": tmp_path / "cache"}
+    small = {
+        "data": data,
+        "model": {"latent": 8, "channels": 2},
+        "wandb.mode": "disabled",
+        "train.threads": 1,
+    }
+    # With these sizes, some epochs end in a batch of one row, which BatchNorm cannot normalise.
+    small |= partly(method) | {"train.rounds": 2, "train.local_epochs": 1, "train.batch_size": 7}
+    whole = fit(small, {"out": tmp_path / "whole"}, progress=False)
+    with pytest.raises(Stopped):
+        fit(small, {"out": tmp_path / "parts"}, callbacks=[StopAfter(1)], progress=False)
+    assert not whole.summary["dropped"]
+    assert model_bytes(fit({"resume": tmp_path / "parts"}, progress=False).folder) == model_bytes(whole.folder)
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "central"])
+def test_nothing_that_a_client_sends_grows_with_its_rows(tmp_path, monkeypatch, method):
+    shapes = []
+    ask_to_train, ask_to_measure = Exchange.train, Exchange.measure
+
+    def spy_train(self, *arguments):
+        answers, failures = ask_to_train(self, *arguments)
+        shapes[-1] |= {(name, value.shape) for name, value in (answers.weights | answers.reports).items()}
+        return answers, failures
+
+    def spy_measure(self, *arguments):
+        answer = ask_to_measure(self, *arguments)
+        # The last axis of `selected` is the rules that the server asked about.
+        shapes[-1] |= {(name, value.shape[: -1 if name == "selected" else None]) for name, value in answer.items()}
+        return answer
+
+    monkeypatch.setattr(Exchange, "train", spy_train)
+    monkeypatch.setattr(Exchange, "measure", spy_measure)
+    for rows in (53, 131):
+        shapes.append(set())
+        layer = {
+            "method.name": method,
+            "train.batch_size": None,
+            "train.rounds": 1,
+            "data.numeric": "standard",
+        }
+        train(tmp_path / str(rows), layer, data=applicants((rows,) * 3))
+    assert shapes[0]
+    assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("stack", [False, True])
+@pytest.mark.parametrize("method", ["afed_gan", "afed_g", "budget", "moon", "fairfed"])
+def test_bf16_stays_close_to_full_precision(method, stack):
+    layer = {"method.name": method, "train.stack": stack}
+    full, mixed = orchestrator(layer), orchestrator(layer, {"fabric.precision": "bf16-mixed"})
+    full.train()
+    mixed.train()
+    assert_sound(mixed)
+    assert 0 < abs(mixed.history[-1]["label_loss"] - full.history[-1]["label_loss"]) < 0.02
+    assert all(weight.dtype == torch.float32 for weight in mixed.server.weights.values())
+
+
+def test_too_many_groups_for_a_method_names_those_that_have_a_form(tmp_path):
+    with pytest.raises(InputError, match=r"3 groups.*afed_gan"):
+        train(tmp_path / "run", {"method.name": "fairfed"}, data=applicants(groups=tuple("abc")))
+    assert not (tmp_path / "run").exists()
