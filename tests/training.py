@@ -31,7 +31,7 @@ SMALL = {
 }
 
 
-def applicants(sizes=(150, 90, 61, 40, 23), groups=("f", "m"), seed=0):
+def applicants(sizes=(150, 90, 61, 40, 23), groups=("f", "m"), seed=0, favour=2):
     """`height` gives the group away, and the label favours the last group."""
     rng = np.random.default_rng(seed)
     rows = sum(sizes)
@@ -44,7 +44,7 @@ def applicants(sizes=(150, 90, 61, 40, 23), groups=("f", "m"), seed=0):
             "degree": rng.choice(["none", "school", "college"], rows),
             "sex": np.array(groups)[group],
             "office": np.repeat([f"office{number}" for number in range(len(sizes))], sizes),
-            "hired": np.where(2 * skill + 2 * lean + rng.normal(size=rows) > 0, "yes", "no"),
+            "hired": np.where(2 * skill + favour * lean + rng.normal(size=rows) > 0, "yes", "no"),
         }
     )
 

@@ -24,7 +24,7 @@ class TrainConfig(Section):
     prefix: ClassVar[str] = "train."
 
     rounds: int = setting(100, "Rounds of federation (E in Algorithm 1).", at_least=1)
-    local_steps: int | None = setting(5, "Steps a client takes in a round (T₁).", at_least=1)
+    local_steps: int | None = setting(3, "Steps a client takes in a round (T₁).", at_least=1)
     local_epochs: int | None = setting(None, "Passes over its rows instead of steps.", at_least=1)
     batch_size: int | None = setting(512, "Rows in a step; null is the whole site.", at_least=1)
     optimizer: Literal["adam", "sgd"] = setting("adam", "The clients' optimizer for the classifier.")

@@ -102,8 +102,8 @@ class Client(LightningModule):
 
     def _restore(self, objective: Objective, state: Tensors, decay: float) -> None:
         optimizer = self._optimizers[objective.name]
-        for group, lr in zip(optimizer.param_groups, objective.rates_at(decay).values(), strict=True):
-            group["lr"] = lr
+        for group, lr in zip(optimizer.param_groups, objective.rates.values(), strict=True):
+            group["lr"] = lr * decay
         for name, weight in part(self.trainable, *objective.rates).items():
             optimizer.state[weight] = {moment: state[f"{name}/{moment}"] for moment in MOMENTS[objective.optimizer]}
 

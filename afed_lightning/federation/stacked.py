@@ -97,8 +97,8 @@ def _step(
     # No client's loss depends on another's weights, so the sum's gradient is each client's own.
     found = torch.autograd.grad(terms["loss"].sum(), list(leaves.values()), allow_unused=True)
     gradients = {name: gradient for name, gradient in zip(leaves, found, strict=True) if gradient is not None}
-    for network, lr in objective.rates_at(orders.decay).items():
-        step(objective.optimizer, weights, part(gradients, network), state, lr)
+    for network, lr in objective.rates.items():
+        step(objective.optimizer, weights, part(gradients, network), state, lr * orders.decay)
     return named_reports(objective, terms)
 
 

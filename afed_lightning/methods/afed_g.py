@@ -59,14 +59,13 @@ class AFedG(AFed[AFedGConfig]):
         weights = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
-        lr = own.generator_lr * (server.decay if own.generator_decay else 1)
         for _ in range(own.generator_steps):
             fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
             loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
             if own.moment_weight:
                 loss = loss + own.moment_weight * moment_loss(fakes, self._moments(answers).to(fakes))
             gradients = dict(zip(weights, torch.autograd.grad(loss, list(weights.values())), strict=True))
-            step("rmsprop", weights, gradients, self.state, lr)
+            step("rmsprop", weights, gradients, self.state, own.generator_lr * server.decay)
         return super().update(server, answers) | {"generator_loss": loss.item()}
 
     def _moments(self, answers: Answers) -> Tensor:

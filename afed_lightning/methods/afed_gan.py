@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from afed_lightning.methods.afed import AFed
+from afed_lightning.methods.penalties import totals
 from afed_lightning.methods.protocol import Batch, Objective, Phase
 from afed_lightning.methods.settings import AFedGANConfig
 from afed_lightning.models.networks import Discriminator, Networks, Tensors
@@ -24,8 +25,8 @@ class AFedGAN(AFed[AFedGANConfig]):
         own = self.settings
         d_rate, g_rate = {"discriminator": own.discriminator_lr}, {"generator": own.generator_lr}
         objectives = [
-            Objective(self.discriminator_loss, "rmsprop", d_rate, "discriminator_loss", own.generator_decay),
-            Objective(self.generator_loss, "rmsprop", g_rate, "generator_loss", own.generator_decay),
+            Objective(self.discriminator_loss, "rmsprop", d_rate, "discriminator_loss"),
+            Objective(self.generator_loss, "rmsprop", g_rate, "generator_loss"),
         ]
         batch_size = min(filter(None, (own.gan_batch_size, self.config.train.batch_size)), default=None)
         return [*super().phases(), Phase(objectives, own.gan_steps, None, batch_size, self.epsilon)]
@@ -36,16 +37,28 @@ class AFedGAN(AFed[AFedGANConfig]):
         with torch.no_grad():
             z, fake = nets.extractor(batch.x), nets.generator(batch.noise["epsilon"], cell)
         real, generated = nets.discriminator(z, cell), nets.discriminator(fake, cell)
-        return self._mean(self._cost(-real) + self._cost(generated), batch)
+        return {"loss": batch.mean((self._cost(-real) + self._cost(generated)) * self.cells.known(batch))}
 
     def generator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
-        """−log D(z̃), or as printed in Eq. 15, log(1 − D(z̃))."""
+        """−log D(z̃), or as printed in Eq. 15, log(1 − D(z̃)); plus the weighted score error."""
         cell = self.cells.of(batch)
-        return self._mean(self._cost(-nets.discriminator(nets.generator(batch.noise["epsilon"], cell), cell)), batch)
+        fake = nets.generator(batch.noise["epsilon"], cell)
+        loss = batch.mean(self._cost(-nets.discriminator(fake, cell)) * self.cells.known(batch))
+        if self.settings.score_weight:
+            loss = loss + self.settings.score_weight * self.score_error(nets, fake, batch)
+        return {"loss": loss}
+
+    def score_error(self, nets: Networks, fake: Tensor, batch: Batch) -> Tensor:
+        """(mean f(z̃) − mean f(z))² in each cell, weighted by its share of the batch.
+
+        Whatever of this error remains is a gap that the penalty cannot see. The paper has no such term.
+        """
+        with torch.no_grad():
+            real = nets.label_head(nets.extractor(batch.x)).sigmoid()
+        known, cell, size = self.cells.known(batch), self.cells.of(batch), len(self.cells)
+        errors = totals((nets.label_head(fake).sigmoid() - real) * known, cell, size)
+        return (errors.square() / totals(known, cell, size).clamp(min=1)).sum() / batch.mask.sum()
 
     def _cost(self, wrong: Tensor) -> Tensor:
         """The cost of a logit on the wrong side. The printed form has no gradient where it is most wrong."""
         return softplus(wrong) if self.settings.gan_loss == "cross_entropy" else -softplus(-wrong)
-
-    def _mean(self, costs: Tensor, batch: Batch) -> Tensors:
-        return {"loss": batch.mean(costs * self.cells.known(batch))}

@@ -38,11 +38,6 @@ class Objective(NamedTuple):
     rates: dict[str, float]
     #: The loss's name in the history.
     name: str = "loss"
-    #: Whether the rates follow `train.schedule`.
-    decays: bool = True
-
-    def rates_at(self, decay: float) -> dict[str, float]:
-        return {network: lr * decay if self.decays else lr for network, lr in self.rates.items()}
 
 
 class Phase(NamedTuple):

@@ -14,9 +14,16 @@ if TYPE_CHECKING:
     from afed_lightning.config.run import Config
 
 _EVERY_GAP: tuple[Fairness, ...] = ("dp", "eo", "eodds")
-_PICTURES = {"train.rounds": 60, "train.batch_size": 64, "train.lr": 0.003}
-# Fewer bins and steps keep z from moving faster than the generator can follow.
-_SLOW_LATENTS = {"data.bins": 16, "train.local_steps": 3}
+_PICTURES = {"train.rounds": 60, "train.local_steps": 5, "train.batch_size": 64, "train.lr": 0.003}
+# One plain step on each client and Adam on the server follow the pooled gradient, however skewed the sites are.
+_SERVER_ADAM = {
+    "train.local_steps": 1,
+    "train.optimizer": "sgd",
+    "train.lr": 0.02,
+    "server.optimizer": "adam",
+    "server.weight_decay": 0.1,
+}
+_AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
 
 
 @dataclass(kw_only=True)
@@ -29,7 +36,7 @@ class _Penalised(FedAvgConfig):
     trade_off: ClassVar = "lam"
     closes: ClassVar = _EVERY_GAP
 
-    lam: float = setting(1.0, "The weight λ of the fairness penalty.", at_least=0)
+    lam: float = setting(0.7, "The weight λ of the fairness penalty.", at_least=0)
 
 
 @dataclass(kw_only=True)
@@ -39,7 +46,7 @@ class MixupConfig(_Penalised):
 
 @dataclass(kw_only=True)
 class AFedConfig(MixupConfig):
-    sweep: ClassVar = {"table": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0), "images": (0.5, 1.0, 2.0, 3.5, 5.0)}
+    sweep: ClassVar = {"table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2), "images": (0.5, 1.0, 2.0, 3.5, 5.0)}
 
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")
     attribute_head: bool = setting(True, "If false the attribute head no longer shapes the extractor.")
@@ -47,8 +54,7 @@ class AFedConfig(MixupConfig):
     attribute_lr: float | None = setting(None, "The attribute head's rate (η); null is `train.lr`.", above=0)
     noise: int = setting(32, "Width of the generator's noise ε.", at_least=1, at_most=4096)
     generator_width: int = setting(128, "Hidden width of G.", at_least=1, at_most=4096)
-    generator_lr: float = setting(0.001, "G's RMSprop rate.", above=0)
-    generator_decay: bool = setting(False, "Let the rates of G and D follow `train.schedule` too.")
+    generator_lr: float = setting(0.002, "G's RMSprop rate.", above=0)
     generator_activation: bool = setting(True, "End G in the extractor's ReLU. The paper does not.")
     condition_scale: float = setting(5.0, "Scale of the one-hot condition. The paper's is 1.", above=0)
 
@@ -56,22 +62,23 @@ class AFedConfig(MixupConfig):
 @dataclass(kw_only=True)
 class AFedGANConfig(AFedConfig):
     defaults: ClassVar = {
-        "table": _SLOW_LATENTS,
-        "images": _PICTURES | {"method.lam": 2.0, "method.gan_steps": 5, "method.gan_batch_size": 32},
+        "table": _AFED_TABLES | {"method.lam": 0.8, "method.gan_steps": 2, "method.condition_scale": 20.0},
+        "images": _PICTURES | {"method.lam": 2.0, "method.gan_batch_size": 32},
     }
 
-    gan_steps: int = setting(8, "Steps on D and G in a round (T₂).", at_least=1)
-    gan_batch_size: int | None = setting(64, "A cap on `train.batch_size` in those steps.", at_least=1)
+    gan_steps: int = setting(5, "Steps on D and G in a round (T₂).", at_least=1)
+    gan_batch_size: int | None = setting(128, "A cap on `train.batch_size` in those steps.", at_least=1)
     discriminator_width: int = setting(128, "Hidden width of D.", at_least=1, at_most=4096)
     discriminator_lr: float = setting(0.003, "D's RMSprop rate.", above=0)
     gan_loss: Literal["cross_entropy", "printed"] = setting("cross_entropy", "`printed` is Eqs. 14 and 15.")
+    score_weight: float = setting(50.0, "Weight of matching each group's mean score; 0 is the paper's G.", at_least=0)
     discriminator_condition: bool = setting(True, "Show D the group. Eq. 14 does not.")
 
 
 @dataclass(kw_only=True)
 class AFedGConfig(AFedConfig):
     defaults: ClassVar = {
-        "table": _SLOW_LATENTS | {"method.generator_lr": 0.003},
+        "table": _AFED_TABLES | {"method.lam": 0.9, "method.generator_steps": 2},
         "images": _PICTURES | {"method.lam": 2.0, "method.generator_lr": 0.003, "method.generator_steps": 15},
     }
 
@@ -90,15 +97,7 @@ class BudgetConfig(MethodConfig):
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
     defaults: ClassVar = {
-        "table": {
-            "train.rounds": 500,
-            "train.local_steps": 1,
-            "train.optimizer": "sgd",
-            "train.lr": 0.02,
-            "server.optimizer": "adam",
-            "server.lr": 0.02,
-            "server.weight_decay": 0.1,
-        },
+        "table": _SERVER_ADAM | {"train.rounds": 500, "server.lr": 0.02},
         "images": _PICTURES,
     }
 
@@ -146,11 +145,14 @@ class FedFBConfig(FedAvgConfig):
 
 @dataclass(kw_only=True)
 class FedGFTConfig(_Penalised):
+    defaults: ClassVar = {"table": {"method.lam": 10.0}, "images": _PICTURES | {"method.lam": 8.0}}
     sweep: ClassVar = {"table": (0.5, 1.0, 2.0, 5.0, 10.0, 20.0), "images": (1.0, 3.0, 10.0, 30.0)}
 
 
 @dataclass(kw_only=True)
 class CentralConfig(MixupConfig):
+    # As many rows in a round as five clients would see.
+    defaults: ClassVar = {"table": {"train.batch_size": 2560}, "images": _PICTURES | {"train.batch_size": 320}}
     sweep: ClassVar = FedRegConfig.sweep
 
     def check(self, config: "Config") -> None:

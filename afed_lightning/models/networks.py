@@ -78,7 +78,13 @@ class Generator(_Conditional):
 
     def forward(self, noise: Tensor, cell: Tensor) -> Tensor:
         z = self._run(self._join(noise, cell))
-        return z.relu() if self.relu else z
+        if not self.relu:
+            return z
+        if not torch.is_grad_enabled():
+            return z.relu()
+        # The ReLU's value with softplus's gradient. An output that died would stay dead, and E would learn to use it.
+        smooth = nn.functional.softplus(z, beta=2)
+        return z.detach().relu() + (smooth - smooth.detach())
 
 
 class Discriminator(_Conditional):

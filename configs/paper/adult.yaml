@@ -23,11 +23,13 @@ method:
   name: afed_gan
   lam: 1.0
   penalty: printed
+  attribute_weight: 1.0
   noise: 32
   generator_lr: 0.0001
   generator_activation: false
   condition_scale: 1.0
   gan_steps: 5
+  score_weight: 0.0
   gan_batch_size: null
   gan_loss: printed
   discriminator_lr: 0.0003

@@ -4,6 +4,6 @@ methods:
   fedavg:
   local:
   budget:
-  afed_gan: [0.2, 0.5, 1.0]
-  fedreg: [0.2, 0.5, 1.0]
+  afed_gan: [0.25, 0.5, 0.8]
+  fedreg: [0.1, 0.35, 0.7]
 seeds: [0, 1]

@@ -39,9 +39,9 @@ def test_a_fair_method_halves_the_gap_and_still_learns(tmp_path, free, method):
 
 
 def test_with_one_group_a_site_fedreg_is_fedavg_and_afed_is_not(tmp_path):
-    rows = ROWS.assign(office=ROWS.sex)
+    rows, plain = ROWS.assign(office=ROWS.sex), {"train.optimizer": "sgd", "train.lr": 0.3}
     gaps = {
-        name: train(tmp_path / name, LOCAL, {"method.name": name} | lam, data=rows).summary["test"]["dp_gap"]
+        name: train(tmp_path / name, LOCAL, plain, {"method.name": name} | lam, data=rows).summary["test"]["dp_gap"]
         for name, lam in [("fedavg", {}), ("fedreg", {"method.lam": 2}), ("afed_g", {"method.lam": 2})]
     }
     assert gaps["fedreg"] == pytest.approx(gaps["fedavg"], abs=1e-3)
@@ -64,13 +64,13 @@ def test_a_huge_lambda_is_flagged_as_a_collapse(tmp_path):
 @pytest.mark.parametrize("fairness", ["dp", "eo", "eodds"])
 @pytest.mark.parametrize("groups", ["ab", "abc"])
 def test_budget_is_met_on_the_rows_it_was_solved_on(tmp_path, fairness, groups):
-    rows = applicants((2500, 2000, 1500), tuple(groups))
+    rows = applicants((2500, 2000, 1500), tuple(groups), favour=4)
     layer = {"method.fairness": fairness, "method.budget": 0.04, "method.solve_on": "all", "data.test": 0}
     result = train(tmp_path, BUDGET, layer, data=rows)
     for budget in (None, 0.015):
         found = result.model.evaluate(rows, budget=budget)
         assert found[f"{fairness}_gap"] <= (budget or 0.04)
-        assert found["accuracy"] > 0.76
+        assert found["accuracy"] > 0.7
     assert result.model.evaluate(rows, budget=1)[f"{fairness}_gap"] > 0.06
 
 

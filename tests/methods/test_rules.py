@@ -1,6 +1,7 @@
 """Each update rule against values worked by hand."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.testing import assert_close
 
 from afed_lightning.methods import afed_g, fairfed, fedfb, fedgft, moon
 from afed_lightning.methods.protocol import Answers
-from afed_lightning.models.networks import AttributeHead
+from afed_lightning.models.networks import AttributeHead, Generator
 from tests.training import batch_of, orchestrator
 
 
@@ -41,11 +42,11 @@ def test_fairfed_moves_weight_to_the_closer_sites_and_stops_at_zero():
 
 
 def test_fairfed_stays_finite_when_it_samples_only_sites_of_weight_zero():
-    run = orchestrator({"method.name": "fairfed", "method.beta": 1000, "train.participation": 0.2, "train.rounds": 8})
-    weigh, chosen = run.method.weigh, []
-    run.method.weigh = lambda sites: chosen.append(run.method.state["weights"][sites].sum()) or weigh(sites)
+    run = orchestrator({"method.name": "fairfed", "method.beta": 0})
+    run.method.state["weights"] = doubles([1, 0, 0, 0, 0])
+    run.server.sample = lambda: ([2, 3], [])
     run.train()
-    assert min(chosen) == 0
+    assert [record["clients"] for record in run.history] == [2] * 4
     assert all(weight.isfinite().all() for weight in run.server.weights.values())
 
 
@@ -139,12 +140,29 @@ def test_afed_g_withholds_the_moments_of_a_few_rows_and_sends_none_at_weight_zer
     ],
 )
 def test_the_gans_losses_when_d_says_three_in_four(form, d_loss, g_loss):
-    run = orchestrator({"method.gan_loss": form, "fabric.precision": "64-true"})
+    run = orchestrator({"method.gan_loss": form, "method.score_weight": 0, "fabric.precision": "64-true"})
     nets, batch = run.server.nets, first_batch(run)
     nets.discriminator.output.weight.data.zero_()
     nets.discriminator.output.bias.data.fill_(math.log(3))
     assert run.method.discriminator_loss(nets, batch, {}, {})["loss"].item() == pytest.approx(d_loss)
     assert run.method.generator_loss(nets, batch, {}, {})["loss"].item() == pytest.approx(g_loss)
+
+
+def test_the_score_error_compares_each_groups_means():
+    method = orchestrator().method
+    nets = SimpleNamespace(extractor=lambda x: x, label_head=torch.logit)
+    batch = batch_of([0] * 4, [0, 0, 0, 1], doubles([0.1, 0.2, 0.6, 0.9]))
+    found = method.score_error(nets, doubles([0.5, 0.4, 0.3, 0.7]), batch)
+    assert found.item() == pytest.approx(0.75 * 0.1**2 + 0.25 * 0.2**2)
+
+
+def test_a_dead_output_of_the_generator_is_zero_but_can_come_back():
+    generator = Generator(2, 4, 3, cells=2, scale=1, relu=True)
+    generator.output.bias.data.fill_(-3)
+    z = generator(torch.zeros(5, 2), torch.zeros(5).long())
+    z.sum().backward()
+    assert not z.any()
+    assert generator.output.bias.grad.all()
 
 
 @pytest.mark.parametrize("shapes_extractor", [True, False])

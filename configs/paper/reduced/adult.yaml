@@ -7,10 +7,10 @@ methods:
   fedavg:
   local:
   budget:
-  afed_gan: [0.2, 0.5, 1.0]
-  afed_g: [0.2, 0.5, 1.0]
-  fedreg: [0.1, 0.35, 0.7, 1.0]
-  fairfed: [0.1, 0.35, 0.7, 1.0]
+  afed_gan: [0.25, 0.5, 0.8]
+  afed_g: [0.25, 0.5, 0.9]
+  fedreg: [0.1, 0.35, 0.7]
+  fairfed: [0.1, 0.35, 0.7]
   fedfb: [0.01, 0.05, 0.3]
   fedgft: [0.5, 2, 10]
   central: [0.1, 0.35, 0.7]

@@ -7,9 +7,9 @@ within: 0.04
 methods:
   fedavg:
   budget:
-  afed_gan: [1.0]
-  afed_g: [1.0]
-  fedreg: [1.0]
-  fairfed: [1.0]
+  afed_gan: [0.8]
+  afed_g: [0.9]
+  fedreg: [0.7]
+  fairfed: [0.7]
   fedfb: [0.3]
   fedgft: [10]
