@@ -47,7 +47,7 @@ def plain(config: Config, pause: Pause) -> None:
 
 def pfl(config: Config, pause: Pause) -> None:
     """At its quickest: its evaluation on each client before and after training is switched off."""
-    from pfl.aggregate import SimulatedBackend
+    from pfl.aggregate.simulate import SimulatedBackend
     from pfl.aggregate.weighting import WeightByDatapoints
     from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
     from pfl.callback.base import TrainingProcessCallback

@@ -15,7 +15,7 @@ import contenders
 
 from afed_lightning.config.resolve import resolve
 
-WARM_UP, ROUNDS = 2, 15
+WARM_UP, ROUNDS = 2, 9
 ADULT = {
     "data": {"name": "adult", "numeric": "standard"},
     "train": {"rounds": WARM_UP + ROUNDS, "schedule": "constant", "threads": 1},
@@ -59,6 +59,18 @@ def race(entries: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, tuple[floa
         processes.append(context.Process(target=contend, args=(*entry, theirs), daemon=True))
         processes[-1].start()
         theirs.close()
+    try:
+        found = take_turns(turns)
+    finally:
+        # A contender that is still waiting for its turn ends when its pipe closes.
+        for turn in turns.values():
+            turn.close()
+    for process in processes:
+        process.join()
+    return found
+
+
+def take_turns(turns: dict[str, Connection]) -> dict[str, tuple[float, float]]:
     accuracy = {name: turn.recv() for name, turn in turns.items()}
     seconds: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(WARM_UP + ROUNDS - 1):
@@ -67,9 +79,8 @@ def race(entries: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, tuple[floa
             turn.send(None)
             accuracy[name] = turn.recv()
             seconds[name].append(time.perf_counter() - started)
-    for turn, process in zip(turns.values(), processes, strict=True):
+    for turn in turns.values():
         turn.send(None)
-        process.join()
     return {name: (median(seconds[name][-ROUNDS:]), accuracy[name]) for name in turns}
 
 

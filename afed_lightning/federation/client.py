@@ -82,7 +82,7 @@ class Client(LightningModule):
             self._restore(objective, state, orders.decay)
         reports: dict[str, list[Tensor]] = defaultdict(list)
         for phase, plan in zip(self.phases, plans, strict=True):
-            for batch in self._batches(rows, rows.spans[site], plan):
+            for batch in self._batches(rows, site, plan):
                 for name, value in self.training_step(batch, phase.objectives, orders.briefing, state).items():
                     reports[name].append(value)
         return {name: torch.stack(values).mean(0) for name, values in reports.items()}
@@ -107,11 +107,12 @@ class Client(LightningModule):
         for name, weight in part(self.trainable, *objective.rates).items():
             optimizer.state[weight] = {moment: state[f"{name}/{moment}"] for moment in MOMENTS[objective.optimizer]}
 
-    def _batches(self, rows: Rows, span: slice, plan: Plan) -> Iterator[Batch]:
+    def _batches(self, rows: Rows, site: int, plan: Plan) -> Iterator[Batch]:
+        span = rows.spans[site]
         noise = {name: self.as_tensor(draws) for name, draws in plan.noise.items()}
         whole = plan.batches.shape[1] == span.stop - span.start
         positions = None if whole else self.as_tensor(plan.batches + span.start)
-        x = rows.x(span) if whole else None
+        x = rows.whole(site) if whole else None
         mask = self.as_tensor(np.ones(plan.batches.shape[1]))
         for step, size in enumerate((plan.batches != PADDING).sum(1).tolist()):
             index = span if positions is None else positions[step, :size]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from afed_lightning.data.dataset import Dataset, Split
+from afed_lightning.models.nonzeros import with_nonzeros
 
 #: A split that takes no more than this many values is expanded once and kept on the device.
 RESIDENT_VALUES = 2**26
@@ -33,6 +34,7 @@ class Rows:
 
         self.y, self.a = (torch.tensor(v[self._numbers], device=device).long() for v in (dataset.label, dataset.group))
         self.site = torch.tensor(np.repeat(sites, sizes), device=device).long()
+        self._wholes: dict[int, Tensor] = {}
         self._resident = self._expand(slice(None)) if 0 < len(self) * self._width <= RESIDENT_VALUES else None
 
     def __len__(self) -> int:
@@ -45,6 +47,14 @@ class Rows:
         flat = index.flatten()
         x = self._expand(flat.cpu().numpy()) if self._resident is None else self._resident.index_select(0, flat)
         return x.unflatten(0, index.shape)
+
+    def whole(self, site: int) -> Tensor:
+        """All of a site's inputs, for a batch that every step will use."""
+        if self._resident is None:
+            return self.x(self.spans[site])
+        if site not in self._wholes:
+            self._wholes[site] = with_nonzeros(self.x(self.spans[site]))
+        return self._wholes[site]
 
     def pieces(self, across_sites: bool) -> Iterator[slice]:
         """Slices that cover the rows. Pieces that keep to one site round the same wherever that site is placed."""

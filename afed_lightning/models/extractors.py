@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from afed_lightning.config import ModelConfig
 from afed_lightning.errors import InputError
+from afed_lightning.models.nonzeros import InputLayer
 
 #: Pixels in one pass through the convolutions: 1,024 pictures of 32 px, or 20 of 224 px.
 PIXELS_AT_ONCE = 2**20
@@ -27,8 +28,9 @@ def build_extractor(model: ModelConfig, shape: tuple[int, ...], custom: nn.Modul
     return PictureExtractor(layers) if pictures else layers
 
 
-def _perceptron(*widths: int) -> nn.Sequential:
-    return nn.Sequential(*(layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU(True))))
+def _perceptron(inputs: int, *widths: int) -> nn.Sequential:
+    linears = [InputLayer(inputs, widths[0]), *(nn.Linear(*pair) for pair in pairwise(widths))]
+    return nn.Sequential(*(layer for linear in linears for layer in (linear, nn.ReLU(True))))
 
 
 def _convolutions(model: ModelConfig) -> nn.Sequential:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
 
+_MANY_ROWS = 4096
+
 
 class _TwoLayers(nn.Module):
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
@@ -21,7 +23,9 @@ class _TwoLayers(nn.Module):
         return self.output(self.hidden(inputs).relu_()).to(self.output.weight.dtype)
 
     def _along_output(self, hidden: Tensor) -> Tensor:
-        """The product with a one-wide output layer, [rows]. As a stacked matmul it is several times slower."""
+        """The product with a one-wide output layer, [rows]. On a stack of small batches, a matmul is slower."""
+        if len(hidden) > _MANY_ROWS and hidden.dtype == self.output.weight.dtype:
+            return hidden @ self.output.weight[0]
         return (hidden * self.output.weight).sum(-1)
 
     def _logit(self, hidden: Tensor) -> Tensor:

@@ -69,6 +69,9 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
 def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], fabric: Fabric) -> T | Exception:
     """An expected error is returned, since a spawned process would hand it on as a traceback."""
     _quieten()
+    if not torch.cuda.device_count():
+        # Lightning sets this, and every optimizer step then looks for NVIDIA's library again.
+        os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     if fabric.is_global_zero:
         fabric._callbacks += callbacks
     try:

@@ -7,6 +7,7 @@ from afed_lightning import InputError
 from afed_lightning.config import ModelConfig
 from afed_lightning.models import extractors
 from afed_lightning.models.extractors import build_extractor
+from afed_lightning.models.nonzeros import with_nonzeros
 
 MODEL = ModelConfig(latent=8, channels=4)
 
@@ -36,6 +37,17 @@ def test_a_large_batch_keeps_no_activations_and_equals_its_pieces(monkeypatch):
     assert sum(tensor.nbytes for tensor in kept) <= batch.nbytes
     torch.testing.assert_close([p.grad for p in whole.parameters()], [p.grad for p in pieces.parameters()])
     torch.testing.assert_close(whole.layers[1].running_mean, pieces.layers[1].running_mean)
+
+
+def test_skipping_the_zeros_changes_neither_the_output_nor_the_gradients():
+    torch.manual_seed(0)
+    x = torch.randn(2000, 40) * (torch.rand(2000, 40) < 0.1)
+    x[:, 7], x[-1] = 0, 0
+    listed, extractor = with_nonzeros(x.clone()), build_extractor(MODEL, (40,))
+    assert listed.nonzeros
+    outputs, weights = (extractor(listed), extractor(x)), list(extractor.parameters())
+    found, expected = ((z, torch.autograd.grad(z.square().mean(), weights)) for z in outputs)
+    torch.testing.assert_close(found, expected)
 
 
 def test_an_extractor_for_other_rows_is_refused():

@@ -1,0 +1,49 @@
+"""What each released format stored still opens. Never regenerate a fixture: add a migration, and a new folder."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from afed_lightning import fit, load, sweep
+from afed_lightning.cli import main
+from afed_lightning.runs.folder import FORMAT, RunFolder
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "stored")
+
+
+@pytest.mark.parametrize(("run", "rows"), [("run", "rows.csv"), ("budget", "rows.csv"), ("pictures", "swatches")])
+def test_a_run_predicts_what_it_did(stored, run, rows):
+    expected = pd.read_csv(stored / f"{run}-predictions.csv")
+    pd.testing.assert_frame_equal(load(stored / run).predict(stored / rows), expected, atol=2e-6, check_dtype=False)
+
+
+def test_a_run_opens_whole(stored):
+    folder = RunFolder(stored / "run")
+    assert len(folder.history()) == folder.summary()["rounds"] == folder.config().train.rounds
+    assert main(["report", str(stored / "run"), str(stored / "budget"), "--out", str(stored / "page.html")]) == 0
+
+
+def test_a_checkpoint_resumes_to_the_model_that_it_would_have_given(stored):
+    result = fit({"resume": stored / "stopped"}, data=pd.read_csv(stored / "rows.csv"), progress=False)
+    stopped_at = len(RunFolder(FIXTURES / "format-1/stopped").history())
+    assert result.history.seconds[:stopped_at].equals(RunFolder(FIXTURES / "format-1/stopped").history().seconds)
+    found, expected = (load_file(stored / run / "model.safetensors") for run in ("stopped", "run"))
+    # Another processor rounds differently.
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_a_sweep_opens_and_repeats_no_run(stored):
+    before, runs = pd.read_csv(stored / "sweep/results.csv"), sorted((stored / "sweep/runs").iterdir())
+    again = sweep({"resume": stored / "sweep"}, data=pd.read_csv(stored / "rows.csv"), workers=0, progress=False)
+    assert sorted((stored / "sweep/runs").iterdir()) == runs
+    pd.testing.assert_frame_equal(pd.read_csv(again.folder / "results.csv")[list(before)], before)
+    assert (again.folder / "report.html").exists()
