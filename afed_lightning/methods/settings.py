@@ -163,7 +163,7 @@ class CentralConfig(MixupConfig):
 
 @dataclass(kw_only=True)
 class MoonConfig(FedAvgConfig):
-    mu: float = setting(1.0, "The weight μ of the contrastive loss.", at_least=0)
+    mu: float = setting(0.1, "The weight μ of the contrastive loss.", at_least=0)
     temperature: float = setting(0.5, "Its temperature τ.", above=0)
 
 

@@ -94,7 +94,8 @@ def fit(
         from afed_lightning.runs.launch import launch
 
         job = Job(settings, data, path, extractor, registry.method_of(settings.method.name), signals)
-        return Result(*launch(job, settings.fabric, cluster, listeners), cluster.leads, extractor)
+        path, settings, summary = launch(job, settings.fabric, cluster, listeners)
+    return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
 
 
 def _claim(stack: ExitStack, config: Config) -> Path:

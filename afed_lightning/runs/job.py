@@ -45,7 +45,8 @@ class Job:
     #: Signals that came before the first round.
     signals: list[int]
 
-    def __call__(self, fabric: Fabric) -> tuple[Path, Config, dict[str, Any]]:
+    def __call__(self, fabric: Fabric) -> tuple[Path, Config, dict[str, Any] | None]:
+        """Rank 0's summary is left to be read from the folder: a spawned process hangs on returning over 64 KB."""
         registry.adopt(self.config.method.name, self.method)
         keep_freed_memory()
         transport = Transport(fabric)
@@ -57,7 +58,8 @@ class Job:
                 run = Orchestrator(fabric, config, dataset, folder, self.extractor)
                 if snapshot := self._checkpoint(transport):
                     run.restore(snapshot)
-                return folder, config, self._train(run)
+                summary = self._train(run)
+        return folder, config, None if fabric.is_global_zero else summary
 
     def _agree(self, transport: Transport) -> tuple[Config, Dataset]:
         own = {key: value for key, value in to_layer(to_dict(self.config)).items() if not is_incidental(key)}

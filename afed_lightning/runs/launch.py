@@ -4,11 +4,12 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
-from subprocess import TimeoutExpired
+from multiprocessing.queues import SimpleQueue
 from typing import Any, TypeVar
 
 import torch
@@ -54,20 +55,20 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
         num_nodes=cluster.nodes,
         precision=settings.precision,  # type: ignore[arg-type]
     )
+    errors = multiprocessing.get_context("spawn").SimpleQueue() if cluster.strategy == "ddp_spawn" else None
     try:
         with _children_of(fabric, cluster):
-            outcome = fabric.launch(partial(_on_rank, work, callbacks))
+            return fabric.launch(partial(_on_rank, work, callbacks, errors))
     except torch.multiprocessing.ProcessExitedException as error:
+        if errors and not errors.empty():
+            raise errors.get() from None
         raise TrainingError(f"A process of the run ended: {error}.") from error
     except torch.distributed.DistError as error:
         raise TrainingError(f"The processes could not reach each other: {error}") from error
-    if isinstance(outcome, _EXPECTED):
-        raise outcome
-    return outcome
 
 
-def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], fabric: Fabric) -> T | Exception:
-    """An expected error is returned, since a spawned process would hand it on as a traceback."""
+def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], errors: SimpleQueue | None, fabric: Fabric) -> T:
+    """A spawned rank puts an expected error in `errors`, or its parent would get only the text of a traceback."""
     _quieten()
     if not torch.cuda.device_count():
         # Lightning sets this, and every optimizer step then looks for NVIDIA's library again.
@@ -77,7 +78,10 @@ def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], fabric: Fabric) 
     try:
         return work(fabric)
     except _EXPECTED as error:
-        return error
+        if errors is None:
+            raise
+        errors.put(error)
+        sys.exit(1)
 
 
 @contextmanager
@@ -96,16 +100,15 @@ def _children_of(fabric: Fabric, cluster: Cluster) -> Iterator[None]:
         return
     try:
         yield
-    finally:
-        if cluster.strategy == "ddp" and torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()
+    except Stopped:
+        raise
+    except BaseException:
         for child in getattr(fabric.strategy.launcher, "procs", []):
-            try:
-                child.wait(10)
-            except TimeoutExpired:
-                child.kill()
+            child.kill()
+        raise
 
 
 def _quieten() -> None:
     for name in ("lightning.fabric", "lightning.pytorch"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)

@@ -114,7 +114,7 @@ def _source(rows: Rows) -> pd.DataFrame | Path:
 
 
 def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, site: str | None = None) -> Model:
-    """The model in a run folder. Pass the `extractor` that it was trained with, if any; under `local`, name a `site`."""
+    """The model in a run folder. Pass the `extractor` it was trained with, if any; under `local`, name a `site`."""
     folder = RunFolder(Path(run))
     record = folder.read_json(MODEL)
     weights, _ = read_tensors(folder.file(WEIGHTS))

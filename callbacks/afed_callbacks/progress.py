@@ -23,9 +23,8 @@ class Progress(Callback):
         config, dataset = run.config, run.dataset
         self._console = _console()
         resumed = f", from round {run.round}" if run.round else ""
-        self._console.print(
-            f"Training {config.method.name} on {dataset.counts[:, 0].sum():,} rows at {len(dataset.sites):,} sites{resumed}."
-        )
+        rows, sites = dataset.counts[:, 0].sum(), len(dataset.sites)
+        self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
         if self._console.is_terminal:
             self._bar = _bar(self._console)
             self._task = self._bar.add_task("round", total=config.train.rounds, completed=run.round, status="")

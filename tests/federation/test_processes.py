@@ -1,6 +1,7 @@
 """Results do not depend on how many processes there are, or on which holds which site."""
 
 import os
+import pickle
 import signal
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from afed_lightning.cli import main
 from tests.federation.every_method import train_all
 from tests.processes import TOY, afed, finish, free_port, ranks_under, start, wait_for_round
-from tests.training import applicants, model_bytes
+from tests.training import applicants, model_bytes, train
 
 
 def test_two_processes_under_torchrun_give_one_processs_model_for_every_method(tmp_path):
@@ -22,6 +23,14 @@ def test_two_processes_under_torchrun_give_one_processs_model_for_every_method(t
     runs = sorted(run.name for run in (tmp_path / "one").iterdir())
     assert len(runs) > 30
     assert [run for run in runs if model_bytes(tmp_path / "one" / run) != model_bytes(tmp_path / "two" / run)] == []
+
+
+def test_spawned_processes_hand_a_large_result_back_to_python(tmp_path, monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", free_port())
+    rows, layer = applicants((12,) * 120), {"train.rounds": 1, "train.stack": False}
+    one, two = (train(tmp_path / str(devices), layer, {"fabric.devices": devices}, data=rows) for devices in (1, 2))
+    assert len(pickle.dumps(two.summary)) > 2**16
+    assert model_bytes(two.folder) == model_bytes(one.folder)
 
 
 def test_hosts_that_each_read_their_own_files_give_the_model_of_one_that_reads_all(tmp_path):
