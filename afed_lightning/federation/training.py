@@ -16,6 +16,8 @@ from afed_lightning.models.networks import Tensors, part
 class Outcome:
     """What one process's sites did in a round."""
 
+    #: Each sampled site's row in `weights`.
+    places: dict[int, int]
     #: [sampled sites, ...], zero for those that failed or are held elsewhere.
     weights: Tensors
     #: Some sites at a time: their positions, and their reports as [sites, ...].
@@ -36,9 +38,9 @@ class Training:
 
     def run(self, sampled: list[int], orders: Orders) -> Outcome:
         """Train those of the sampled sites that are held here."""
-        outcome = Outcome({name: value.new_zeros(len(sampled), *value.shape) for name, value in self.sent.items()})
-        self._places = {site: place for place, site in enumerate(sampled)}
-        sizes = {site: span.stop - span.start for site, span in self.rows.spans.items() if site in self._places}
+        empty = {name: value.new_zeros(len(sampled), *value.shape) for name, value in self.sent.items()}
+        outcome = Outcome({site: place for place, site in enumerate(sampled)}, empty)
+        sizes = {site: span.stop - span.start for site, span in self.rows.spans.items() if site in outcome.places}
         self.client.train()
         if not self.client.method.personal:
             self.client.take(orders.weights)
@@ -54,28 +56,27 @@ class Training:
         try:
             weights, reports = (self._stacked if stacked else self._single)(sites, orders, state)
         except Exception as error:
-            if not stacked:
+            if stacked:
+                # One at a time finds the site at fault, and serves a loss that cannot be stacked.
+                for site in sites:
+                    self._attempt([site], orders, outcome, stacked=False)
+            else:
                 outcome.failures[sites[0]] = f"raised {type(error).__name__}: {error}"
-            # One at a time finds the site at fault, and serves a loss that cannot be stacked.
-            for site in sites if stacked else []:
-                self._attempt([site], orders, outcome, stacked=False)
-            return
+        else:
+            self._keep_finite(sites, weights, reports, state | self.client.method.remember(weights), outcome)
 
-        sums = torch.stack(
-            [
-                value.unsqueeze(-1).sum(list(range(1, value.dim() + 1))).double()
-                for value in (weights | reports).values()
-            ]
-        )
-        finite = sums.sum(0).isfinite()
+    def _keep_finite(
+        self, sites: list[int], weights: Tensors, reports: Tensors, state: Tensors, outcome: Outcome
+    ) -> None:
+        sums = [stack.unsqueeze(-1).sum(list(range(1, stack.dim() + 1))) for stack in (weights | reports).values()]
+        finite = torch.stack([total.isfinite() for total in sums]).all(0)
         good = [site for site, fine in zip(sites, finite.tolist(), strict=True) if fine]
-        state |= self.client.method.remember(weights)
         if len(good) < len(sites):
             outcome.failures |= {site: "sent numbers that are not finite" for site in sites if site not in good}
             weights, state, reports = ({k: v[finite] for k, v in stack.items()} for stack in (weights, state, reports))
+        slots, places = (self._index([rows[site] for site in good]) for rows in (self.slots, outcome.places))
         for name, stack in self.state.items():
-            stack.index_copy_(0, slots[finite], state[name])
-        places = self._index([self._places[site] for site in good])
+            stack.index_copy_(0, slots, state[name])
         for name, stack in outcome.weights.items():
             stack.index_copy_(0, places, weights[name])
         outcome.reports.append((good, {name: value.cpu() for name, value in reports.items()}))

@@ -46,7 +46,7 @@ class MixupConfig(_Penalised):
 
 @dataclass(kw_only=True)
 class AFedConfig(MixupConfig):
-    sweep: ClassVar = {"table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2), "images": (0.5, 1.0, 2.0, 3.5, 5.0)}
+    sweep: ClassVar = {"table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2), "images": (0.7, 2.0, 5.0, 15.0)}
 
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")
     attribute_head: bool = setting(True, "If false the attribute head no longer shapes the extractor.")

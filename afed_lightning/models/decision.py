@@ -46,6 +46,14 @@ class Decision:
             raise InputError(f"The budget must be between 0 and 1, not {budget}.")
         return replace(self, budget=budget)
 
+    def describe(self) -> str:
+        """Which point of the front is in force."""
+        point = self._point()
+        limit = "a gap of at most" if self.kind == "gap" else "a ratio of selection rates of at least"
+        constant = len({gain > 0 for gains in point["gains"] for gain in gains}) == 1
+        ending = ", which gives everyone the same prediction." if constant else "."
+        return f"Using the rule that was solved for {limit} {point['budget']:g}{ending}"
+
     def _point(self) -> dict[str, Any]:
         # The tightest point is a gap of 0 or a ratio of 1, so there always is one.
         return point_within(self.front, self.budget or 0.0, self.kind) or self.front[0]

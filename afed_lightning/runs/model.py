@@ -61,9 +61,9 @@ class Model:
         shape = (len(self.groups) + 1, 2, 2)
         counts, histogram = np.zeros(shape, np.int64), np.zeros((2, BINS), np.int64)
         by_site: dict[str, np.ndarray] = {}
-        notes: list[str] = []
+        decision, notes = self._rule(budget)
         for chunk in read_inputs(self._schema, _source(rows), labelled=True):
-            logit, selected = self._score(chunk, budget)
+            logit, selected = self._score(chunk, decision)
             assert chunk.label is not None
             assert chunk.group is not None
             kept = chunk.usable & (chunk.label >= 0)
@@ -85,19 +85,23 @@ class Model:
         keep = [keep] if isinstance(keep, str) else list(keep)
         if clash := {"score", "prediction"}.intersection(keep):
             raise InputError(f"The column {clash.pop()!r} cannot be kept: the output has one of that name.")
+        decision, notes = self._rule(budget)
         for chunk in read_inputs(self._schema, _source(rows), carry=keep, progress=progress):
-            logit, selected = self._score(chunk, budget)
+            logit, selected = self._score(chunk, decision)
             score = np.where(chunk.usable, logit.sigmoid().numpy().round(6), np.nan)
             prediction = np.where(chunk.usable, np.array(self.classes, object)[selected.astype(int)], None)
             part = chunk.carried.reset_index(drop=True).reindex(range(len(score)))
-            yield (
-                part.assign(score=score, prediction=pd.Series(prediction, dtype=object).infer_objects()),
-                chunk.notes,
-            )
+            part = part.assign(score=score, prediction=pd.Series(prediction, dtype=object).infer_objects())
+            yield part, [*notes, *chunk.notes]
+
+    def _rule(self, budget: float | None) -> tuple[Decision, list[str]]:
+        if budget is None:
+            return self._decision, []
+        decision = self._decision.within(budget)
+        return decision, [decision.describe()]
 
     @torch.no_grad()
-    def _score(self, chunk: Chunk, budget: float | None) -> tuple[Tensor, np.ndarray]:
-        decision = self._decision if budget is None else self._decision.within(budget)
+    def _score(self, chunk: Chunk, decision: Decision) -> tuple[Tensor, np.ndarray]:
         rows, length = len(chunk.usable), max(_VALUES_AT_ONCE // prod(self._schema.shape), 8)
         logits, selected = torch.empty(rows, dtype=torch.float64), np.empty(rows, bool)
         for start in range(0, rows, length):

@@ -57,7 +57,7 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
     return summary | {
         "bytes_sent": run.exchange.bytes_sent,
         "dropped": run.dropped,
-        "warnings": [*dataset.warnings, *_warnings(run, decision, judged["collapsed"])],
+        "warnings": [*dataset.warnings, *_warnings(run, decision, judged)],
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         "data_digest": dataset.digest,
     }
@@ -79,12 +79,17 @@ def _front(run: Orchestrator, decision: Decision) -> list[dict[str, Any]]:
     ]
 
 
-def _warnings(run: Orchestrator, decision: Decision, collapsed: bool) -> list[str]:
+def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any]) -> list[str]:
     warnings = []
-    if collapsed:
+    if judged["collapsed"]:
         warnings.append(
             "The model has collapsed: it predicts one class for nearly everyone, so its small gap means nothing. "
             "Weaken the fairness setting, or for a rare outcome set train.class_weight or decision.share."
+        )
+    elif (interval := judged["intervals"]["balanced_accuracy"]) and interval[0] <= 0.5:
+        warnings.append(
+            f"The model cannot be told from chance on {judged['rows']:,} rows: "
+            f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
         )
     if failed := [drop for drop in run.dropped if drop["reason"] != "dropped out"]:
         sites = ", ".join(dict.fromkeys(drop["site"] for drop in failed))

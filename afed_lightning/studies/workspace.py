@@ -16,7 +16,7 @@ def make_workspace(entity: str, project: str, sweep: str | None = None) -> "Work
         import wandb_workspaces.reports.v2 as panels
         import wandb_workspaces.workspaces as spaces
     except ImportError:
-        raise InputError("afed dashboard needs `pip install 'afed-lightning[dashboard]'`.") from None
+        raise InputError("afed dashboard needs `pip install wandb-workspaces`.") from None
 
     def by_round(title: str, *metrics: str) -> Any:
         return panels.LinePlot(

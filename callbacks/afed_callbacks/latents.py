@@ -30,7 +30,7 @@ _MOST_SITES = 12
 
 def check_ready(config: LatentsConfig) -> None:
     if config.plot == "umap" and find_spec("umap") is None:
-        raise InputError("latents.plot umap needs `pip install 'afed-lightning[umap]'`. Or choose pca.")
+        raise InputError("latents.plot umap needs `pip install umap-learn`. Or choose pca.")
 
 
 class LatentPlot(Callback):

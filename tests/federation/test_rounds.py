@@ -47,7 +47,7 @@ def test_fedavg_equals_a_plain_pytorch_loop(stack):
 
 
 def test_the_client_is_a_lightning_module_with_adam_and_rmsprop():
-    client = orchestrator().exchange.training.client
+    client = orchestrator({"train.optimizer": "adam"}).exchange.training.client
     assert isinstance(client, LightningModule)
     assert not client.automatic_optimization
     assert [type(optimizer.optimizer).__name__ for optimizer in client.optimizers()] == [

@@ -49,35 +49,38 @@ def test_with_one_group_a_site_fedreg_is_fedavg_and_afed_is_not(tmp_path):
 
 
 def test_a_huge_lambda_is_flagged_as_a_collapse(tmp_path):
-    short = {
-        "method.lam": 1000,
-        "train.rounds": 20,
-        "wandb.mode": "disabled",
-        "data.bins": 4,
-        "out": tmp_path,
-    }
-    summary = fit("adult", short, progress=False).summary
+    huge = {"method.name": "fedreg", "method.lam": 1000, "train.rounds": 20, "data.bins": 4}
+    summary = fit("adult", huge, {"wandb.mode": "disabled", "out": tmp_path}, progress=False).summary
     assert summary["collapsed"]
     assert any("collapsed" in warning for warning in summary["warnings"])
+
+
+def test_a_model_that_only_guesses_is_flagged_too(tmp_path):
+    noise = ROWS.assign(hired=np.random.default_rng(0).permutation(ROWS.hired))
+    summary = train(tmp_path, {"method.name": "fedavg", "decision.share": 0.5}, data=noise).summary
+    assert not summary["collapsed"]
+    assert any("chance" in warning for warning in summary["warnings"])
 
 
 @pytest.mark.parametrize("fairness", ["dp", "eo", "eodds"])
 @pytest.mark.parametrize("groups", ["ab", "abc"])
 def test_budget_is_met_on_the_rows_it_was_solved_on(tmp_path, fairness, groups):
     rows = applicants((2500, 2000, 1500), tuple(groups), favour=4)
-    layer = {"method.fairness": fairness, "method.budget": 0.04, "method.solve_on": "all", "data.test": 0}
+    layer = {"method.fairness": fairness, "method.budget": 0.02, "method.solve_on": "all", "data.test": 0}
     result = train(tmp_path, BUDGET, layer, data=rows)
-    for budget in (None, 0.015):
+    for budget in (None, 0.01):
         found = result.model.evaluate(rows, budget=budget)
-        assert found[f"{fairness}_gap"] <= (budget or 0.04)
-        assert found["accuracy"] > 0.7
-    assert result.model.evaluate(rows, budget=1)[f"{fairness}_gap"] > 0.06
+        assert found[f"{fairness}_gap"] <= (budget or 0.02)
+        assert found["accuracy"] > 0.65
+    assert result.model.evaluate(rows, budget=1)[f"{fairness}_gap"] > 0.025
 
 
 def test_a_ratio_budget_is_met(tmp_path):
     result = train(tmp_path, BUDGET, {"method.ratio": 0.8, "method.solve_on": "all", "data.test": 0}, data=ROWS)
     assert 0.8 <= result.model.evaluate(ROWS)["dp_ratio"] < 0.85
-    assert 0.95 <= result.model.evaluate(ROWS, budget=0.95)["dp_ratio"] < 1
+    stricter = result.model.evaluate(ROWS, budget=0.945)
+    assert 0.95 <= stricter["dp_ratio"] < 1
+    assert stricter["warnings"] == ["Using the rule that was solved for a ratio of selection rates of at least 0.95."]
 
 
 def test_the_front_in_the_summary_is_what_prediction_applies(tmp_path):

@@ -13,14 +13,14 @@ from tests.data import made_up
 from tests.training import StopAfter, applicants, model_bytes, train
 
 ROWS = applicants(seed=1)
-LEARNS = {"train.rounds": 25, "train.lr": 0.02}
+LEARNS = {"train.rounds": 25, "train.lr": 0.02, "server.lr": 0.05}
 
 
-@pytest.fixture(scope="module", params=["afed_gan", "budget"])
+@pytest.fixture(scope="module", params=[{"name": "afed_gan", "lam": 0.2}, {"name": "budget"}], ids=["gan", "budget"])
 def run(request, tmp_path_factory):
     """Moved after training."""
     folder = tmp_path_factory.mktemp("run")
-    return shutil.move(train(folder / "first", LEARNS, {"method.name": request.param}).folder, folder / "moved")
+    return shutil.move(train(folder / "first", LEARNS, {"method": request.param}).folder, folder / "moved")
 
 
 def test_a_row_gets_the_same_answer_twice_shuffled_and_alone(run):

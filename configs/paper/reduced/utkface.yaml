@@ -7,8 +7,8 @@ within: 0.15
 methods:
   fedavg:
   budget:
-  afed_gan: [0.7, 2, 5]
-  afed_g: [0.7, 2, 5]
+  afed_gan: [0.7, 2, 5, 15]
+  afed_g: [0.7, 2, 5, 15]
   fedreg: [0.7, 2]
   fairfed: [0.7, 2]
   fedfb: [0.1, 0.5]
