@@ -27,6 +27,7 @@ SMALL = {
     "train.rounds": 4,
     "train.local_steps": 2,
     "train.batch_size": 16,
+    "server.weight_decay": 0.1,
     "wandb.mode": "disabled",
 }
 

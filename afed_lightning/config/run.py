@@ -50,7 +50,9 @@ class ServerConfig(Section):
         "average", "Take the clients' average, or an AdamW step towards it."
     )
     lr: float = setting(0.01, "The server's learning rate under `adam`.", above=0)
-    weight_decay: float = setting(0.0, "The server's weight decay under `adam`.", at_least=0)
+    weight_decay: float | None = setting(
+        0.0, "Its weight decay; null is 0.1, and more for under 25,000 training rows.", at_least=0
+    )
 
 
 @dataclass(kw_only=True)

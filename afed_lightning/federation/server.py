@@ -74,7 +74,7 @@ class Server:
         gradients = {name: weight - means.pop(name) for name, weight in self._optimized.items()}
         lr = self.config.server.lr * self.decay
         for weight in self._optimized.values():
-            weight.mul_(1 - lr * self.config.server.weight_decay)
+            weight.mul_(1 - lr * (self.config.server.weight_decay or 0))
         step("adam", self._optimized, gradients, self.moments, lr)
         for name, mean in means.items():
             self.weights[name].copy_(mean)

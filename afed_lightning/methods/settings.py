@@ -21,7 +21,7 @@ _SERVER_ADAM = {
     "train.optimizer": "sgd",
     "train.lr": 0.02,
     "server.optimizer": "adam",
-    "server.weight_decay": 0.1,
+    "server.weight_decay": None,
 }
 _AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
 

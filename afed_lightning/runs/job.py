@@ -62,19 +62,17 @@ class Job:
         return folder, config, None if fabric.is_global_zero else summary
 
     def _agree(self, transport: Transport) -> tuple[Config, Dataset]:
-        own = {key: value for key, value in to_layer(to_dict(self.config)).items() if not is_incidental(key)}
-        own["train.rounds"] = self.config.train.rounds
-        for rank, theirs in enumerate(everyone := transport.gather(own)):
-            if differ := [key for key in everyone[0] if theirs.get(key) != everyone[0][key]]:
-                raise InputError(f"Rank {rank} and rank 0 were given different values of {', '.join(differ)}.")
-        if isinstance(self.data, Dataset):
-            return self.config, self.data
-        if self.method.pooled:
-            raise InputError(f"{self.config.method.name} pools all rows in one place, so it runs on one host.")
-        dataset = load_dataset(self.config, self.data, transport.gather)
-        config = settle(self.config, dataset, self.config.fabric.devices, self.extractor is not None)
-        if self.folder and transport.rank == 0:
-            RunFolder(self.folder).write_config(config)
+        """The data, and a config that is settled and is the same on every rank."""
+        config, dataset = self.config, self.data
+        if not isinstance(dataset, Dataset):
+            if self.method.pooled:
+                raise InputError(f"{config.method.name} pools all rows in one place, so it runs on one host.")
+            _check_same(config, ("seed", "data.", "partition."), transport)
+            dataset = load_dataset(config, dataset, transport.gather)
+            config = settle(config, dataset, config.fabric.devices, self.extractor is not None)
+            if self.folder and transport.rank == 0 and not config.resume:
+                RunFolder(self.folder).write_config(config)
+        _check_same(config, ("",), transport)
         return config, dataset
 
     def _checkpoint(self, transport: Transport) -> Snapshot | None:
@@ -115,6 +113,15 @@ class Job:
         if stopped:
             raise stopped
         return summary
+
+
+def _check_same(config: Config, prefixes: tuple[str, ...], transport: Transport) -> None:
+    keys = to_layer(to_dict(config))
+    deciding = [key for key in keys if key.startswith(prefixes) and (key == "train.rounds" or not is_incidental(key))]
+    first, *others = transport.gather({key: keys[key] for key in deciding})
+    for rank, theirs in enumerate(others, start=1):
+        if differ := [key for key in first if theirs.get(key) != first[key]]:
+            raise InputError(f"Rank {rank} and rank 0 were given different values of {', '.join(differ)}.")
 
 
 @contextmanager

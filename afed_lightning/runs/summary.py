@@ -17,13 +17,16 @@ from afed_lightning.models.decision import Decision
 from afed_lightning.runs.folder import FORMAT
 
 _HELD_OUT: tuple[Split, ...] = ("validation", "test")
+#: How far accuracy on training rows may lie above the interval on validation rows before a warning.
+_OVERFIT = 0.05
 _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "pandas")
 
 
 def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
     config, dataset, schema = run.config, run.dataset, run.dataset.schema
     found: dict[str, Any] = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
-    judged = found["validation"] if found["validation"]["rows"] else _evaluate(run, decision, "train")
+    trained = figures(run.server.measure(questions.predictions(decision), "train")["counts"].numpy(), schema.groups)
+    judged = found["validation"] if found["validation"]["rows"] else trained
     summary: dict[str, Any] = {
         "format": FORMAT,
         "method": config.method.name,
@@ -57,7 +60,7 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
     return summary | {
         "bytes_sent": run.exchange.bytes_sent,
         "dropped": run.dropped,
-        "warnings": [*dataset.warnings, *_warnings(run, decision, judged)],
+        "warnings": [*dataset.warnings, *_warnings(run, decision, judged, trained)],
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         "data_digest": dataset.digest,
     }
@@ -79,7 +82,7 @@ def _front(run: Orchestrator, decision: Decision) -> list[dict[str, Any]]:
     ]
 
 
-def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any]) -> list[str]:
+def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any]) -> list[str]:
     warnings = []
     if judged["collapsed"]:
         warnings.append(
@@ -90,6 +93,11 @@ def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any]) -> 
         warnings.append(
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
+        )
+    if trained["accuracy"] > judged["intervals"]["accuracy"][1] + _OVERFIT:
+        warnings.append(
+            f"The model overfits: it is right on {trained['accuracy']:.0%} of training rows and "
+            f"{judged['accuracy']:.0%} of validation rows. Try fewer train.rounds, or for a table fewer data.bins."
         )
     if failed := [drop for drop in run.dropped if drop["reason"] != "dropped out"]:
         sites = ", ".join(dict.fromkeys(drop["site"] for drop in failed))

@@ -1,6 +1,7 @@
 """The methods do what they are for."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from afed_lightning import InputError, fit
@@ -60,6 +61,16 @@ def test_a_model_that_only_guesses_is_flagged_too(tmp_path):
     summary = train(tmp_path, {"method.name": "fedavg", "decision.share": 0.5}, data=noise).summary
     assert not summary["collapsed"]
     assert any("chance" in warning for warning in summary["warnings"])
+
+
+def test_a_small_table_gets_more_weight_decay_and_overfitting_is_flagged(tmp_path):
+    rows = applicants((150, 150))
+    rows = rows.join(pd.DataFrame(np.random.default_rng(0).normal(size=(300, 12))).add_prefix("noise"))
+    layer = BUDGET | {"method.budget": 1, "train.rounds": 150, "data.bins": 48, "data.validation": 0.3, "data.test": 0}
+    decayed, bare = (train(tmp_path / str(d), layer, {"server.weight_decay": d}, data=rows) for d in (None, 0))
+    assert decayed.config.server.weight_decay == 3
+    assert decayed.summary["validation"]["auc"] > bare.summary["validation"]["auc"]
+    assert any("overfits" in warning for warning in bare.summary["warnings"])
 
 
 @pytest.mark.parametrize("fairness", ["dp", "eo", "eodds"])
