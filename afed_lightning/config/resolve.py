@@ -1,15 +1,15 @@
 """From layers to one checked `Config`: general defaults, the method's defaults, then each source in turn."""
 
 from copy import deepcopy
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import yaml
 
 from afed_lightning.config.data import DataConfig
 from afed_lightning.config.keys import Key, keys_of
-from afed_lightning.config.layers import Layer, Source, to_layer
+from afed_lightning.config.layers import SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.config.run import Config
 from afed_lightning.config.section import Section
@@ -49,7 +49,7 @@ def resolve(*sources: Source) -> Config:
 
 def all_keys(settings: type[MethodConfig]) -> dict[str, Key]:
     """Every key of a run under the method that has these settings."""
-    sections = (Config, *_sections(settings).values())
+    sections: list[type[Section]] = [Config, *_sections(settings).values()]
     return {name: key for section in sections for name, key in keys_of(section).items()}
 
 
@@ -63,8 +63,8 @@ def to_yaml(config: Config) -> str:
 
 
 def _sections(settings: type[MethodConfig]) -> dict[str, type[Section]]:
-    declared = {key.name: key.default_factory for key in fields(Config)}
-    return {name: section for name, section in declared.items() if isinstance(section, type)} | {"method": settings}
+    declared = get_type_hints(Config)
+    return {name: declared[name] for name in SECTIONS} | {"method": settings}
 
 
 def _strongest(layers: list[Layer], section: type[Section], name: str) -> Any:

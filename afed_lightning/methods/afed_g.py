@@ -56,7 +56,7 @@ class AFedG(AFed[AFedGConfig]):
     def update(self, server: Server, answers: Answers) -> dict[str, float]:
         own, nets, rng = self.settings, server.nets, server.rng()
         heads = {name.partition(".")[2]: value for name, value in part(answers.weights, "attribute_head").items()}
-        weights = dict(nets.generator.named_parameters())
+        weights: Tensors = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
         for _ in range(own.generator_steps):
