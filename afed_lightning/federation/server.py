@@ -28,6 +28,11 @@ def average(stacks: Tensors, weights: Tensor) -> Tensors:
     return {name: mean(stack) for name, stack in stacks.items()}
 
 
+def weight_decay_for(rows: int) -> float:
+    """A small table is soon learnt by heart. The curve follows what did well at 300, 3,700 and 26,000 rows."""
+    return round(min(0.1 * max(25_000 / rows, 1) ** 0.75, 3.0), 2)
+
+
 class Server:
     """Every process runs the same server on the same answers, so none waits on another for its decisions."""
 
@@ -42,6 +47,8 @@ class Server:
         parameters = {name: weight for name, weight in nets.named_parameters() if weight.requires_grad}
         self._optimized = part(parameters, *method.rates()) if self.config.server.optimizer == "adam" else {}
         self.moments = fresh_moments("adam", self._optimized)
+        given = self.config.server.weight_decay
+        self._weight_decay = weight_decay_for(int(method.sizes.sum())) if given is None else given
 
     @property
     def decay(self) -> float:
@@ -74,7 +81,7 @@ class Server:
         gradients = {name: weight - means.pop(name) for name, weight in self._optimized.items()}
         lr = self.config.server.lr * self.decay
         for weight in self._optimized.values():
-            weight.mul_(1 - lr * (self.config.server.weight_decay or 0))
+            weight.mul_(1 - lr * self._weight_decay)
         step("adam", self._optimized, gradients, self.moments, lr)
         for name, mean in means.items():
             self.weights[name].copy_(mean)

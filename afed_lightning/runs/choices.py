@@ -15,7 +15,7 @@ _WIDEST_STACKED_BATCH = 1024
 
 
 def settle(config: Config, dataset: Dataset, devices: int, own_extractor: bool) -> Config:
-    """Check what depends on the data, and fill in `train.stack`, `train.threads` and `server.weight_decay`."""
+    """Check what depends on the data, and fill in `train.stack` and `train.threads`."""
     registry.check_fairness(config.method, len(dataset.schema.groups))
     train, table = config.train, dataset.schema.kind == "table"
     stackable = table and not own_extractor
@@ -27,15 +27,7 @@ def settle(config: Config, dataset: Dataset, devices: int, own_extractor: bool) 
     faster = train.participation * len(sizes) >= 3 and width <= _WIDEST_STACKED_BATCH
     stack = bool(stackable and faster and config.method.name != "central") if train.stack is None else train.stack
     threads = train.threads or (1 if table else _threads(devices))
-    server = config.server
-    if server.weight_decay is None:
-        server = replace(server, weight_decay=_weight_decay(int(sizes.sum())))
-    return replace(config, train=replace(train, stack=stack, threads=threads), server=server)
-
-
-def _weight_decay(rows: int) -> float:
-    """A small table is soon learnt by heart. The curve follows what did well at 300, 3,700 and 26,000 rows."""
-    return round(min(0.1 * max(25_000 / rows, 1) ** 0.75, 3.0), 2)
+    return replace(config, train=replace(train, stack=stack, threads=threads))
 
 
 def _threads(devices: int) -> int:

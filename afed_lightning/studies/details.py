@@ -59,11 +59,11 @@ def _detail(panel: Panel, point: Point, within: float) -> Detail:
 
 
 def _alone(panel: Panel, summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each site's figures under `local`, from a run on the very same rows; empty if there is none."""
+    """Each site's figures under `local`, from a run on the same split, however encoded; empty if there is none."""
     for point in (point for point in panel.points if point.method == "local"):
         for folder in filter(None, point.runs.loc[point.runs["seed"] == summary["seed"], "folder"]):
             local = RunFolder(Path(folder)).summary()
-            if local["data_digest"] == summary["data_digest"]:
+            if local["sites"] == summary["sites"]:
                 return _by_site(local)
     return {}
 

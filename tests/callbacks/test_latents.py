@@ -61,5 +61,5 @@ def test_inputs_are_drawn_in_their_own_units(numeric):
 
 def test_umap_is_asked_for_before_training(monkeypatch):
     monkeypatch.setattr(latents, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"afed-lightning\[umap\]"):
+    with pytest.raises(InputError, match="pip install umap-learn"):
         latents.check_ready(LatentsConfig(plot="umap"))

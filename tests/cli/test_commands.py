@@ -84,7 +84,7 @@ def test_a_signal_loses_nothing(tmp_path, undisturbed, number):
     if number != signal.SIGKILL:
         assert process.returncode == 128 + number
         assert f"afed fit --resume '{out}'" in err
-    assert (out / "checkpoint.safetensors").exists()
+    assert list(out.glob("checkpoint*.safetensors"))
     assert not (out / "summary.json").exists()
     assert main(["fit", "--resume", str(out)]) == 0
     assert model_bytes(out) == undisturbed

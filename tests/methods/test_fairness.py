@@ -67,8 +67,8 @@ def test_a_small_table_gets_more_weight_decay_and_overfitting_is_flagged(tmp_pat
     rows = applicants((150, 150))
     rows = rows.join(pd.DataFrame(np.random.default_rng(0).normal(size=(300, 12))).add_prefix("noise"))
     layer = BUDGET | {"method.budget": 1, "train.rounds": 150, "data.bins": 48, "data.validation": 0.3, "data.test": 0}
-    decayed, bare = (train(tmp_path / str(d), layer, {"server.weight_decay": d}, data=rows) for d in (None, 0))
-    assert decayed.config.server.weight_decay == 3
+    decayed, most, bare = (train(tmp_path / str(d), layer, {"server.weight_decay": d}, data=rows) for d in (None, 3, 0))
+    assert decayed.summary["validation"] == most.summary["validation"]
     assert decayed.summary["validation"]["auc"] > bare.summary["validation"]["auc"]
     assert any("overfits" in warning for warning in bare.summary["warnings"])
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from afed_lightning.studies.results import to_table
 
-TINY = {"data.name": "toy", "train.rounds": 3, "train.batch_size": 64, "wandb.mode": "disabled"}
+TINY = {"data.name": "toy", "train.rounds": 3, "train.batch_size": 64, "train.lr": 0.05, "wandb.mode": "disabled"}
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "$x_1$ $\\nope$", "../x"]
 
 

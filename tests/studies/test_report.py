@@ -93,9 +93,10 @@ def test_methods_can_be_hidden(swept, visit):
     assert page.locator(".series").count() == before
 
 
-def test_sites_show_their_gain_over_training_alone_and_names_stay_text(swept, visit):
+@pytest.mark.parametrize(("label", "run"), [("fedavg", "fedavg"), ("afed_gan", "afed_gan-lam-0.5")])
+def test_sites_show_their_gain_over_training_alone_and_names_stay_text(swept, visit, label, run):
     page = visit(swept.folder / "report.html")
-    (title,) = [text for text in page.locator("option").all_inner_texts() if text.startswith("fedavg")]
+    (title,) = [text for text in page.locator("option").all_inner_texts() if text.startswith(label)]
     page.select_option("#model", label=title)
     detail = page.locator(".detail:visible")
     assert set(detail.locator("tbody th").all_inner_texts()) == set(AWKWARD)
@@ -103,7 +104,7 @@ def test_sites_show_their_gain_over_training_alone_and_names_stay_text(swept, vi
 
     together, alone = (
         RunFolder(swept.folder / "runs" / f"{method}-seed-{title[-1]}").summary()["test"]["by_site"][0]
-        for method in ("fedavg", "local")
+        for method in (run, "local")
     )
     row = detail.locator("table").last.locator("tbody tr").first.inner_text()
     assert row.startswith(together["site"])

@@ -50,7 +50,9 @@ def test_each_row_has_the_figures_of_its_run(swept):
 
 def test_methods_share_the_rows_of_a_seed(swept):
     summaries = [RunFolder(run).summary() for run in swept.folder.glob("runs/*")]
-    assert len({(summary["seed"], summary["data_digest"]) for summary in summaries}) == 2
+    assert len({(summary["seed"], repr(summary["sites"])) for summary in summaries}) == 2
+    # AFed cuts numbers into fewer bins, which changes the digest.
+    assert len({summary["data_digest"] for summary in summaries if summary["method"] != "afed_gan"}) == 2
 
 
 def test_the_best_model_is_within_the_gap_and_sound(swept):
