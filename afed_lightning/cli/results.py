@@ -6,9 +6,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from afed_lightning.methods import registry
+
 _FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
 _RATES = ("accuracy", "selection_rate", "true_positive_rate")
 _MOST_GROUPS = 12
+_WIDE_GAP = 0.05
 
 
 def console() -> Console:
@@ -20,7 +23,19 @@ def show_summary(out: Console, summary: dict[str, Any]) -> None:
     show_evaluations(out, {split: summary[split] for split in ("validation", "test")})
     if "budget" in summary:
         out.print(summary["budget"]["message"])
-    show_warnings(out, summary["warnings"])
+    show_warnings(out, [*summary["warnings"], *_advice(summary)])
+
+
+def _advice(summary: dict[str, Any]) -> list[str]:
+    """No one default for a trade-off setting closes the gap on every table."""
+    setting, gap = registry.settings_of(summary["method"]).trade_off, f"{summary['fairness']}_gap"
+    interval = summary["validation"]["intervals"][gap]
+    if not setting or "budget" in summary or not interval or interval[0] <= _WIDE_GAP:
+        return []
+    return [
+        f"A {gap} of {summary['validation'][gap]:.3f} remains. Raise --method.{setting}, compare values with "
+        "`afed sweep`, or name the gap with `--method.name budget --method.budget 0.02`."
+    ]
 
 
 def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> None:

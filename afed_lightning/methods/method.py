@@ -40,6 +40,7 @@ class Method(Generic[S]):
         negatives, positives = self.counts.sum((0, 1)).clamp(min=1).tolist()
         weight = config.train.class_weight
         self.positive_weight = negatives / positives if weight == "balanced" else float(weight)
+        self._lasso = config.train.sparsity / max(self.sizes.sum().item(), 1) ** 0.5
         #: What the server half remembers. It is saved in checkpoints.
         self.state: Tensors = {}
 
@@ -55,7 +56,7 @@ class Method(Generic[S]):
 
     def phases(self) -> list[Phase]:
         train = self.config.train
-        objective = Objective(self.loss, train.optimizer, self.rates())
+        objective = Objective(self._sparse_loss if train.sparsity else self.loss, train.optimizer, self.rates())
         return [Phase([objective], train.local_steps, train.local_epochs, train.batch_size, self.noise)]
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, int]) -> dict[str, np.ndarray]:
@@ -69,6 +70,11 @@ class Method(Generic[S]):
         """
         loss = self.label_loss(nets.label_head(nets.extractor(batch.x)), batch)
         return {"loss": loss, "label_loss": loss}
+
+    def _sparse_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        """`loss` plus a lasso on the first layer. Over binned numbers it favours a few steps, as a tree does."""
+        terms = self.loss(nets, batch, briefing, state)
+        return terms | {"loss": terms["loss"] + self._lasso * next(nets.extractor.parameters()).abs().sum()}
 
     def label_loss(self, logit: Tensor, batch: Batch, weight: Tensor | None = None) -> Tensor:
         """Cross-entropy with the run's class weight, and a further weight for each row if given."""

@@ -97,7 +97,7 @@ class BudgetConfig(MethodConfig):
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
     defaults: ClassVar = {
-        "table": _SERVER_ADAM | {"train.rounds": 500, "server.lr": 0.02},
+        "table": _SERVER_ADAM | {"train.rounds": 500, "train.sparsity": 0.01, "server.lr": 0.02},
         "images": _PICTURES,
     }
 

@@ -9,7 +9,7 @@ import pytest
 from afed_lightning import fit
 from afed_lightning.cli import COMMANDS, main
 from tests.processes import TOY, afed, start, wait_for_round
-from tests.training import model_bytes
+from tests.training import SMALL, applicants, model_bytes
 
 MISTAKES = {
     "fit": "Say what to train on",
@@ -64,6 +64,15 @@ def test_fit_shows_progress_results_and_the_folder(tmp_path, capsys):
     assert all(said in out for said in ("dp_gap", "95% interval", f"Run folder: {tmp_path}", "wandb sync"))
     config = fit({"resume": tmp_path}).config
     assert (config.train.rounds, config.model.hidden, config.wandb.tags) == (2, [8, 8], ["a", "b"])
+
+
+@pytest.mark.parametrize(("method", "advised"), [("fedreg", True), ("fedavg", False)])
+def test_a_fair_method_that_leaves_a_wide_gap_says_what_to_do(tmp_path, capsys, method, advised):
+    applicants((2000, 2000), favour=4).to_csv(tmp_path / "rows.csv", index=False)
+    keys = SMALL | {"data.path": tmp_path / "rows.csv", "train.rounds": 20, "train.lr": 0.02, "out": tmp_path / "run"}
+    keys |= {"method.name": method} | ({"method.lam": 0.01} if advised else {})
+    assert main(["fit", *(f"--{key}={value}" for key, value in keys.items())]) == 0
+    assert ("remains. Raise --method.lam" in capsys.readouterr().out) == advised
 
 
 @pytest.fixture(scope="module")

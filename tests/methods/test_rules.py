@@ -24,6 +24,14 @@ def first_batch(run, rows=12):
     return batch_of([0, 1, 1] * (rows // 3), [0, 1] * (rows // 2), x, **draws)
 
 
+def test_sparsity_adds_a_lasso_on_the_first_layer_over_the_root_of_the_rows():
+    run = orchestrator({"method.name": "fedavg", "train.sparsity": 0.5, "data.validation": 0, "data.test": 0})
+    nets, batch = run.server.nets, first_batch(run)
+    terms = run.method.phases()[0].objectives[0].loss(nets, batch, {}, {})
+    lasso = 0.5 / math.sqrt(150 + 90 + 61 + 40 + 23) * nets.extractor[0].weight.abs().sum()
+    assert_close(terms["loss"], terms["label_loss"] + lasso)
+
+
 def test_fairfed_measures_by_gap_and_by_accuracy_where_a_site_has_none():
     nobody = [[0, 0], [0, 0]]
     counts = doubles(
