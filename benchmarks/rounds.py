@@ -29,7 +29,7 @@ SILOS = {
 }
 MANY = {
     "partition.clients": 200,
-    "train": {"local_epochs": 1, "batch_size": 32, "optimizer": "sgd", "lr": 0.1},
+    "train": {"local_epochs": 1, "batch_size": 32, "optimizer": "sgd", "lr": 0.3},
 }
 GAN = {"method.name": "afed_gan"}
 
@@ -56,7 +56,8 @@ def race(entries: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, tuple[floa
     context, turns, processes = multiprocessing.get_context("spawn"), {}, []
     for name, entry in entries.items():
         turns[name], theirs = context.Pipe()
-        processes.append(context.Process(target=contend, args=(*entry, theirs), daemon=True))
+        # pfl sets itself up only in a process of this name.
+        processes.append(context.Process(target=contend, args=(*entry, theirs), name="MainProcess", daemon=True))
         processes[-1].start()
         theirs.close()
     try:

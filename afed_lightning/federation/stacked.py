@@ -15,7 +15,7 @@ from afed_lightning.models.networks import Tensors, part
 from afed_lightning.models.optimizers import step
 
 #: Weights and activations of one cohort. On the CPU they should fit in its cache.
-_COHORT_VALUES = {"cpu": 2**21, "cuda": 2**27}
+_COHORT_VALUES = {"cpu": 2**22, "cuda": 2**27}
 _FEWEST = 8
 #: Rows of padding that cost less than the overhead of one more stack.
 _CHEAP_PADDING = 1024
@@ -109,8 +109,8 @@ def _batches(client: Client, rows: Rows, starts: np.ndarray, plans: tuple[Plan, 
     mask = client.as_tensor((positions != PADDING).astype(np.float32))
     noise = {name: client.as_tensor(_padded([plan.noise[name] for plan in plans], 0)) for name in plans[0].noise}
     y, a = rows.y[index], rows.a[index]
-    for number, active in enumerate((positions[:, :, 0] != PADDING).sum(1).tolist()):
-        now = (number, slice(active))
+    for number, sizes in enumerate((positions != PADDING).sum(2)):
+        now = (number, slice(np.count_nonzero(sizes)), slice(sizes.max()))
         yield Batch(rows.x(index[now]), y[now], a[now], mask[now], {name: draws[now] for name, draws in noise.items()})
 
 

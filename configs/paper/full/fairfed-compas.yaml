@@ -8,6 +8,6 @@ methods:
   fairfed, reweighting:
     method: {name: fairfed, debias: reweight}
     values: [1]
-  fairfed: [0.3]
+  fairfed: [2, 3]
 grid:
   partition.alpha: [0.1, 0.2, 0.5, 10, 5000]
