@@ -17,6 +17,7 @@ from afed_lightning.cli import main
 from afed_lightning.config.layers import read_yaml
 from afed_lightning.config.resolve import resolve
 from afed_lightning.methods import registry
+from tests import results_tables
 from tests.config import reference
 from tests.data import made_up
 from tests.training import applicants
@@ -103,6 +104,12 @@ def test_a_method_reaches_the_command_through_an_entry_point(tmp_path, monkeypat
 
 def test_the_config_reference_is_that_of_the_dataclasses():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "run python -m tests.config.reference"
+
+
+def test_the_results_page_shows_the_committed_tables():
+    shown = results_tables.PAGE.read_text(encoding="utf-8")
+    assert shown == results_tables.page(), "run python -m tests.results_tables"
+    assert all(f"<!-- {table.name}" in shown for table in (ROOT / "docs/results").glob("*.csv"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -2,5 +2,6 @@
 # Full size.
 data: {name: toy}
 train: {rounds: 150, local_steps: 5, batch_size: null}
-method: {name: afed_gan, lam: 0}
+# The defaults for tables make G match each group's mean score, and little else. This G learns the spread too.
+method: {name: afed_gan, lam: 0, condition_scale: 1, score_weight: 0, gan_steps: 10}
 latents: {plot: pca}

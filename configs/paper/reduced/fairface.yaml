@@ -9,8 +9,8 @@ methods:
   budget:
   afed_gan: [0.7, 2, 5]
   afed_g: [0.7, 2, 5]
-  fedreg: [2]
-  fairfed: [2]
+  fedreg: [0.7, 2]
+  fairfed: [0.7, 2]
   fedfb: [0.5]
   fedgft: [8]
-  central: [2]
+  central: [0.7, 2]

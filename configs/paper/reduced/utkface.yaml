@@ -11,6 +11,6 @@ methods:
   afed_g: [0.7, 2, 5, 15]
   fedreg: [0.7, 2]
   fairfed: [0.7, 2]
-  fedfb: [0.1, 0.5]
+  fedfb: [0.1, 0.5, 2]
   fedgft: [2, 8]
   central: [0.7, 2]
