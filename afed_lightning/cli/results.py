@@ -33,8 +33,8 @@ def _advice(summary: dict[str, Any]) -> list[str]:
     if not setting or "budget" in summary or not interval or interval[0] <= _WIDE_GAP:
         return []
     return [
-        f"A {gap} of {summary['validation'][gap]:.3f} remains. Raise --method.{setting}, compare values with "
-        "`afed sweep`, or name the gap with `--method.name budget --method.budget 0.02`."
+        f"A {gap} of {summary['validation'][gap]:.3f} remains. Compare stronger settings with `afed sweep`, "
+        "or name the gap with `--method.name budget --method.budget 0.02`."
     ]
 
 

@@ -72,7 +72,7 @@ def test_a_fair_method_that_leaves_a_wide_gap_says_what_to_do(tmp_path, capsys, 
     keys = SMALL | {"data.path": tmp_path / "rows.csv", "train.rounds": 20, "train.lr": 0.02, "out": tmp_path / "run"}
     keys |= {"method.name": method} | ({"method.lam": 0.01} if advised else {})
     assert main(["fit", *(f"--{key}={value}" for key, value in keys.items())]) == 0
-    assert ("remains. Raise --method.lam" in capsys.readouterr().out) == advised
+    assert ("remains. Compare stronger settings" in capsys.readouterr().out) == advised
 
 
 @pytest.fixture(scope="module")
