@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from afed_lightning.config import Config, MethodConfig, setting
     from afed_lightning.errors import InputError, Stopped, TrainingError
-    from afed_lightning.methods.method import Batch, Method
-    from afed_lightning.methods.registry import register
+    from afed_lightning.launch.fit import Result, fit
+    from afed_lightning.methods.base.method import Batch, Method
+    from afed_lightning.methods.base.registry import register
     from afed_lightning.metrics.counts import GroupCounts
-    from afed_lightning.runs.fit import Result, fit
     from afed_lightning.runs.model import Model, load
-    from afed_lightning.studies.sweep import sweep
+    from afed_lightning.sweeps.sweep import sweep
 
 _HOMES = {
     "config": ("Config", "MethodConfig", "setting"),
     "errors": ("InputError", "Stopped", "TrainingError"),
-    "methods.method": ("Batch", "Method"),
-    "methods.registry": ("register",),
+    "methods.base.method": ("Batch", "Method"),
+    "methods.base.registry": ("register",),
     "metrics.counts": ("GroupCounts",),
-    "runs.fit": ("Result", "fit"),
+    "launch.fit": ("Result", "fit"),
     "runs.model": ("Model", "load"),
-    "studies.sweep": ("sweep",),
+    "sweeps.sweep": ("sweep",),
 }
 
 __all__ = [

@@ -13,7 +13,7 @@ from typing import Any
 
 import contenders
 
-from afed_lightning.config.resolve import resolve
+from afed_lightning.runs.resolve import resolve
 
 WARM_UP, ROUNDS = 2, 9
 ADULT = {

@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 
 from afed_lightning import fit, load, sweep
 from afed_lightning.cli import main
-from afed_lightning.runs.folder import FORMAT, RunFolder
+from afed_lightning.runs.folder import RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=sorted(folder.name for folder in FIXTURES.glob("format-*")))
 def stored(request, tmp_path):
-    return shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "stored")
+    return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
 
 
 @pytest.mark.parametrize(("run", "rows"), [("run", "rows.csv"), ("budget", "rows.csv"), ("pictures", "swatches")])

@@ -15,8 +15,8 @@ import afed_lightning
 from afed_lightning import fit, sweep
 from afed_lightning.cli import main
 from afed_lightning.config.layers import read_yaml
-from afed_lightning.config.resolve import resolve
-from afed_lightning.methods import registry
+from afed_lightning.methods.base import registry
+from afed_lightning.runs.resolve import resolve
 from tests import results_tables
 from tests.config import reference
 from tests.data import made_up

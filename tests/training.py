@@ -7,12 +7,12 @@ from lightning.fabric import Fabric
 
 from afed_callbacks import Callback
 from afed_lightning import fit
-from afed_lightning.config.resolve import resolve
 from afed_lightning.data.load import load_dataset
 from afed_lightning.federation.orchestrator import Orchestrator
-from afed_lightning.methods import registry
-from afed_lightning.methods.protocol import Batch
-from afed_lightning.runs.choices import settle
+from afed_lightning.launch.choices import settle
+from afed_lightning.methods.base import registry
+from afed_lightning.methods.base.protocol import Batch
+from afed_lightning.runs.resolve import resolve
 
 METHODS = registry.names()
 FEDERATED = [name for name in METHODS if name not in ("central", "local")]

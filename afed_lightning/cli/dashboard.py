@@ -6,7 +6,7 @@ from afed_callbacks import wandb_settings
 from afed_lightning.cli.options import Parser
 from afed_lightning.config import WandbConfig
 from afed_lightning.errors import InputError
-from afed_lightning.studies.workspace import make_workspace, outline
+from afed_lightning.reports.workspace import make_workspace, outline
 
 
 def main(argv: list[str]) -> None:

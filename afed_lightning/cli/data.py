@@ -10,14 +10,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from afed_lightning.cli.options import Parser, parse_with_config
-from afed_lightning.config.resolve import resolve
 from afed_lightning.errors import InputError
+from afed_lightning.runs.resolve import resolve
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from afed_lightning.data.columns.encoding import Input
     from afed_lightning.data.dataset import Dataset
-    from afed_lightning.data.encoding import Input
     from afed_lightning.data.load import Account
 
 _FIRST_SITES = 20
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     for warning in dataset.warnings:
         console.print(Text("Warning: ", "yellow") + _text(warning), soft_wrap=True)
     if plot:
-        from afed_lightning.data.figure import plot_partition
+        from afed_lightning.reports.partition import plot_partition
 
         plot_partition(dataset, plot)
         console.print(_text(f"Saved {plot}"), soft_wrap=True)
@@ -102,7 +102,7 @@ def _columns(dataset: "Dataset", account: "Account") -> Table:
 
 
 def _treatment(column: "Input") -> str:
-    from afed_lightning.data.encoding import Categorical
+    from afed_lightning.data.columns.encoding import Categorical
 
     if isinstance(column, Categorical):
         return f"category, {len(column.categories):,} named"

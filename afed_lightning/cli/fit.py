@@ -13,7 +13,7 @@ def main(argv: list[str]) -> None:
             "Say what to train on: `--config adult`, or `--data.path FILE --data.label X --data.sensitive Y`."
         )
     from afed_lightning.cli.results import console, show_summary
-    from afed_lightning.runs.fit import fit
+    from afed_lightning.launch.fit import fit
 
     result = fit(*files, flags)
     if not result.written_here:

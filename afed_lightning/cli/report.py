@@ -5,8 +5,8 @@ from pathlib import Path
 from afed_lightning.cli.options import Parser
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
-from afed_lightning.studies.design import SweepKeys
-from afed_lightning.studies.wording import GAPS, counted
+from afed_lightning.reports.wording import GAPS, counted
+from afed_lightning.sweeps.design import SweepKeys
 
 
 def main(argv: list[str]) -> None:
@@ -22,11 +22,11 @@ def main(argv: list[str]) -> None:
     if options.format and not options.figures:
         raise InputError("--format is that of the figures, so it needs --figures DIR.")
 
-    from afed_lightning.studies.charts import make_charts
-    from afed_lightning.studies.comparison import compare
-    from afed_lightning.studies.report import write_report
-    from afed_lightning.studies.study import read_study
-    from afed_lightning.studies.terminal import make_console, print_ranking
+    from afed_lightning.reports.charts import make_charts
+    from afed_lightning.reports.comparison import compare
+    from afed_lightning.reports.report import write_report
+    from afed_lightning.reports.study import read_study
+    from afed_lightning.reports.terminal import make_console, print_ranking
 
     study, console = read_study(paths), make_console()
     study.within = study.within if within is None else within
@@ -42,7 +42,7 @@ def main(argv: list[str]) -> None:
         write_report(page, study, panels)
         console.print(f"Report: {page}", soft_wrap=True)
     if options.figures:
-        from afed_lightning.studies.figures import save_figures
+        from afed_lightning.reports.figures import save_figures
 
         folder = Path(options.figures).expanduser()
         files = save_figures(make_charts(panels, study.within), folder, options.format or ["pdf"])

@@ -6,7 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from afed_lightning.methods import registry
+from afed_lightning.methods.base import registry
 
 _FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
 _RATES = ("accuracy", "selection_rate", "true_positive_rate")

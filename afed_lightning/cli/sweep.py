@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
-from afed_lightning.studies.design import DEFAULT_METHODS, SweepKeys
+from afed_lightning.sweeps.design import DEFAULT_METHODS, SweepKeys
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from afed_lightning.studies.folder import SweepFolder
-    from afed_lightning.studies.plan import Plan
+    from afed_lightning.sweeps.folder import SweepFolder
+    from afed_lightning.sweeps.plan import Plan
 
 
 def main(argv: list[str]) -> int:
@@ -25,8 +25,8 @@ def main(argv: list[str]) -> int:
     flags |= {name: options[name] for name in ("name", "within") if name in options}
     flags["grid"] = dict(map(_axis, options.get("grid") or []))
 
-    from afed_lightning.studies.sweep import carry_out, prepare
-    from afed_lightning.studies.terminal import make_console
+    from afed_lightning.reports.terminal import make_console
+    from afed_lightning.sweeps.sweep import carry_out, prepare
 
     console = make_console()
     plan, folder = prepare([*files, flags])
@@ -86,8 +86,8 @@ def _axis(text: str) -> tuple[str, str]:
 
 
 def _list_runs(console: "Console", plan: "Plan", folder: "SweepFolder") -> None:
+    from afed_lightning.reports.wording import counted
     from afed_lightning.runs.folder import RunFolder
-    from afed_lightning.studies.wording import counted
 
     places = folder.place(plan.jobs)
     finished = [job for job, run in places.items() if RunFolder(run).finished]

@@ -2,6 +2,7 @@
 
 from afed_lightning.config.data import DataConfig, PartitionConfig
 from afed_lightning.config.method import MethodConfig
+from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.run import (
     Config,
     DecisionConfig,
@@ -13,6 +14,7 @@ from afed_lightning.config.run import (
     WandbConfig,
 )
 from afed_lightning.config.section import setting
+from afed_lightning.config.serve import ServeConfig
 
 __all__ = [
     "Config",
@@ -23,6 +25,8 @@ __all__ = [
     "MethodConfig",
     "ModelConfig",
     "PartitionConfig",
+    "PrivacyConfig",
+    "ServeConfig",
     "ServerConfig",
     "TrainConfig",
     "WandbConfig",

@@ -21,6 +21,7 @@ class DataConfig(Section):
     label: str | None = setting(None, "The column to predict.")
     positive: str | None = setting(None, "The label value that counts as selected.")
     sensitive: list[str] = setting([], "The column that gives the groups, or several for their intersections.")
+    separate: bool = setting(False, "Give each sensitive column a gap of its own, in place of their intersections.")
     groups: dict[str, dict[str, list[str]]] = setting(
         {}, "Coarser groups, as {race: {white: [White], other: []}}. An empty list takes the rest."
     )
@@ -42,6 +43,9 @@ class DataConfig(Section):
     sensitive_as_feature: bool = setting(False, "Let the model see the attribute; prediction then needs it.")
     numeric: Literal["bins", "standard"] = setting("bins", "Numbers as piecewise-linear bins, or standardised.")
     bins: int = setting(48, "The most bins a numeric column gets.", at_least=1, at_most=256)
+    quantiles: Literal["grid", "sketch"] = setting(
+        "grid", "Bin edges from counts on a grid. `sketch` repeats a run of format 1, and shows each site's values."
+    )
     min_count: int = setting(5, "A category in fewer training rows than this is not named.", at_least=1)
     imbalance: float = setting(
         0.0,

@@ -1,8 +1,9 @@
 """A layer is one source of settings (a file, the flags, a dict), flattened to dotted keys."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,16 @@ Layer = dict[str, Any]
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 SECTIONS = tuple(key.name for key in fields(Config) if callable(key.default_factory))
+#: The version of every file of a run. See docs/formats.md before raising it.
+FORMAT = 2
+#: A format 1 `config.yaml` has no version, and is known by listing every key. Nobody else writes all of these.
+_ONLY_IN_FULL_LISTS = {
+    "data.day_first",
+    "partition.units",
+    "train.checkpoint_seconds",
+    "fabric.timeout",
+    "latents.rows",
+}
 _LARGEST_FILE = 2**20
 
 
@@ -31,7 +42,7 @@ class _Loader(yaml.SafeLoader):
         mapping = super().construct_mapping(node, deep)
         names = [key.value for key, _ in node.value]
         if len(mapping) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
+            twice = Counter(names).most_common(1)[0][0]
             raise yaml.MarkedYAMLError(problem=f"{twice!r} is given twice", problem_mark=node.start_mark)
         return mapping
 
@@ -94,4 +105,15 @@ def to_layer(source: Source) -> Layer:
         else:
             example = f", such as {key}.name" if key in ("data", "method") else ""
             raise InputError(f"{key} is a group of keys{example}, and cannot be {value!r}.")
+    if layer.keys() >= _ONLY_IN_FULL_LISTS and "data.quantiles" not in layer:
+        layer.setdefault("format", 1)
     return layer
+
+
+def to_dict(config: Config) -> dict[str, Any]:
+    """What decides a run, nested as in a config file: everything but the folders `out` and `resume`."""
+    return {key: value for key, value in asdict(config).items() if key not in ("out", "resume")}
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump({"format": FORMAT} | to_dict(config), sort_keys=False, allow_unicode=True)

@@ -30,5 +30,10 @@ class MethodConfig(Section):
     name: str = setting("afed_gan", "The method to train with.")
     fairness: Fairness = setting("dp", "The gap to close and to show.")
 
+    @classmethod
+    def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """The dotted keys of a format 1 `config.yaml`, changed so that they still mean what they did."""
+        return keys
+
     def check(self, config: "Config") -> None:
         """Raise `InputError` if the rest of the config asks for something that has no meaning here."""

@@ -5,7 +5,9 @@ from typing import ClassVar, Literal
 
 from afed_lightning.config.data import DataConfig, PartitionConfig
 from afed_lightning.config.method import MethodConfig
+from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.section import Section, setting
+from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError
 
 
@@ -123,6 +125,8 @@ class Config(Section):
     train: TrainConfig = field(default_factory=TrainConfig)
     server: ServerConfig = field(default_factory=ServerConfig)
     decision: DecisionConfig = field(default_factory=DecisionConfig)
+    privacy: PrivacyConfig = field(default_factory=PrivacyConfig)
+    serve: ServeConfig = field(default_factory=ServeConfig)
     fabric: FabricConfig = field(default_factory=FabricConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     latents: LatentsConfig = field(default_factory=LatentsConfig)

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data import readers
+from afed_lightning.data.columns.encoding import encode_table
+from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.dataset import Features
-from afed_lightning.data.encoding import encode_table
 from afed_lightning.data.pictures.albums import Album, Folder, album_at, is_picture
 from afed_lightning.data.pictures.layout import NotThisLayout
 from afed_lightning.data.pictures.store import Progress, decoded
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import read_frame
-from afed_lightning.data.schema import Pictures, Schema
 from afed_lightning.data.sets import images
 from afed_lightning.data.source import Source
 from afed_lightning.data.spelling import counted, listing, name_key

@@ -1,13 +1,14 @@
-"""What the data layer hands to training: encoded rows, and which site holds which."""
+"""What the data layer hands to training: a survey for the server, and encoded rows for the sites."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from afed_lightning.data.schema import Schema
+    from afed_lightning.data.columns.schema import Schema
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -25,21 +26,48 @@ class Features(Protocol):
         """A new array for these row numbers: float32 [rows, width], or uint8 [rows, size, size, 3]."""
 
 
-@dataclass
-class Dataset:
+@dataclass(kw_only=True)
+class Survey:
+    """All that the server knows of the data. It holds no row."""
+
+    schema: "Schema"
+    #: Every site of the federation, in an order that does not depend on who holds it.
+    sites: list[str]
+    #: Training rows by site.
+    sizes: np.ndarray
+    #: All sites' rows by [split, group, label]. The last group is the rows that have none.
+    totals: np.ndarray
+    #: The same for each site that shares them, as every simulated site does.
+    by_site: dict[str, np.ndarray]
+    #: Changes when the schema does, or the rows or splits of a site that shares its own digest.
+    digest: str
+    #: Sentences on what the user should know: rows left out, a site that lacks a group, a leaking column.
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Rows by [site, split, group, label]. Unless all sites share theirs, each is taken to have the overall mix."""
+        if self.by_site.keys() == set(self.sites):
+            return np.stack([self.by_site[site] for site in self.sites])
+        return np.multiply.outer(self.sizes / self.sizes.sum(), self.totals)
+
+
+@dataclass(kw_only=True)
+class Holding:
+    """The encoded rows of the sites that one process holds."""
+
     schema: "Schema"
     features: Features
     #: 0 or 1 for each row of `features`.
     label: np.ndarray
     #: An index into `schema.groups`. A row with no group has `len(schema.groups)`.
     group: np.ndarray
-    #: Row numbers by split, for the sites that this process holds.
+    #: A random uint64 for each row, which the rows of one unit share. None if every row stands alone.
+    unit: np.ndarray | None = None
+    #: Row numbers by site and split.
     held: dict[str, dict[Split, np.ndarray]]
-    #: Every site of the federation, held here or not, in an order that all processes share.
-    sites: list[str]
-    #: Rows by [site, split, group, label]. The last group is the rows that have none.
-    counts: np.ndarray
-    #: Changes when any site's rows or splits do; equal on all processes.
-    digest: str
-    #: Sentences on what the user should know: rows left out, a site that lacks a group, a leaking column.
-    warnings: list[str]
+
+
+@dataclass(kw_only=True)
+class Dataset(Survey, Holding):
+    """Both halves, for a process that holds every site."""

@@ -9,22 +9,23 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.config import Config, DataConfig
-from afed_lightning.data import draws, limits
+from afed_lightning.data import limits
 from afed_lightning.data.cache import cache_folder
 from afed_lightning.data.census import Census
-from afed_lightning.data.checks import check_columns, check_counts
+from afed_lightning.data.columns.checks import check_columns, check_counts
+from afed_lightning.data.columns.encoding import TableFeatures, width_of
+from afed_lightning.data.columns.groups import settle_groups
+from afed_lightning.data.columns.inference import Inference
+from afed_lightning.data.columns.label import MISSING, settle_label
+from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.dataset import SPLITS, Dataset, Gather
-from afed_lightning.data.encoding import TableFeatures, width_of
-from afed_lightning.data.groups import settle_groups
-from afed_lightning.data.inference import Inference
-from afed_lightning.data.label import MISSING, settle_label
 from afed_lightning.data.pictures import store
 from afed_lightning.data.pictures.albums import Album, base_name
 from afed_lightning.data.pictures.store import PictureFeatures, Progress
+from afed_lightning.data.placement import draws
+from afed_lightning.data.placement.rows import OPEN, TEST, Rows, by_value
+from afed_lightning.data.placement.sites import Placement
 from afed_lightning.data.readers.typed import FRAME, with_digest
-from afed_lightning.data.rows import OPEN, TEST, Rows, by_value
-from afed_lightning.data.schema import Pictures, Schema
-from afed_lightning.data.sites import Placement
 from afed_lightning.data.source import Source
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.errors import InputError
@@ -196,4 +197,16 @@ class _Preparation:
         content = repr([schema.meaning(), [(site, digests[site]) for site in sites]])
         digest = hashlib.sha256(content.encode()).hexdigest()
         warnings = self.warnings + check_counts(counts, sites, schema, self.data)
-        return Dataset(schema, features, rows.label, rows.group, held, sites, counts, digest, warnings)
+        return Dataset(
+            schema=schema,
+            features=features,
+            label=rows.label,
+            group=rows.group,
+            held=held,
+            sites=sites,
+            sizes=counts[:, 0].sum((1, 2)),
+            totals=counts.sum(0),
+            by_site=dict(zip(sites, counts, strict=True)),
+            digest=digest,
+            warnings=warnings,
+        )

@@ -15,8 +15,8 @@ from torch.optim import SGD, Adam, Optimizer, RMSprop
 
 from afed_lightning.federation.plans import PADDING, Orders, Plan
 from afed_lightning.federation.rows import Rows
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.protocol import Batch, Objective
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.protocol import Batch, Objective
 from afed_lightning.models.networks import Networks, Tensors, part
 from afed_lightning.models.optimizers import MOMENTS, fresh_moments
 

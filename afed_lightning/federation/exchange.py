@@ -12,7 +12,7 @@ from afed_lightning.federation.plans import Orders, extent
 from afed_lightning.federation.rows import Rows, place
 from afed_lightning.federation.training import Training
 from afed_lightning.federation.transport import Transport
-from afed_lightning.methods.protocol import Answers, Question
+from afed_lightning.methods.base.protocol import Answers, Question
 from afed_lightning.models.networks import Tensors
 
 

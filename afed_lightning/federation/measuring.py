@@ -8,7 +8,7 @@ from torch import Tensor
 
 from afed_lightning.federation.client import Client
 from afed_lightning.federation.rows import Rows
-from afed_lightning.methods.protocol import Bins, Question, Scored
+from afed_lightning.methods.base.protocol import Bins, Question, Scored
 from afed_lightning.models.networks import Tensors
 
 #: Fractions travel as integers in this unit, so their sums are exact in any order and on any device.

@@ -22,7 +22,7 @@ from afed_lightning.federation.rows import pooled
 from afed_lightning.federation.server import Server
 from afed_lightning.federation.snapshot import Snapshot
 from afed_lightning.federation.transport import Transport
-from afed_lightning.methods import questions, registry
+from afed_lightning.methods.base import measurements, registry
 from afed_lightning.metrics.counts import GroupCounts
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.extractors import build_extractor
@@ -110,7 +110,7 @@ class Orchestrator:
         }
 
     def _validate(self) -> dict[str, Any]:
-        question = questions.predictions(Decision(self.config.decision.threshold))
+        question = measurements.predictions(Decision(self.config.decision.threshold))
         self._validation.reset()
         self._validation.add(self.server.measure(question, "validation")["counts"])
         return self._validation.compute()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from afed_lightning.methods.protocol import Phase
+from afed_lightning.methods.base.protocol import Phase
 from afed_lightning.models.networks import Tensors
 
 PADDING = -1

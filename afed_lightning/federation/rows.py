@@ -85,4 +85,4 @@ def pooled(dataset: Dataset) -> Dataset:
     held[dataset.sites[0]]["train"] = everything
     counts = dataset.counts.copy()
     counts[:, 0], counts[0, 0] = 0, dataset.counts[:, 0].sum(0)
-    return replace(dataset, held=held, counts=counts)  # type: ignore[arg-type]
+    return replace(dataset, held=held, by_site=dict(zip(dataset.sites, counts, strict=True)))  # type: ignore[arg-type]

@@ -10,8 +10,8 @@ from torch import Tensor
 from afed_lightning.data.dataset import Split
 from afed_lightning.federation.exchange import Exchange
 from afed_lightning.federation.plans import stream
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.protocol import Answers, Question
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.protocol import Answers, Question
 from afed_lightning.models.networks import Networks, Tensors, part
 from afed_lightning.models.optimizers import fresh_moments, step
 

@@ -10,7 +10,7 @@ from torch.func import functional_call, vmap
 from afed_lightning.federation.client import Client, named_reports
 from afed_lightning.federation.plans import PADDING, Orders, Plan, extent
 from afed_lightning.federation.rows import Rows
-from afed_lightning.methods.protocol import Batch, Objective, Phase
+from afed_lightning.methods.base.protocol import Batch, Objective, Phase
 from afed_lightning.models.networks import Tensors, part
 from afed_lightning.models.optimizers import step
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.penalties import (
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.penalties import (
     Cells,
     attribute_loss,
     mixup_noise,
@@ -20,8 +20,8 @@ from afed_lightning.methods.penalties import (
     penalised,
     totals,
 )
-from afed_lightning.methods.protocol import Answers, Batch, Server
-from afed_lightning.methods.settings import AFedConfig
+from afed_lightning.methods.base.protocol import Answers, Batch, Server
+from afed_lightning.methods.base.settings import AFedConfig
 from afed_lightning.models.networks import AttributeHead, Generator, Networks, Tensors
 
 S = TypeVar("S", bound=AFedConfig)

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from afed_lightning.methods.afed import AFed
-from afed_lightning.methods.penalties import totals
-from afed_lightning.methods.protocol import Answers, Batch, Server
-from afed_lightning.methods.settings import AFedGConfig
+from afed_lightning.methods.base.penalties import totals
+from afed_lightning.methods.base.protocol import Answers, Batch, Server
+from afed_lightning.methods.base.settings import AFedGConfig
 from afed_lightning.models.networks import AttributeHead, Tensors, part
 from afed_lightning.models.optimizers import fresh_moments, step
 

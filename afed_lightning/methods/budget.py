@@ -12,11 +12,11 @@ from torch import nn
 
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import Split
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.multipliers import Problem, solve, splits_agree
-from afed_lightning.methods.penalties import attribute_loss
-from afed_lightning.methods.protocol import Batch, Scored, Server
-from afed_lightning.methods.settings import BudgetConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.multipliers import Problem, solve, splits_agree
+from afed_lightning.methods.base.penalties import attribute_loss
+from afed_lightning.methods.base.protocol import Batch, Scored, Server
+from afed_lightning.methods.base.settings import BudgetConfig
 from afed_lightning.metrics.budgets import point_within
 from afed_lightning.metrics.figures import CONDITIONS
 from afed_lightning.models.decision import Decision, gainful

@@ -4,10 +4,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.penalties import Cells, fair_mixup, mixup_noise, penalised
-from afed_lightning.methods.protocol import Batch
-from afed_lightning.methods.settings import CentralConfig, MixupConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.penalties import Cells, fair_mixup, mixup_noise, penalised
+from afed_lightning.methods.base.protocol import Batch
+from afed_lightning.methods.base.settings import CentralConfig, MixupConfig
 from afed_lightning.models.networks import Networks, Tensors
 
 S = TypeVar("S", bound=MixupConfig)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from afed_lightning.methods import questions
+from afed_lightning.methods.base import measurements
+from afed_lightning.methods.base.protocol import Batch, Server
+from afed_lightning.methods.base.settings import FairFedConfig
 from afed_lightning.methods.central import FairMixup
-from afed_lightning.methods.protocol import Batch, Server
-from afed_lightning.methods.settings import FairFedConfig
 from afed_lightning.metrics.figures import CONDITIONS
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Networks, Tensors
@@ -54,7 +54,7 @@ class FairFed(FairMixup[FairFedConfig]):
         return {"loss": loss, "label_loss": loss}
 
     def brief(self, server: Server) -> Tensors:
-        question = questions.predictions(Decision(self.config.decision.threshold))
+        question = measurements.predictions(Decision(self.config.decision.threshold))
         counts = server.measure(question, by_site=True)["counts"].double()
         labels = counts.new_tensor(CONDITIONS[self.settings.fairness][0])
         weights = self.state.get("weights", self.sizes / self.sizes.sum())

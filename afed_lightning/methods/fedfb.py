@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.protocol import Answers, Batch, Scored, Server
-from afed_lightning.methods.settings import FedFBConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.protocol import Answers, Batch, Scored, Server
+from afed_lightning.methods.base.settings import FedFBConfig
 from afed_lightning.models.networks import Networks, Tensors
 
 

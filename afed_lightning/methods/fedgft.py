@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.penalties import penalised
-from afed_lightning.methods.protocol import Batch, Server
-from afed_lightning.methods.settings import FedGFTConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.penalties import penalised
+from afed_lightning.methods.base.protocol import Batch, Server
+from afed_lightning.methods.base.settings import FedGFTConfig
 from afed_lightning.metrics.figures import CONDITIONS
 from afed_lightning.models.networks import Networks, Tensors
 

@@ -1,7 +1,7 @@
 """No federation: what joining one has to beat."""
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.settings import LocalConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.settings import LocalConfig
 
 
 class Local(Method[LocalConfig]):

@@ -5,10 +5,10 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.functional import cosine_similarity, softplus
 
-from afed_lightning.methods.method import Method
-from afed_lightning.methods.penalties import penalised
-from afed_lightning.methods.protocol import Batch, Server
-from afed_lightning.methods.settings import MoonConfig
+from afed_lightning.methods.base.method import Method
+from afed_lightning.methods.base.penalties import penalised
+from afed_lightning.methods.base.protocol import Batch, Server
+from afed_lightning.methods.base.settings import MoonConfig
 from afed_lightning.models.networks import Networks, Tensors
 
 

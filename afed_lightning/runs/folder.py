@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Any, Self
 from filelock import FileLock, Timeout
 
 from afed_lightning.config import Config
-from afed_lightning.config.resolve import resolve, to_yaml
+from afed_lightning.config.layers import FORMAT, to_yaml
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_text
+from afed_lightning.runs.resolve import resolve
 
 if TYPE_CHECKING:
     import pandas as pd
-
-#: The version of `summary.json`, `model.json` and the checkpoint. See docs/formats.md before raising it.
-FORMAT = 1
 
 CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from afed_lightning.config import ModelConfig
 from afed_lightning.data.apply import Chunk, read_inputs
-from afed_lightning.data.schema import Schema
+from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.files import replacing, write_json
 from afed_lightning.metrics.evaluation import evaluation

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from afed_lightning.config import Config
-from afed_lightning.config.layers import Layer, to_layer
-from afed_lightning.config.resolve import resolve, to_dict
+from afed_lightning.config.layers import Layer, to_dict, to_layer
 from afed_lightning.errors import InputError
 from afed_lightning.runs.folder import CONFIG, RunFolder
+from afed_lightning.runs.resolve import resolve
 
 # The data may move, since its digest is checked.
 _INCIDENTAL = (
@@ -15,6 +15,7 @@ _INCIDENTAL = (
     "fabric.num_nodes",
     "fabric.strategy",
     "fabric.timeout",
+    "serve.",
     "wandb.",
     "latents.",
     "data.path",

@@ -8,7 +8,7 @@ import numpy as np
 
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.federation.orchestrator import Orchestrator
-from afed_lightning.methods import questions
+from afed_lightning.methods.base import measurements
 from afed_lightning.methods.budget import count_selected
 from afed_lightning.metrics.budgets import verdict
 from afed_lightning.metrics.evaluation import evaluation
@@ -25,7 +25,7 @@ _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "p
 def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
     config, dataset, schema = run.config, run.dataset, run.dataset.schema
     found: dict[str, Any] = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
-    trained = figures(run.server.measure(questions.predictions(decision), "train")["counts"].numpy(), schema.groups)
+    trained = figures(run.server.measure(measurements.predictions(decision), "train")["counts"].numpy(), schema.groups)
     judged = found["validation"] if found["validation"]["rows"] else trained
     summary: dict[str, Any] = {
         "format": FORMAT,
@@ -67,8 +67,8 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
 
 
 def _evaluate(run: Orchestrator, decision: Decision, split: Split) -> dict[str, Any]:
-    counts = run.server.measure(questions.predictions(decision), split, by_site=True)["counts"].numpy()
-    histogram = run.server.measure(questions.scores, split)["histogram"].sum(0).numpy()
+    counts = run.server.measure(measurements.predictions(decision), split, by_site=True)["counts"].numpy()
+    histogram = run.server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
     by_site = dict(zip(run.dataset.sites, counts, strict=True))
     return evaluation(counts.sum(0), histogram, by_site, run.dataset.schema.groups)
 

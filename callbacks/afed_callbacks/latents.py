@@ -99,7 +99,7 @@ def plot_inputs(dataset: "Dataset", groups: list[str], classes: list[str], rows:
 
 def _numbers(dataset: "Dataset", rows: np.ndarray) -> np.ndarray:
     """The numeric columns of these rows, with their encoding undone."""
-    from afed_lightning.data.encoding import Numeric
+    from afed_lightning.data.columns.encoding import Numeric
 
     columns = [column for column in dataset.schema.inputs if isinstance(column, Numeric)]
     blocks = np.split(dataset.features[rows], np.cumsum([column.levels for column in columns]), axis=1)

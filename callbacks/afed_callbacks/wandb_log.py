@@ -10,7 +10,7 @@ from afed_callbacks import wandb_settings
 from afed_callbacks.callback import Callback
 from afed_callbacks.latents import PICTURES
 from afed_lightning.config import Config, WandbConfig
-from afed_lightning.config.resolve import to_dict
+from afed_lightning.config.layers import to_dict
 
 if TYPE_CHECKING:
     import wandb

@@ -6,9 +6,9 @@ from sklearn.decomposition import PCA
 from afed_callbacks import latents
 from afed_lightning import InputError, fit
 from afed_lightning.config import LatentsConfig
-from afed_lightning.config.resolve import resolve
 from afed_lightning.data.load import load_dataset
-from tests.studies.samples import AWKWARD, TINY, people
+from afed_lightning.runs.resolve import resolve
+from tests.sweeps.samples import AWKWARD, TINY, people
 
 HIRING = {"data.name": "table", "data.label": "hired", "data.sensitive": "site", "data.site": "group"}
 

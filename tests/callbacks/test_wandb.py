@@ -12,7 +12,7 @@ from afed_callbacks.wandb_log import WandbLog
 from afed_lightning import InputError, Stopped, fit
 from afed_lightning.config import WandbConfig
 from afed_lightning.runs.folder import RunFolder
-from tests.studies.offline_wandb import read_offline
+from tests.sweeps.offline_wandb import read_offline
 
 TOY = {
     "data.name": "toy",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from afed_lightning.config import MethodConfig
 from afed_lightning.config.keys import keys_of
-from afed_lightning.config.resolve import all_keys
+from afed_lightning.runs.resolve import all_keys
 from tests.training import METHODS, registry
 
 PAGE = Path(__file__).parents[2] / "docs/config.md"

@@ -2,8 +2,9 @@ import pytest
 
 from afed_lightning import Config, InputError
 from afed_lightning.config import MethodConfig, TrainConfig
-from afed_lightning.config.resolve import resolve, to_yaml
-from afed_lightning.methods import registry
+from afed_lightning.config.layers import to_yaml
+from afed_lightning.methods.base import registry
+from afed_lightning.runs.resolve import resolve
 
 
 def written(tmp_path, text, encoding="utf-8"):

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from afed_lightning.data import quantiles
-from afed_lightning.data.dates import read_dates
-from afed_lightning.data.numbers import read_numbers
+from afed_lightning.data.cells.dates import read_dates
+from afed_lightning.data.cells.numbers import read_numbers
+from afed_lightning.data.columns import quantiles
+from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.readers.typed import read_frame
-from afed_lightning.data.schema import Schema
 from afed_lightning.errors import InputError
 from tests.data import made_up
 from tests.data.loading import column, dense, load, one_chunk, said, sites_of

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from afed_lightning.data import readers
-from afed_lightning.data.numbers import read_numbers
+from afed_lightning.data.cells.numbers import read_numbers
 from afed_lightning.data.readers.header import Expected
 from tests.data import made_up
 from tests.data.loading import dense, load, one_chunk

@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from afed_lightning.config.resolve import resolve
 from afed_lightning.data import apply, limits
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
 from afed_lightning.data.pictures.decode import decode
 from afed_lightning.errors import InputError
+from afed_lightning.runs.resolve import resolve
 from tests.data import made_up
 from tests.data.loading import dense, load, one_chunk, said, sites_of
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from afed_lightning.config.resolve import resolve
 from afed_lightning.data.load import load_dataset
 from afed_lightning.data.sets import adult, compas
 from afed_lightning.errors import InputError
+from afed_lightning.runs.resolve import resolve
 from tests.data import made_up
 from tests.data.loading import column, dense, one_chunk, sites_of
 

@@ -13,8 +13,8 @@ from afed_lightning.federation.plans import PADDING, draw_plan
 from afed_lightning.federation.rows import place
 from afed_lightning.federation.server import average
 from afed_lightning.federation.stacked import cohorts
+from afed_lightning.methods.base.protocol import Phase
 from afed_lightning.methods.fedavg import FedAvg
-from afed_lightning.methods.protocol import Phase
 from afed_lightning.runs.checkpoint import load_checkpoint
 from tests.training import applicants, model_bytes, orchestrator, train
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from afed_lightning.methods.penalties import (
+from afed_lightning.methods.base.penalties import (
     Cells,
     attribute_loss,
     fair_mixup,

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning.methods import afed_g, fairfed, fedfb, fedgft, moon
-from afed_lightning.methods.protocol import Answers
+from afed_lightning.methods.base.protocol import Answers
 from afed_lightning.models.networks import AttributeHead, Generator
 from tests.training import batch_of, orchestrator
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.cache import cache_folder
-from afed_lightning.data.numbers import read_numbers
+from afed_lightning.data.cells.numbers import read_numbers
 from afed_lightning.data.sets import table as own_table
 from afed_lightning.data.source import Source, with_defaults
 from afed_lightning.data.spelling import name_key

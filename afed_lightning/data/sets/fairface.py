@@ -4,7 +4,7 @@ import numpy as np
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.pictures.layout import Layout
-from afed_lightning.data.rows import OPEN, TEST
+from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
 from afed_lightning.data.table import Table
 

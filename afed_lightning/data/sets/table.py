@@ -5,9 +5,9 @@ import pandas as pd
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data import limits, readers
+from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import FRAME, read_frame
-from afed_lightning.data.rows import OPEN, TEST
 from afed_lightning.data.source import Source
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data import draws
+from afed_lightning.data.placement import draws
 from afed_lightning.data.sets import table
 from afed_lightning.data.source import Source, with_defaults
 

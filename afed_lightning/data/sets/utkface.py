@@ -9,7 +9,7 @@ import pyarrow as pa
 from afed_lightning.config import DataConfig
 from afed_lightning.data.pictures.albums import base_name
 from afed_lightning.data.pictures.layout import Layout
-from afed_lightning.data.rows import OPEN
+from afed_lightning.data.placement.rows import OPEN
 from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
 from afed_lightning.data.table import Table
 

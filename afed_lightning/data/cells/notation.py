@@ -1,0 +1,41 @@
+"""How a column of numbers or dates is written, as training settled it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from afed_lightning.data.cells.dates import read_dates, read_serials
+from afed_lightning.data.cells.numbers import percentages, read_numbers
+from afed_lightning.data.table import Column
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What training settled about how a column is written."""
+
+    type: Literal["number", "date"]
+    #: None where nothing settled it.
+    decimal_comma: bool | None = None
+    day_first: bool | None = None
+    #: What `1%` is worth: 0.01 beside bare fractions, else 1.
+    percent: float = 1.0
+    #: The largest magnitude in a column of whole numbers.
+    whole_up_to: float | None = None
+
+    def show(self, value: float) -> str:
+        return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"
+
+    def read(self, column: Column) -> np.ndarray:
+        """Each row's value, NaN if it has none."""
+        if self.type == "date":
+            days = read_dates(column).values(self.day_first, "Write dates as 2020-04-03.")
+            return np.where(np.isnan(days), read_serials(column), days)
+        readings = read_numbers(column)
+        comma = np.full(len(column.distinct), bool(self.decimal_comma))
+        if self.whole_up_to:
+            # Where training had whole numbers, 1.234 and 1,234 are both 1234, unless that is far too large.
+            point_size, comma_size = np.abs(readings.first), np.abs(readings.second)
+            plausible = np.maximum(point_size, comma_size) <= 10 * self.whole_up_to
+            comma = np.where(plausible, comma_size > point_size, comma)
+        return readings.values(comma, "") * np.where(percentages(column), self.percent, 1)

@@ -1,0 +1,1 @@
+"""From values to the model's inputs, the label and the groups, agreed by all sites."""

@@ -1,0 +1,159 @@
+"""How a table's cells become the model's inputs.
+
+An encoded row is every numeric column's bins (or its standard score), followed by every column's
+indicators: one for each category, and one for a missing value where training saw any.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.cells.numbers import blanks
+from afed_lightning.data.spelling import listing
+from afed_lightning.data.table import Column, Table
+
+#: In place of an indicator's index, for a row that sets none.
+NO_INDICATOR = -1
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One column's compact form: a float32 a row if it is numeric, and the index of the indicator set."""
+
+    level: np.ndarray | None
+    indicator: np.ndarray
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """Piecewise-linear over `edges` (Gorishniy et al. 2022), or a standard score if there is a `scale`."""
+
+    name: str
+    notation: Notation
+    edges: list[float]
+    #: The median, which stands in for a missing value.
+    fill: float
+    flags_missing: bool
+    mean: float | None = None
+    scale: float | None = None
+
+    @property
+    def levels(self) -> int:
+        return 1 if self.scale else len(self.edges) - 1
+
+    @property
+    def indicators(self) -> int:
+        return int(self.flags_missing)
+
+    def encode(self, values: np.ndarray) -> Encoded:
+        missing = np.isnan(values)
+        values = np.where(missing, self.fill, values)
+        if self.scale:
+            level = np.clip((values - self.mean) / self.scale, -1e4, 1e4)
+        else:
+            # The bin's index plus the fraction of it that lies below the value.
+            level = np.interp(values, self.edges, np.arange(len(self.edges)))
+        flag = np.where(missing & self.flags_missing, 0, NO_INDICATOR)
+        return Encoded(level.astype(np.float32), flag.astype(np.int32))
+
+    def read(self, column: Column) -> tuple[Encoded, list[str]]:
+        values = self.notation.read(column)
+        odd = np.unique(column.codes[unreadable(column, values)])
+        note = f"{self.name!r} has cells with no {self.notation.type} to read, taken as missing"
+        return self.encode(values), _note(note, column.text.take(odd).to_pylist())
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """An indicator for each category, by its key. A rare or new one sets none."""
+
+    name: str
+    categories: list[str]
+    flags_missing: bool
+
+    levels = 0
+
+    @property
+    def indicators(self) -> int:
+        return len(self.categories) + self.flags_missing
+
+    def encode(self, column: Column) -> Encoded:
+        missing = len(self.categories) if self.flags_missing else NO_INDICATOR
+        index = {"": missing, "na": missing} | {key: i for i, key in enumerate(self.categories)}
+        return Encoded(None, column.lookup(lambda key: index.get(key, NO_INDICATOR)).astype(np.int32))
+
+    def read(self, column: Column) -> tuple[Encoded, list[str]]:
+        known = {"", "na", *self.categories}
+        new = [column.text[i].as_py() for i, key in enumerate(column.keys) if key not in known]
+        note = f"{self.name!r} has categories that were rare or absent in training, and count for nothing"
+        return self.encode(column), _note(note, new)
+
+
+Input = Numeric | Categorical
+
+
+def unreadable(column: Column, values: np.ndarray) -> np.ndarray:
+    """Which rows hold something, but no value came of it."""
+    missing = np.isnan(values)
+    return missing & ~blanks(column)[column.codes] if missing.any() else missing
+
+
+def _note(sentence: str, examples: list[str]) -> list[str]:
+    return [f"{sentence}: {listing(examples)}."] if examples else []
+
+
+def width_of(inputs: Sequence[Input]) -> int:
+    return sum(column.levels + column.indicators for column in inputs)
+
+
+class TableFeatures:
+    """Four bytes a cell, expanded to dense rows on demand."""
+
+    def __init__(self, inputs: Sequence[Input], encoded: Sequence[Encoded]) -> None:
+        self.width = width_of(inputs)
+        numeric = [column for column in inputs if isinstance(column, Numeric)]
+        self._binned = not any(column.scale for column in numeric)
+        self._repeats = np.array([column.levels for column in numeric], np.intp)
+        self._steps = np.array([step for count in self._repeats for step in range(count)], np.float32)
+
+        rows = len(encoded[0].indicator)
+        levels, indicators, start = [], [], len(self._steps)
+        for column, cells in zip(inputs, encoded, strict=True):
+            if cells.level is not None:
+                levels.append(cells.level)
+            if column.indicators:
+                indicators.append(np.where(cells.indicator < 0, NO_INDICATOR, cells.indicator + start))
+                start += column.indicators
+        self._levels = np.column_stack([np.empty((rows, 0), np.float32), *levels])
+        self._indicators = np.column_stack([np.empty((rows, 0), np.int32), *indicators])
+
+    def __len__(self) -> int:
+        return len(self._levels)
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        indicators = self._indicators[rows]
+        count = len(indicators)
+        # The one spare cell at the end takes the writes of rows that set no indicator.
+        flat = np.zeros(count * self.width + 1, np.float32)
+        starts = np.arange(count)[:, None] * self.width
+        flat[np.where(indicators < 0, -1, indicators + starts)] = 1
+        dense = flat[:-1].reshape(count, self.width)
+
+        levels = self._levels[rows]
+        if self._binned:
+            levels = np.repeat(levels, self._repeats, axis=1)
+            levels -= self._steps
+            np.clip(levels, 0, 1, out=levels)
+        dense[:, : len(self._steps)] = levels
+        return dense
+
+    def content(self, rows: np.ndarray) -> bytes:
+        return self._levels[rows].tobytes() + self._indicators[rows].tobytes()
+
+
+def encode_table(inputs: Sequence[Input], table: Table) -> tuple[TableFeatures, list[str]]:
+    """New rows under a trained model's encoding, and what was odd about them."""
+    read = [column.read(table[column.name]) for column in inputs]
+    return TableFeatures(inputs, [cells for cells, _ in read]), [note for _, notes in read for note in notes]

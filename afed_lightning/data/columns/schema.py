@@ -1,0 +1,92 @@
+"""Everything that is needed to read new rows as the training rows were read. It is stored with the model."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from afed_lightning.config.data import Kind
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
+from afed_lightning.data.columns.groups import Attribute, Grouping
+from afed_lightning.data.columns.label import Label
+from afed_lightning.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Pictures:
+    #: The column of paths.
+    column: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Schema:
+    #: The `data.name` that the model was trained on, whose layout new rows may have too.
+    source: str
+    outcome: Label
+    grouping: Grouping
+    site: str | None = None
+    inputs: list[Input] = field(default_factory=list)
+    pictures: Pictures | None = None
+    #: The column names of files that have no header, and the sheet of a workbook.
+    header: list[str] = field(default_factory=list)
+    sheet: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "images" if self.pictures else "table"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.pictures.size, self.pictures.size, 3) if self.pictures else (width_of(self.inputs),)
+
+    @property
+    def label(self) -> str:
+        return self.outcome.column
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.outcome.classes
+
+    @property
+    def sensitive(self) -> list[str]:
+        return [attribute.column for attribute in self.grouping.attributes]
+
+    @property
+    def groups(self) -> list[str]:
+        return self.grouping.names
+
+    def meaning(self) -> list[Any]:
+        """What the encoded rows stand for, apart from how the files happened to be written."""
+        inputs = [(c.edges, c.mean, c.scale) if isinstance(c, Numeric) else c.categories for c in self.inputs]
+        return [self.shape, self.outcome.keys, self.groups, inputs]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        try:
+            if stored["format"] > FORMAT:
+                raise InputError("This model was saved by a newer version of afed. Upgrade afed to use it.")
+            attributes = [Attribute(**_with_notation(entry)) for entry in stored["grouping"]["attributes"]]
+            return cls(
+                stored["source"],
+                Label(**stored["outcome"]),
+                Grouping(attributes, stored["grouping"]["intersections"]),
+                stored["site"],
+                [
+                    Categorical(**entry) if "categories" in entry else Numeric(**_with_notation(entry))
+                    for entry in stored["inputs"]
+                ],
+                stored["pictures"] and Pictures(**stored["pictures"]),
+                stored["header"],
+                stored["sheet"],
+            )
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The model's description of its columns is damaged ({error}).") from None
+
+
+def _with_notation(entry: dict[str, Any]) -> dict[str, Any]:
+    return entry | {"notation": entry["notation"] and Notation(**entry["notation"])}

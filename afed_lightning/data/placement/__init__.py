@@ -1,0 +1,1 @@
+"""Giving each row its site and its split."""

@@ -1,0 +1,40 @@
+"""Holding rows out for validation and testing."""
+
+import numpy as np
+
+from afed_lightning.data.census import Census
+from afed_lightning.data.placement import draws
+from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, Rows, by_value
+from afed_lightning.data.spelling import value_key
+
+_BUCKETS = 2**16
+
+
+def split_by_site(
+    rows: Rows, sites: list[str], shares: tuple[float, float], seed: int, time: np.ndarray | None = None
+) -> None:
+    """Hold out the (validation, test) shares of each site's open rows: at random, or the latest ones."""
+    free = np.flatnonzero(rows.split == OPEN)
+    # Rows with no site yet are split as one, so that every partition of them has the same test rows.
+    for site, own in zip(["", *sites], by_value(rows.site[free] + 1, len(sites) + 1), strict=True):
+        if not len(own):
+            continue
+        random = draws.generator(seed, "split", value_key(site))
+        order = free[random.permutation(own)]
+        if time is not None:
+            order = order[np.argsort(np.nan_to_num(time[order], nan=-np.inf), kind="stable")]
+        # Rounding at random keeps the shares right over many tiny sites.
+        validation, test = (len(order) * np.array(shares) + random.random(2)).astype(int)
+        test = min(test, len(order) - 1)
+        validation = min(validation, len(order) - 1 - test)
+        rows.split[order] = np.repeat([TRAIN, VALIDATION, TEST], [len(order) - validation - test, validation, test])
+
+
+def split_by_unit(rows: Rows, unit: np.ndarray, shares: tuple[float, float], census: Census) -> None:
+    """Hold out whole units, by their hashes, so that one seen at several sites is on the same side at all."""
+    free = rows.split == OPEN
+    bucket = (unit % _BUCKETS).astype(np.intp)
+    counts = census.add(np.bincount(bucket[free & rows.speaks], minlength=_BUCKETS))
+    middle = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
+    side = np.searchsorted([1 - sum(shares), 1 - shares[1]], middle)
+    rows.split[free] = side[bucket[free]]

@@ -1,0 +1,1 @@
+"""What the methods share: the base class, their settings, penalties and measurements."""

@@ -1,0 +1,112 @@
+"""The base class of every method. On its own it is FedAvg."""
+
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from afed_lightning.config import Config, MethodConfig
+from afed_lightning.methods.base import measurements
+from afed_lightning.methods.base.protocol import Answers, Batch, Objective, Phase, Server
+from afed_lightning.metrics.scores import threshold_for
+from afed_lightning.models.decision import Decision
+from afed_lightning.models.networks import Networks, Tensors
+
+S = TypeVar("S", bound=MethodConfig)
+
+
+class Method(Generic[S]):
+    """Override what differs from FedAvg. A round calls `brief`, `loss` at each step, `weigh`, then `update`.
+
+    The client half may run under `torch.func.vmap`, for many clients at once. So a loss keeps its shapes fixed:
+    no boolean indexing, no branch on the data, no `.item()`, and no random draw but those in `batch.noise`.
+    """
+
+    Settings: ClassVar[type[MethodConfig]] = MethodConfig
+    #: Train on all sites' rows in one place.
+    pooled: ClassVar[bool] = False
+    #: Keep one model a site, and never average them.
+    personal: ClassVar[bool] = False
+
+    def __init__(self, config: Config, counts: Tensor) -> None:
+        """`counts` is the training rows by [site, group, label]; the last group is the rows that have none."""
+        self.config = config
+        self.settings: S = config.method  # type: ignore[assignment]
+        self.counts = counts.double()
+        self.groups = counts.shape[1] - 1
+        self.sizes = self.counts.sum((1, 2))
+        negatives, positives = self.counts.sum((0, 1)).clamp(min=1).tolist()
+        weight = config.train.class_weight
+        self.positive_weight = negatives / positives if weight == "balanced" else float(weight)
+        self._lasso = config.train.sparsity / max(self.sizes.sum().item(), 1) ** 0.5
+        #: What the server half remembers. It is saved in checkpoints.
+        self.state: Tensors = {}
+
+    # The client half.
+
+    def networks(self) -> dict[str, nn.Module]:
+        """Networks beyond the extractor and the label head, by name."""
+        return {}
+
+    def rates(self) -> dict[str, float]:
+        """The networks that `loss` trains, with their learning rates."""
+        return dict.fromkeys(("extractor", "label_head"), self.config.train.lr)
+
+    def phases(self) -> list[Phase]:
+        train = self.config.train
+        objective = Objective(self._sparse_loss if train.sparsity else self.loss, train.optimizer, self.rates())
+        return [Phase([objective], train.local_steps, train.local_epochs, train.batch_size, self.noise)]
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, int]) -> dict[str, np.ndarray]:
+        """Random draws for `loss`, each of shape [*shape, ...]: steps by rows."""
+        return {}
+
+    def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        """`loss` is minimised. Other entries reach `update` as means, and the history if they are scalars.
+
+        `state` holds the site's own `counts` by [group, label], and whatever `remember` returned.
+        """
+        loss = self.label_loss(nets.label_head(nets.extractor(batch.x)), batch)
+        return {"loss": loss, "label_loss": loss}
+
+    def _sparse_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
+        """`loss` plus a lasso on the first layer. Over binned numbers it favours a few steps, as a tree does."""
+        terms = self.loss(nets, batch, briefing, state)
+        return terms | {"loss": terms["loss"] + self._lasso * next(nets.extractor.parameters()).abs().sum()}
+
+    def label_loss(self, logit: Tensor, batch: Batch, weight: Tensor | None = None) -> Tensor:
+        """Cross-entropy with the run's class weight, and a further weight for each row if given."""
+        losses = binary_cross_entropy_with_logits(logit, batch.y.to(logit.dtype), reduction="none")
+        if self.positive_weight != 1:
+            losses = torch.where(batch.y == 1, self.positive_weight * losses, losses)
+        return batch.mean(losses if weight is None else weight * losses)
+
+    def remember(self, weights: Tensors) -> Tensors:
+        """What a client keeps of its own trained weights for its next round."""
+        return {}
+
+    # The server half.
+
+    def brief(self, server: Server) -> Tensors:
+        """What the clients are told, beside the weights, before they train."""
+        return {}
+
+    def weigh(self, sites: list[int]) -> Tensor:
+        """How much each of these sites counts in the average. The loop normalises."""
+        return self.sizes[sites]
+
+    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+        """Work on the server once the weights are combined. Returns figures for the history."""
+        return {}
+
+    def decide(self, server: Server) -> Decision:
+        """The closing step: settle how scores become predictions."""
+        decision = self.config.decision
+        if decision.share is None:
+            return Decision(decision.threshold)
+        histogram = server.measure(measurements.scores, "validation")["histogram"]
+        if not histogram.any():
+            histogram = server.measure(measurements.scores, "train")["histogram"]
+        return Decision(threshold_for(decision.share, histogram.sum((0, 1)).numpy()))

@@ -1,0 +1,110 @@
+"""The terms that several methods share. All keep their shapes fixed, so they run under `vmap`.
+
+A *cell* is a group within a condition: `dp` has one condition, and `eo` and `eodds` have one for each label.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from afed_lightning.config.method import Fairness
+from afed_lightning.methods.base.protocol import Batch
+from afed_lightning.models.networks import LabelHead, Tensors
+
+
+@dataclass(frozen=True)
+class Cells:
+    """How rows fall into the cells whose rates a gap compares. Cell = condition × groups + group."""
+
+    groups: int
+    fairness: Fairness
+
+    @property
+    def conditions(self) -> int:
+        return 1 if self.fairness == "dp" else 2
+
+    def __len__(self) -> int:
+        return self.conditions * self.groups
+
+    def of(self, batch: Batch, group: Tensor | None = None) -> Tensor:
+        """Each row's cell, or the one it would have in another group. Rows with no group get a valid one too."""
+        group = batch.a.clamp(max=self.groups - 1) if group is None else group
+        return group if self.fairness == "dp" else batch.y * self.groups + group
+
+    def known(self, batch: Batch) -> Tensor:
+        """1 for the real rows that have a group."""
+        return batch.mask * (batch.a < self.groups)
+
+    def counted(self, batch: Batch) -> Tensor:
+        """1 for the rows that the gap is about."""
+        return self.known(batch) * batch.y if self.fairness == "eo" else self.known(batch)
+
+    def other_group(self, batch: Batch) -> Tensor:
+        return (batch.a + batch.noise["shift"]) % self.groups
+
+
+def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sum values [rows, ...] by index into [size, ...]."""
+    index = index.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    return values.new_zeros(size, *values.shape[1:]).scatter_add(0, index, values)
+
+
+def attribute_loss(logits: Tensor, batch: Batch) -> Tensor:
+    """Cross-entropy of the group, over the rows that have one. `logits` is [rows, groups]."""
+    is_group = batch.a.unsqueeze(-1) == torch.arange(logits.shape[-1], device=logits.device)
+    # On so short a last axis, log_softmax is several times slower than on the one before.
+    return -batch.mean((logits.mT.log_softmax(-2) * is_group.mT).sum(-2))
+
+
+def soft_gap(score: Tensor, batch: Batch, cells: Cells) -> Tensor:
+    """The largest difference in mean score between two groups of the batch, summed over conditions."""
+    counted, cell = cells.counted(batch), cells.of(batch)
+    rows = totals(counted, cell, len(cells)).view(-1, cells.groups)
+    means = totals(score * counted, cell, len(cells)).view_as(rows) / rows.clamp(min=1)
+    both = rows.unsqueeze(-1) * rows.unsqueeze(-2) > 0
+    return ((means.unsqueeze(-1) - means.unsqueeze(-2)) * both).amax((-2, -1)).sum()
+
+
+def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, groups: int) -> dict[str, np.ndarray]:
+    """For each row, the mixing weight t and how far away its other group lies."""
+    t = rng.random(shape, np.float32) if alpha == 1 else rng.beta(alpha, alpha, shape)
+    return {"t": t, "shift": rng.integers(1, groups, shape)}
+
+
+def mixup_slopes(head: LabelHead, z: Tensor, partner: Tensor, t: Tensor) -> Tensor:
+    """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21), [rows]."""
+    direction = z - partner
+    return head.slope(partner + t.unsqueeze(-1) * direction, direction)
+
+
+def oriented_penalty(slopes: Tensor, counted: Tensor, batch: Batch, cells: Cells) -> Tensor:
+    """|meanᵢ sᵢ·slopeᵢ| for each pair of groups and each condition, with s = +1 for one group and −1 for the other.
+
+    For uniform t each mean estimates the pair's gap in mean score (AFed, Theorem 3). The pairs are summed and
+    divided by groups − 1, so that one λ serves any number of groups.
+    """
+    pair = cells.of(batch) * cells.groups + cells.other_group(batch)
+    shape = (cells.conditions, cells.groups, cells.groups)
+    sums = totals(slopes * counted, pair, len(cells) * cells.groups).view(shape)
+    rows = totals(counted, pair, len(cells) * cells.groups).view(shape)
+    return ((sums - sums.mT) / (rows + rows.mT).clamp(min=1)).abs().sum() / (2 * (cells.groups - 1))
+
+
+def fair_mixup(head: LabelHead, z: Tensor, batch: Batch, cells: Cells) -> Tensor:
+    """Chuang and Mroueh's penalty: each row is mixed with a random real row of another group in the batch.
+
+    `noise["pick"]` is uniform on [0, 1). A row with no such partner counts for nothing.
+    """
+    counted, cell, wanted = cells.counted(batch), cells.of(batch), cells.of(batch, cells.other_group(batch))
+    by_cell = cell.where(counted > 0, len(cells)).argsort(stable=True)
+    rows = totals(counted, cell, len(cells))
+    place = (rows.cumsum(0) - rows)[wanted] + (batch.noise["pick"] * rows[wanted]).floor()
+    partner = z[by_cell[place.long().clamp(max=len(cell) - 1)]]
+    slopes = mixup_slopes(head, z, partner, batch.noise["t"])
+    return oriented_penalty(slopes, counted * (rows[wanted] > 0), batch, cells)
+
+
+def penalised(label_loss: Tensor, weight: float, penalty: Tensor) -> Tensors:
+    return {"loss": label_loss + weight * penalty, "label_loss": label_loss, "penalty": penalty}

@@ -1,0 +1,91 @@
+"""Methods by name. Looking up a built-in method's settings imports no torch."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from afed_lightning.config.method import MethodConfig
+from afed_lightning.errors import InputError, nearest
+from afed_lightning.methods.base import settings
+
+if TYPE_CHECKING:
+    from afed_lightning.methods.base.method import Method
+
+M = TypeVar("M", bound="type[Method[Any]]")
+
+ENTRY_POINTS = "afed.methods"
+
+_BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
+    "afed_gan": (settings.AFedGANConfig, "AFedGAN"),
+    "afed_g": (settings.AFedGConfig, "AFedG"),
+    "budget": (settings.BudgetConfig, "Budget"),
+    "fedavg": (settings.FedAvgConfig, "FedAvg"),
+    "fedreg": (settings.FedRegConfig, "FedReg"),
+    "fairfed": (settings.FairFedConfig, "FairFed"),
+    "fedfb": (settings.FedFBConfig, "FedFB"),
+    "fedgft": (settings.FedGFTConfig, "FedGFT"),
+    "moon": (settings.MoonConfig, "Moon"),
+    "fedprox": (settings.FedProxConfig, "FedProx"),
+    "central": (settings.CentralConfig, "Central"),
+    "local": (settings.LocalConfig, "Local"),
+}
+_registered: dict[str, "type[Method[Any]]"] = {}
+
+
+def register(name: str) -> Callable[[M], M]:
+    """A class decorator that makes a `Method` available as `method.name`."""
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
+
+    def add(method: M) -> M:
+        _registered[name] = method
+        return method
+
+    return add
+
+
+def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
+    """Those of these methods that are not built in."""
+    return {name: method for name, method in _registered.items() if name in wanted}
+
+
+def adopt(name: str, method: "type[Method[Any]]") -> None:
+    """In a new process, take over a method that the parent knew by this name."""
+    if name not in _BUILT_IN:
+        _registered[name] = method
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *_registered, *sorted(entry_points(group=ENTRY_POINTS).names)]))
+
+
+def loaded() -> dict[str, type[MethodConfig]]:
+    """The settings of each method that is known without importing a plug-in."""
+    return {name: settings_of(name) for name in [*_BUILT_IN, *_registered]}
+
+
+def settings_of(name: str) -> type[MethodConfig]:
+    return _BUILT_IN[name][0] if name in _BUILT_IN else method_of(name).Settings
+
+
+def method_of(name: str) -> "type[Method[Any]]":
+    if name in _BUILT_IN:
+        return resolve_name(f"afed_lightning.methods.{name}:{_BUILT_IN[name][1]}")
+    if name not in _registered:
+        if name not in names():
+            raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
+        _registered[name] = entry_points(group=ENTRY_POINTS)[name].load()
+    return _registered[name]
+
+
+def check_fairness(method: MethodConfig, groups: int = 2) -> None:
+    """Refuse a gap, or a number of groups, for which the method has no form."""
+
+    def has_form(candidate: MethodConfig | type[MethodConfig]) -> bool:
+        return method.fairness in candidate.closes and (groups <= 2 or candidate.many_groups)
+
+    if method.closes and not has_form(method):
+        able = ", ".join(name for name, candidate in loaded().items() if has_form(candidate))
+        request = f"method.fairness {method.fairness}" + (f" with {groups} groups" if groups > 2 else "")
+        raise InputError(f"{method.name} has no form for {request}. These methods have one: {able}.")

@@ -1,0 +1,1 @@
+"""Pages, figures and tables about finished runs, and the W&B workspace."""

@@ -1,0 +1,53 @@
+"""A picture of how the rows are spread over sites."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from afed_lightning.data.dataset import Dataset
+from afed_lightning.data.placement.rows import TRAIN
+from afed_lightning.files import replacing
+
+_MOST_NAMES = 40
+
+
+def plot_partition(dataset: Dataset, path: Path) -> None:
+    """A bar of training rows for each site: a colour for each group, pale for the negative class."""
+    schema, counts = dataset.schema, dataset.counts[:, TRAIN]
+    sites = np.arange(len(counts))
+    named = len(sites) <= _MOST_NAMES
+    palette = colormaps["tab10" if len(schema.groups) <= 10 else "turbo"].resampled(max(len(schema.groups), 10))
+    # Names are the user's text, so a `$` in one must not start a formula.
+    with rc_context({"text.parse_math": False}):
+        figure = Figure(figsize=(8, 1.8 + 0.25 * min(max(len(sites), 6), _MOST_NAMES)), layout="constrained")
+        axes = figure.subplots()
+        left, legend = np.zeros(len(sites)), []
+        for group, name in enumerate([*schema.groups, "no group"]):
+            if not counts[:, group].any():
+                continue
+            colour = palette(group) if group < len(schema.groups) else "grey"
+            legend.append(Patch(color=colour, label=f" {_short(name)}"))
+            for label, alpha in ((1, 1.0), (0, 0.4)):
+                right = left + counts[:, group, label]
+                if named:
+                    axes.barh(sites, right - left, left=left, color=colour, alpha=alpha)
+                else:
+                    axes.fill_betweenx(sites + 1, left, right, step="mid", color=colour, alpha=alpha, linewidth=0)
+                left = right
+        if named:
+            axes.set_yticks(sites, map(_short, dataset.sites))
+        axes.invert_yaxis()
+        axes.set(xlabel="Training rows", ylabel="Site")
+        axes.set_title(f"Solid where {_short(schema.label)} is {_short(str(schema.classes[1]))}", loc="left")
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(handles=legend, loc="outside right upper", frameon=False, ncols=1 + len(legend) // 16)
+        with replacing(path) as scratch:
+            figure.savefig(scratch, dpi=150)
+
+
+def _short(name: str) -> str:
+    name = "".join(c if c.isprintable() else " " for c in name)
+    return name if len(name) <= 32 else f"{name[:31]}…"

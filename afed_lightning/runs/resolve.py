@@ -1,0 +1,93 @@
+"""From layers to one checked `Config`: general defaults, the method's defaults, then each source in turn."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from afed_lightning.config.data import DataConfig
+from afed_lightning.config.keys import Key, keys_of
+from afed_lightning.config.layers import FORMAT, SECTIONS, Layer, Source, to_layer
+from afed_lightning.config.method import MethodConfig
+from afed_lightning.config.run import Config
+from afed_lightning.config.section import Section
+from afed_lightning.errors import InputError, nearest
+from afed_lightning.methods.base import registry
+
+_RIVALS = {"train.local_steps": "train.local_epochs", "train.local_epochs": "train.local_steps"}
+
+
+def resolve(*sources: Source) -> Config:
+    """Merge config files, shipped names, dicts and `Config`s, weakest first."""
+    layers = [upgraded(to_layer(source)) for source in sources]
+    name = _strongest(layers, MethodConfig, "method.name")
+    settings = registry.settings_of(name)
+    kind = DataConfig(name=_strongest(layers, DataConfig, "data.name")).kind
+    keys = all_keys(settings)
+
+    values: Layer = {}
+    for layer in [settings.defaults.get(kind, {}), *layers]:
+        values |= _typed(layer, keys, name)
+    values["method.name"] = name
+    for key in ("data.path", "data.test_path"):
+        if values.get(key):
+            values[key] = str(Path(values[key]).expanduser().absolute())
+
+    def build(section: type[Section], **inner: Section) -> Any:
+        own = {key: values.get(key, keys[key].default) for key in keys_of(section)}
+        return section(**{key.removeprefix(section.prefix): deepcopy(value) for key, value in own.items()}, **inner)
+
+    config: Config = build(Config, **{name: build(section) for name, section in _sections(settings).items()})
+    if config.train.local_steps is None and config.train.local_epochs is None:
+        raise InputError("Set one of train.local_steps and train.local_epochs.")
+    registry.check_fairness(config.method)
+    config.method.check(config)
+    return config
+
+
+def upgraded(layer: Layer) -> Layer:
+    """A stored config in today's keys, so that it repeats its run. Any other layer comes back as it is."""
+    version, keys = str(layer.get("format", FORMAT)), {key: layer[key] for key in layer if key != "format"}
+    if version not in map(str, range(1, FORMAT + 1)):
+        raise InputError(f"The config has format {version}, and this AFed reads up to {FORMAT}. Upgrade AFed.")
+    if version != "1":
+        return keys
+    settings = registry.settings_of(_strongest([keys], MethodConfig, "method.name"))
+    return {"data.quantiles": "sketch"} | settings.from_format_1(keys)
+
+
+def all_keys(settings: type[MethodConfig]) -> dict[str, Key]:
+    """Every key of a run under the method that has these settings."""
+    sections: list[type[Section]] = [Config, *_sections(settings).values()]
+    return {name: key for section in sections for name, key in keys_of(section).items()}
+
+
+def _sections(settings: type[MethodConfig]) -> dict[str, type[Section]]:
+    declared = get_type_hints(Config)
+    return {name: declared[name] for name in SECTIONS} | {"method": settings}
+
+
+def _strongest(layers: list[Layer], section: type[Section], name: str) -> Any:
+    key = keys_of(section)[name]
+    return next((key.convert(layer[name]) for layer in reversed(layers) if name in layer), key.default)
+
+
+def _typed(layer: Layer, keys: dict[str, Key], method: str) -> Layer:
+    typed = {}
+    for name, value in layer.items():
+        if name in keys:
+            typed[name] = keys[name].convert(value)
+        # A file that was written for another method may hold settings that this one lacks.
+        elif not (name.startswith("method.") and layer.get("method.name", method) != method):
+            raise InputError(_unknown(name, keys, method))
+    given = [name for name in _RIVALS if typed.get(name) is not None]
+    if len(given) == 2:
+        raise InputError("train.local_steps and train.local_epochs are both set. Keep one.")
+    return typed | {_RIVALS[name]: None for name in given}
+
+
+def _unknown(name: str, keys: dict[str, Key], method: str) -> str:
+    owners = [other for other, settings in registry.loaded().items() if name in keys_of(settings)]
+    if owners:
+        return f"{method} has no setting {name}; it belongs to {', '.join(owners)}."
+    in_a_section = [key for key in keys if key.endswith(f".{name}")]
+    return f"There is no key {name!r}.{nearest(in_a_section[0] if in_a_section else name, keys)}"

@@ -1,0 +1,164 @@
+"""Fronts, rankings and the answer, on results worked by hand."""
+
+import math
+
+import pandas as pd
+import pytest
+
+from afed_lightning.errors import InputError
+from afed_lightning.reports.answer import answer, standings
+from afed_lightning.reports.charts import make_charts
+from afed_lightning.reports.comparison import compare, front_table
+from afed_lightning.reports.palette import looks
+from afed_lightning.reports.results import read_results, write_table
+from afed_lightning.reports.study import read_study
+from afed_lightning.reports.wording import slug
+from tests.sweeps.samples import AWKWARD, result, results
+
+
+def panel_of(*rows):
+    (panel,) = compare(results(*rows))
+    return panel
+
+
+def test_settings_are_chosen_on_validation_rows_and_reported_on_test_rows():
+    panel = panel_of(
+        result("fedavg", None, (0.2, 0.86)),
+        result("afed_g", 1, (0.04, 0.84), test=(0.06, 0.83)),
+        result("afed_g", 2, (0.05, 0.83), test=(0.0, 0.99)),
+        result("afed_g", 3, (0.01, 0.80), test=(0.02, 0.81)),
+    )
+    front = panel.fronts[1]
+    assert [point.value for point in front.chosen] == [3, 1]
+    assert front.within(0.005) is None
+    assert panel.best(0.05).test == (0.06, 0.83)
+    # Over a constant 75%: 6 points from gap 0.02 to 0.06, and 8 from there to FedAvg's 0.2.
+    assert panel.hypervolume(front) == pytest.approx((0.04 * 0.06 + 0.14 * 0.08) / 0.2)
+    assert answer(panel, 0.05) == [
+        "Within a demographic parity gap of 0.05, choose afed_g (lam 1): "
+        "83.0% accuracy at a gap of 0.060 on test rows.",
+        "That is 3.0 points less than fedavg, which has 86.0% accuracy at a gap of 0.200.",
+        "It was chosen on validation rows, where its gap is 0.040.",
+    ]
+
+
+def test_means_and_spreads_are_over_seeds():
+    panel = panel_of(
+        *(result("afed_g", 1, pair, seed=s) for s, pair in enumerate([(0.01, 0.8), (0.03, 0.82), (0.08, 0.84)])),
+        result("fedavg", None, (0.2, 0.86)),
+    )
+    row = front_table([panel]).iloc[0]
+    assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx((3, 0.04, 0.82, 0.02))
+    assert panel.best(0.05).best_run(0.05).seed == 1
+    (mark,) = next(chart for chart in make_charts([panel], 0.05) if chart.kind == "spread").series[0].marks
+    assert (mark.x, mark.y) == pytest.approx((0.04, math.sqrt(0.0013)))
+
+
+def test_a_setting_with_one_collapsed_seed_is_never_chosen():
+    collapsed = [result("afed_g", 9, (0, 0.75), collapsed=True), result("afed_g", 9, (0.02, 0.85), seed=1)]
+    panel = panel_of(*collapsed, result("afed_g", 1, (0.1, 0.7)))
+    assert panel.best(0.05) is None
+    assert answer(panel, 0.05)[0].startswith(
+        "No method is within a demographic parity gap of 0.05. The closest is afed_g (lam 1)"
+    )
+    assert "do not use it" in answer(panel_of(*collapsed), 0.05)[1]
+    assert answer(panel_of(*collapsed, result("central", 1, (0, 0.8))), 0.05) == [
+        "No model can be recommended: each federated one has collapsed."
+    ]
+
+
+def test_references_are_shown_and_not_recommended():
+    panel = panel_of(
+        result("central", 1, (0.01, 0.9)),
+        result("fedavg", None, (0.2, 0.86)),
+        result("fedreg", 1, (0.1, 0.85)),
+        result("afed_g", 1, (0.02, 0.82)),
+        result("afed_gan", 1, (0.04, 0.83)),
+    )
+    assert [(line.place, line.front.label, line.remark) for line in standings(panel, 0.05)] == [
+        ("1", "afed_gan", ""),
+        ("2", "afed_g", ""),
+        ("", "fedreg", "not within"),
+        ("", "fedavg", "not within"),
+        ("", "central", "pools all rows"),
+    ]
+
+
+def test_a_lead_within_the_noise_is_said_to_be():
+    accuracies = {"afed_gan": (0.83, 0.85), "afed_g": (0.82, 0.85), "fedreg": (0.7, 0.71)}
+    rows = [result(m, 1, (0.01, a), seed=s) for m, own in accuracies.items() for s, a in enumerate(own)]
+    assert answer(panel_of(*rows), 0.05)[-1] == "These seeds do not show it to be more accurate than afed_g."
+
+
+def test_an_undefined_gap_is_not_taken_for_zero():
+    panel = panel_of(result("afed_g", 1, (None, 0.9)), result("afed_g", 2, (None, 0.8)))
+    assert panel.best(0.05) is None
+    assert "has no demographic parity gap to judge by" in answer(panel, 0.05)[0]
+    assert make_charts([panel], 0.05) == []
+
+
+def test_a_grid_of_lone_points_is_drawn_against_its_key():
+    rows = [
+        result(method, None, (gap, 0.8), **{"grid": "partition.alpha", "partition.alpha": alpha})
+        for alpha, gap in [("10", 0.1), ("0.5", 0.3), ("2", 0.2)]
+        for method in ("fedavg", "moon")
+    ]
+    panels = compare(results(*rows))
+    accuracy, gap = make_charts(panels, 0.05)
+    assert panels[0].title == "partition.alpha 10"
+    assert (accuracy.name, gap.x.names) == ("accuracy by partition.alpha", ["0.5", "2", "10"])
+    assert [mark.y for mark in gap.series[0].marks] == [0.3, 0.2, 0.1]
+
+
+def test_runs_on_other_data_are_not_ranked_together():
+    rows = [result("fedavg", None, (0.1, 0.8), data=data) for data in ("adult", "compas")]
+    assert [panel.title for panel in compare(results(*rows))] == ["adult", "compas"]
+
+
+def test_a_method_keeps_its_colour_and_its_variants_differ():
+    variant = result("afed_g", 1, (0.1, 0.8), label="a variant")
+    alone = looks(panel_of(result("afed_g", 1, (0.1, 0.8))).fronts)
+    among = looks(panel_of(variant, result("fedavg", None, (0.1, 0.8)), result("afed_g", 1, (0.1, 0.8))).fronts)
+    assert among["afed_g"] == alone["afed_g"] != among["a variant"]
+    assert among["a variant"].colour == among["afed_g"].colour != among["fedavg"].colour
+
+
+def test_results_survive_their_file_and_hold_no_formula(tmp_path):
+    labels = [*AWKWARD, "NA", "007", "'quoted", "-a", "two\nlines"]
+    table = results(*(result("afed_g", 1e-7, (0.1, 1 / 3), label=label) for label in labels)).drop(columns="folder")
+    write_table(tmp_path / "results.csv", table)
+    assert "\n'=1+1," in (tmp_path / "results.csv").read_text()
+    pd.testing.assert_frame_equal(read_results(tmp_path / "results.csv"), table)
+    assert table["value"][0] == 1e-7
+
+
+def test_the_same_method_from_two_tables_stays_apart(tmp_path):
+    for name, other in (("before", "fedavg"), ("after", "moon")):
+        write_table(
+            tmp_path / f"{name}.csv",
+            results(result("afed_g", 1, (0.1, 0.8)), result(other, None, (0.2, 0.9))),
+        )
+    (panel,) = compare(read_study([tmp_path / "before.csv", tmp_path / "after.csv"]).results)
+    assert [front.label for front in panel.fronts] == ["afed_g [before]", "fedavg", "afed_g [after]", "moon"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"",
+        b"age,sex\n1,f\n",
+        b"\xff\xfe\x00",
+        b"method,seed,test_accuracy,validation_accuracy\nfedavg,0,high,1\n",
+    ],
+)
+def test_another_file_is_not_taken_for_results(tmp_path, content):
+    (tmp_path / "other.csv").write_bytes(content)
+    with pytest.raises(InputError, match="not a sweep's results table"):
+        read_study([tmp_path / "other.csv"])
+
+
+@pytest.mark.parametrize("name", [*AWKWARD, "..", "a\\b:c", "é" * 300])
+def test_a_slug_is_one_plain_part_of_a_path(name):
+    assert not set(slug(name)) & set("/\\<>$=: ")
+    assert not slug(name).startswith(".")
+    assert len(slug(name).encode()) <= 120

@@ -1,0 +1,202 @@
+"""From sweep files and flags to runs. Nothing here trains."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from afed_lightning.cli import main
+from afed_lightning.config.layers import shipped_configs
+from afed_lightning.errors import InputError
+from afed_lightning.methods.base import registry
+from afed_lightning.sweeps.design import DEFAULT_METHODS
+from afed_lightning.sweeps.sweep import prepare
+from tests.sweeps.samples import TINY, people
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "paper.yaml").write_text(
+        "method: {name: afed_gan, lam: 9, noise: 7}\ntrain: {local_epochs: 2}\nseed: 8"
+    )
+    (tmp_path / "study.yaml").write_text(
+        """
+        base: toy
+        train: {rounds: 7}
+        seeds: [3, 4]
+        methods:
+          fedavg:
+          budget: [0.02, 0.1]
+          afed_gan: [0.1, 0.5]
+          paper settings:
+            base: paper.yaml
+            values: 1
+            train.rounds: 9
+        """
+    )
+    return tmp_path / "study.yaml"
+
+
+def configs(*sources):
+    return {job.title: job.config for job in prepare(sources)[0].jobs}
+
+
+def test_methods_times_values_times_seeds(file):
+    plan, folder = prepare([file])
+    titles = ["fedavg", "budget", "afed_gan, lam 0.1", "afed_gan, lam 0.5", "paper settings, lam 1"]
+    assert [job.title for job in plan.jobs] == [f"{title}, seed {seed}" for seed in (3, 4) for title in titles]
+    assert [trial.value for trial in plan.trials if trial.label == "budget"] == [0.02, 0.02, 0.1, 0.1]
+    assert folder.path.as_posix() == "sweeps/study"
+    assert not folder.path.exists()
+
+
+def test_an_entry_keeps_its_keys_to_itself(file):
+    runs = configs(file)
+    paper, usual = runs["paper settings, lam 1, seed 3"], runs["afed_gan, lam 0.1, seed 3"]
+    assert (paper.method.noise, paper.train.rounds, paper.train.local_epochs) == (7, 9, 2)
+    assert (usual.method.noise, usual.train.rounds, usual.train.local_epochs) == (32, 7, None)
+    assert (paper.train.threads, paper.wandb.group) == (1, "study")
+    assert "paper settings" in paper.wandb.tags
+
+
+def test_a_base_written_for_another_method_does_not_change_the_method(file):
+    (config,) = configs(TINY, {"methods": {"fedreg": {"base": "paper.yaml", "values": 2}}, "seed": 0}).values()
+    assert (config.method.name, config.method.lam, config.train.local_epochs) == ("fedreg", 2, 2)
+
+
+def test_flags_win_over_everything(file):
+    runs = configs(file, {"train.rounds": "2", "train.local_steps": "1", "method.lam": "0.3", "seed": "5"})
+    assert list(runs) == [f"{t}, seed 5" for t in ("fedavg", "budget", "afed_gan, lam 0.3", "paper settings, lam 0.3")]
+    assert {(c.train.rounds, c.train.local_steps, c.train.local_epochs) for c in runs.values()} == {(2, 1, None)}
+
+
+def test_naming_a_method_keeps_the_files_values(file):
+    assert list(configs(file, {"method.name": "afed_gan", "seed": 0})) == [
+        "afed_gan, lam 0.1, seed 0",
+        "afed_gan, lam 0.5, seed 0",
+    ]
+
+
+def test_the_written_sweep_file_gives_the_same_runs(file, tmp_path):
+    plan, _ = prepare([file, {"grid": {"train.lr": "0.1,1e-3"}, "method.noise": 3}])
+    (tmp_path / "again.yaml").write_text(plan.design.to_yaml())
+    again, _ = prepare([tmp_path / "again.yaml"])
+    assert [job.keys for job in again.jobs] == [job.keys for job in plan.jobs]
+
+
+def test_a_method_that_lacks_the_grids_key_trains_once():
+    grid = {"method.attribute_head": [True, False], "method.lam": [0.2]}
+    plan, _ = prepare([TINY, {"methods": "fedavg,afed_g", "grid": grid, "seed": 0}])
+    assert len(plan.trials) == 4
+    assert [job.title for job in plan.jobs] == [
+        "fedavg, seed 0",
+        "afed_g, lam 0.2, attribute_head true, seed 0",
+        "afed_g, lam 0.2, attribute_head false, seed 0",
+    ]
+
+
+def test_seeds_and_values_may_be_ranges_and_arrays():
+    keys = {
+        "seeds": range(2),
+        "methods": {"fedreg": np.array([0.5])},
+        "grid": {"train.rounds": np.arange(3, 4)},
+    }
+    assert list(configs(TINY, keys)) == [f"fedreg, lam 0.5, train.rounds 3, seed {seed}" for seed in (0, 1)]
+
+
+def test_data_options_alone_give_the_default_comparison():
+    plan, _ = prepare([{"data.label": "hired", "data.sensitive": "group"}], people(300))
+    assert tuple(entry.method for entry in plan.design.entries) == DEFAULT_METHODS
+    assert {job.config.seed for job in plan.jobs} == {0, 1, 2}
+
+
+def test_methods_with_no_form_are_left_out_with_a_note():
+    keys = {
+        "data.label": "hired",
+        "data.sensitive": "site",
+        "methods": "all",
+        "method.fairness": "eo",
+        "seed": 0,
+    }
+    plan, _ = prepare([keys], people(300))
+    assert set(registry.names()) - {trial.label for trial in plan.trials} == {"fairfed", "fedfb"}
+    assert "fairfed is left out: fairfed has no form for method.fairness eo with 4 groups" in plan.notes[0]
+
+
+def test_a_named_method_is_left_out_only_of_the_cells_that_it_refuses():
+    plan, _ = prepare([TINY, {"methods": "fedavg,local", "grid": {"train.participation": [0.5, 1]}, "seed": 0}])
+    assert [trial.cell for trial in plan.trials if trial.label == "local"] == [{"train.participation": 1}]
+    assert plan.notes[0].startswith("local is left out at train.participation 0.5")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"method": {"fairness": "eo"}, "methods": ["fedavg", "fedfb"]}, "fedfb has no form"),
+        ({"methods": ["afed_gen"]}, "Did you mean 'afed_gan'"),
+        ({"methods": [{"afed_g": [1]}]}, "list of names, or a map"),
+        ({"methods": {"fedavg": [1, 2]}}, "no trade-off setting"),
+        ({"methods": {"afed_g": []}}, "empty list"),
+        ({"methods": {"afed_g": {"method.beta": 1}}}, "afed_g has no setting method.beta"),
+        ({"methods": {"afed_g": {"valeus": [1]}}}, "Did you mean 'values'"),
+        ({"methods": {"afed_g": {"seed": 1}}}, "whole sweep"),
+        ({"method.lam": -1}, "method.lam must be at least 0"),
+        ({"method.lamb": 1}, "Did you mean 'method.lam'"),
+        ({"train.round": 1}, "Did you mean 'train.rounds'"),
+        ({"withn": 1}, "Did you mean 'within'"),
+        ({"seeds": [1, 1]}, "different numbers"),
+        ({"seeds": [-1]}, "seeds must be at least 0"),
+        ({"within": 5}, "within must be"),
+        ({"grid": {"seed": [1, 2]}}, "under `seeds`"),
+        ({"grid": ["train.lr"]}, "grid must map"),
+        ({"grid": {"train.lr": []}}, "no values"),
+        ({"grid": {"train.lr": [1, -1]}}, "train.lr must be above 0"),
+        ({"grid": {"train.rate": [1]}}, "no key 'train.rate'"),
+        ({"base": "nowhere"}, "no config file 'nowhere'"),
+        ({"data.validation": 0}, "validation rows"),
+        ({"data.test": 0}, "test rows"),
+        ({"fabric.devices": 2}, "--workers"),
+        ({"resume": "nowhere"}, "no sweep to resume"),
+    ],
+)
+def test_mistakes_are_named(keys, message):
+    with pytest.raises(InputError, match=message):
+        prepare([TINY, keys])
+
+
+def test_a_folder_that_holds_something_else_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="something other than a sweep"):
+        prepare([TINY, {"out": tmp_path}])
+    (tmp_path / "sweep.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="has format 2"):
+        prepare([TINY, {"out": tmp_path}])
+
+
+def test_the_adult_sweep_has_every_method():
+    plan, _ = prepare([shipped_configs() / "sweeps" / "adult.yaml"])
+    assert [entry.method for entry in plan.design.entries] == registry.names()
+
+
+def test_the_manuals_sweep_file(file, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    (tmp_path / "manual.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    runs = configs(tmp_path / "manual.yaml")
+    assert len(runs) == 9 * 2 * 3
+    assert not runs["no attribute head, lam 1, partition.alpha 0.1, seed 2"].method.attribute_head
+    paper = runs["paper settings, lam 1, partition.alpha 0.1, seed 0"]
+    assert (paper.method.name, paper.train.rounds, paper.partition.alpha) == ("afed_gan", 60, 0.1)
+
+
+def test_a_dry_run_lists_the_runs_and_writes_nothing(file, capsys):
+    flags = "--methods fedavg budget --seeds 1 2 --grid train.lr=0.1,0.2 --out new --dry-run"
+    assert main(["sweep", "--config", str(file), *flags.split()]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].split(maxsplit=1) == ["new", "fedavg, train.lr 0.1, seed 1"]
+    assert lines[-1] == "8 runs in new, 8 to train."
+    assert not (file.parent / "new").exists()

@@ -1,0 +1,211 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+from afed_lightning import InputError, TrainingError, sweep
+from afed_lightning.cli import main
+from afed_lightning.launch import fit as fitting
+from afed_lightning.metrics.budgets import point_within
+from afed_lightning.reports.workspace import make_workspace, outline
+from afed_lightning.runs.folder import RunFolder
+from afed_lightning.sweeps import pool
+from afed_lightning.sweeps.folder import SweepFolder
+from tests.sweeps.offline_wandb import read_offline
+from tests.sweeps.samples import TINY, people
+
+HERE = {"workers": 0, "progress": False}
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The names of the run folders that `fit` is called for."""
+    names, fit = [], fitting.fit
+
+    def counting(*sources, **options):
+        names.append(next(iter(sources[-1].values())).name)
+        return fit(*sources, **options)
+
+    monkeypatch.setattr(fitting, "fit", counting)
+    return names
+
+
+def test_each_row_has_the_figures_of_its_run(swept):
+    table = pd.read_csv(swept.folder / "results.csv")
+    assert len(table) == 2 * 8
+    assert len(list(swept.folder.glob("runs/*"))) == 2 * 6
+    for row in table.to_dict("records"):
+        summary = RunFolder(swept.folder / row["run"]).summary()
+        point = point_within(summary["front"], row["value"]) if row["method"] == "budget" else summary
+        assert (summary["method"], summary["seed"]) == (row["method"], row["seed"])
+        assert row["test_accuracy"] == pytest.approx(point["test"]["accuracy"], abs=1e-6)
+        assert row["validation_dp_gap"] == pytest.approx(point["validation"]["dp_gap"], abs=1e-6)
+    assert str(swept.folder.parent) not in (swept.folder / "results.csv").read_text()
+
+
+def test_methods_share_the_rows_of_a_seed(swept):
+    summaries = [RunFolder(run).summary() for run in swept.folder.glob("runs/*")]
+    assert len({(summary["seed"], repr(summary["sites"])) for summary in summaries}) == 2
+    # AFed cuts numbers into fewer bins, which changes the digest.
+    assert len({summary["data_digest"] for summary in summaries if summary["method"] != "afed_gan"}) == 2
+
+
+def test_the_best_model_is_within_the_gap_and_sound(swept):
+    best = swept.best(0.2)
+    assert best["validation_dp_gap"] <= 0.2
+    assert not best["collapsed"]
+    assert RunFolder(best["folder"]).finished
+    assert swept.fronts["collapsed"].any()
+    assert not (swept.fronts["collapsed"] & swept.fronts["on_front"]).any()
+
+
+def test_the_fronts_can_be_read_back_from_wandb(swept):
+    summary = read_offline(swept.folder)
+    logged, chosen = summary.table("fronts_table"), swept.fronts[swept.fronts["on_front"]]
+    assert set(logged["method"]) == set(chosen["label"])
+    assert sorted(logged["gap"]) == pytest.approx(sorted(chosen["test_gap"]), abs=1e-6)
+    assert sorted(logged["accuracy"]) == pytest.approx(sorted(chosen["test_accuracy"]), abs=1e-6)
+    assert list(summary.table("results")["test_accuracy"]) == list(swept.results["test_accuracy"])
+
+    run = read_offline(swept.folder / "runs" / "afed_gan-lam-0.5-seed-1").run
+    assert run.run_group == summary.run.run_group == "out"
+    assert set(run.tags) == {"out", "afed_gan", "lam=0.5"}
+
+
+def test_the_workspace_names_only_what_runs_log(swept):
+    pytest.importorskip("wandb_workspaces")
+    runs = [swept.folder, swept.folder / "runs" / "afed_gan-lam-0.5-seed-0"]
+    logged = set().union(*(read_offline(run).names() for run in runs))
+    sections = outline(make_workspace("someone", "afed", "out"))
+    named = {name for panels in sections.values() for names in panels.values() for name in names}
+    assert {"validation_gap", "fronts_table.gap", "by_site_table.site", "generator_error"} <= named <= logged
+    assert read_offline(runs[1]).config["method"]["name"] == "afed_gan"
+
+
+def test_the_dashboard_prints_offline_and_explains_a_missing_key(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("wandb_workspaces")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.delenv("WANDB_IDENTITY_TOKEN_FILE", raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
+    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("It opened a connection."))
+    assert main(["dashboard", "--dry-run"]) == 0
+    assert "Generator health" in capsys.readouterr().out
+    assert main(["dashboard"]) == 2
+    assert "wandb login" in capsys.readouterr().err
+
+
+def test_only_what_is_missing_or_changed_is_trained(tmp_path, trained):
+    config = TINY | {"data.name": "table", "data.path": tmp_path / "a.csv", "data.label": "hired"}
+    config |= {"data.sensitive": "group", "out": tmp_path / "out", "seed": 0}
+
+    def newly(keys=None, **options):
+        trained.clear()
+        sweep(config, keys or {}, **{"methods": {"fedreg": [1], "budget": [0.1]}} | options, **HERE)
+        return trained
+
+    people(300).to_csv(tmp_path / "a.csv", index=False)
+    assert newly() == ["fedreg-lam-1-seed-0", "budget-seed-0"]
+    assert newly() == []
+    assert newly(methods={"fedreg": [1, 2], "budget": [0.02, 0.3]}) == ["fedreg-lam-2-seed-0"]
+    assert newly(methods={"renamed": {"method.name": "fedreg", "values": 2}}) == []
+    assert newly({"train.rounds": 2}, methods={"fedreg": [1]}) == ["fedreg-lam-1-seed-0_2"]
+
+    (tmp_path / "a.csv").rename(tmp_path / "b.csv")
+    assert newly({"data.path": tmp_path / "b.csv"}) == []
+    people(300, seed=1).to_csv(tmp_path / "a.csv", index=False)
+    assert newly() == ["fedreg-lam-1-seed-0_3", "budget-seed-0_2"]
+
+
+def test_a_failed_run_is_recorded_and_the_rest_go_on(tmp_path, monkeypatch, capsys):
+    fit = fitting.fit
+
+    def failing(*sources, **options):
+        if sources[0].get("method.name") == "moon":
+            raise TrainingError("[bold]every client failed")
+        return fit(*sources, **options)
+
+    flags = [word for key, value in TINY.items() for word in (f"--{key}", str(value))]
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "fit", failing)
+        options = ["--methods", "moon", "fedavg", "--seed", "0", "--workers", "0", "--out", str(tmp_path)]
+        assert main(["sweep", *flags, *options]) == 1
+    assert "moon, seed 0: failed: [bold]every client failed" in capsys.readouterr().out
+    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["failed", "finished"]
+    assert "every client failed" in (tmp_path / "report.html").read_text()
+
+    assert main(["sweep", "--resume", str(tmp_path), "--workers", "0", "--within", "1"]) == 0
+    assert f"Its best model: {tmp_path / 'runs'}" in capsys.readouterr().out
+    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["finished", "finished"]
+    assert not list(tmp_path.glob("logs/*"))
+
+
+def test_two_sweeps_cannot_share_a_folder(tmp_path):
+    with SweepFolder(tmp_path).locked(), pytest.raises(InputError, match="Another sweep"):
+        sweep(TINY, methods=["fedavg"], out=tmp_path, **HERE)
+
+
+def test_the_gpus_are_those_that_cuda_would_see(monkeypatch):
+    for listed, expected in {"2,5": ["2", "5"], "": [], "-1": []}.items():
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+        assert pool.visible_gpus() == expected
+
+
+# With no `__main__` guard, and with methods that no worker could import.
+SCRIPT = """
+    import os, signal, sys
+    from afed_lightning import Method, register, sweep
+
+    SWEEP = os.getpid()
+
+    @register("crashes")
+    class Crashes(Method):
+        def update(self, server, answers):
+            os._exit(7)
+
+    @register("kills")
+    class Kills(Method):
+        rounds = 0
+
+        def update(self, server, answers):
+            self.rounds += 1
+            if self.rounds == 3:
+                os.kill(SWEEP, signal.SIGKILL)
+                signal.pause()
+            return {{}}
+
+    sweep({config}, methods=["crashes", "fedavg", "kills", "moon"], out=sys.argv[1], workers=1)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, trained, monkeypatch):
+    from afed_lightning import Method
+    from afed_lightning.methods.base import registry
+
+    config = TINY | {"train.rounds": 5, "train.checkpoint_seconds": 0, "seed": 0}
+    (tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT).format(config=config))
+    killed = subprocess.run(
+        [sys.executable, tmp_path / "script.py", tmp_path / "killed"], capture_output=True, text=True
+    )
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert "crashes, seed 0: failed: Its worker ended early (status 7)" in killed.stdout
+    assert list(pd.read_csv(tmp_path / "killed" / "results.csv")["status"]) == [
+        "failed",
+        "finished",
+        "waiting",
+        "waiting",
+    ]
+    assert len(RunFolder(tmp_path / "killed" / "runs" / "kills-seed-0").history()) == 2
+
+    # The worker of the killed sweep has gone too, or it would still hold its run's lock.
+    with FileLock(tmp_path / "killed" / "runs" / "kills-seed-0" / ".lock", timeout=60):
+        monkeypatch.setattr(registry, "_registered", {"crashes": Method, "kills": Method})
+    resumed = sweep({"resume": tmp_path / "killed"}, **HERE)
+    assert trained == ["crashes-seed-0", "kills-seed-0", "moon-seed-0"]
+    whole = sweep(tmp_path / "killed" / "sweep.yaml", out=tmp_path / "whole", **HERE)
+    pd.testing.assert_frame_equal(*(one.results.drop(columns=["seconds", "folder"]) for one in (resumed, whole)))
