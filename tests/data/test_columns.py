@@ -183,6 +183,16 @@ def test_groups_are_merged_cut_and_crossed():
     np.testing.assert_array_equal(dataset.group, 2 * (FRAME["job title"] != "clerk") + (FRAME.age >= 50))
 
 
+def test_under_separate_a_row_that_lacks_one_attribute_counts_by_the_other():
+    frame = only(x=[1, 2, 3], sex=["F", "M", "F", ""], race=["a", "b", "", ""])
+    dataset = load(frame, sensitive=["sex", "race"], separate=True)
+    assert dataset.schema.groups == ["F & no race", "F & a", "M & b"]
+    assert dataset.group[:4].tolist() == [1, 2, 0, 3]
+    sex, race = Schema.from_json(dataset.schema.to_json()).grouping.by_attribute()
+    assert (sex.column, sex.parts, sex.part_of_group.tolist()) == ("sex", ["F", "M"], [0, 0, 1])
+    assert (race.column, race.parts, race.part_of_group.tolist()) == ("race", ["a", "b"], [-1, 0, 1])
+
+
 def test_the_attribute_is_an_input_only_on_request():
     assert not column(load(FRAME), "sex")
     assert column(load(FRAME, sensitive_as_feature=True), "sex").categories == ["female", "male"]

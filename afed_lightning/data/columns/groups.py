@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ T = TypeVar("T")
 _GAP, _NEW = -1, -2
 #: More distinct numbers than this are a measurement, not codes.
 _MOST_CODES = 20
+#: Under `data.separate` no gap is taken between intersections, so there may be more of them.
+_MOST_SEPARATE = 512
 
 
 @dataclass(frozen=True)
@@ -43,26 +45,48 @@ class Attribute:
         return column.lookup(lambda key: index.get(key, _NEW if self.rest is None else self.rest))
 
 
+class Division(NamedTuple):
+    """How one sensitive column divides the groups."""
+
+    column: str
+    parts: list[str]
+    #: For each group, an index into `parts`, or -1 if its rows lack this attribute.
+    part_of_group: np.ndarray
+
+
 @dataclass(frozen=True)
 class Grouping:
     attributes: list[Attribute]
     #: For each group, its part of each attribute. Only intersections that have rows are groups.
     intersections: list[list[int]]
+    #: Whether each attribute has a gap of its own. A group may then lack some attributes, as part -1.
+    separate: bool = False
 
     @property
     def names(self) -> list[str]:
         return [
-            " & ".join(attribute.parts[part] for attribute, part in zip(self.attributes, parts, strict=True))
+            " & ".join(
+                f"no {attribute.column}" if part == _GAP else attribute.parts[part]
+                for attribute, part in zip(self.attributes, parts, strict=True)
+            )
             for parts in self.intersections
         ]
+
+    def by_attribute(self) -> list[Division]:
+        parts = np.array(self.intersections, np.int64).T
+        return [Division(a.column, a.parts, part) for a, part in zip(self.attributes, parts, strict=True)]
 
     def read(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, `len(names)` if it has none; and which rows have none because theirs is new."""
         found, index = _intersect(self.attributes, table)
         known = {tuple(parts): group for group, parts in enumerate(self.intersections)}
         groups = np.array([known.get(parts, len(known)) for parts in found], np.int64)
-        new = np.array([parts not in known and _GAP not in parts for parts in found], bool)
+        new = np.array([parts not in known and _is_group(parts, self.separate) for parts in found], bool)
         return groups[index], new[index]
+
+
+def _is_group(parts: tuple[int, ...], separate: bool) -> bool:
+    return (any if separate else all)(part != _GAP for part in parts)
 
 
 def _intersect(attributes: list[Attribute], table: Table) -> tuple[list[tuple[int, ...]], np.ndarray]:
@@ -83,9 +107,12 @@ def settle_groups(table: Table, speaks: np.ndarray, census: Census, data: DataCo
     attributes = [_settle_attribute(name, table[name], speaks, census, data) for name in data.sensitive]
     found, index = _intersect(attributes, table)
     counts = census.total(dict(zip(found, np.bincount(index[speaks], minlength=len(found)).tolist(), strict=True)))
-    grouping = Grouping(attributes, sorted(list(parts) for parts in +counts if min(parts) >= 0))
+    separate = data.separate and len(attributes) > 1
+    grouping = Grouping(attributes, sorted(list(parts) for parts in +counts if _is_group(parts, separate)), separate)
     names, where = grouping.names, f"data.sensitive ({listing(data.sensitive)})"
-    limits.check(len(names), limits.GROUPS, "groups", where, "Merge some with data.groups.")
+    limits.check(
+        len(names), _MOST_SEPARATE if separate else limits.GROUPS, "groups", where, "Merge some with data.groups."
+    )
     if len(names) < 2:
         found_only = f"only one group, {names[0]!r}" if names else "no groups"
         raise InputError(f"{where} gives {found_only}. A gap needs at least two.")

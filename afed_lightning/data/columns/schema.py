@@ -74,7 +74,7 @@ class Schema:
             return cls(
                 stored["source"],
                 Label(**stored["outcome"]),
-                Grouping(attributes, stored["grouping"]["intersections"]),
+                Grouping(**stored["grouping"] | {"attributes": attributes}),
                 stored["site"],
                 [
                     Categorical(**entry) if "categories" in entry else Numeric(**_with_notation(entry))
