@@ -3,25 +3,24 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from afed_lightning.data.dataset import Dataset
-from afed_lightning.data.placement.rows import TRAIN
+from afed_lightning.data.dataset import SPLITS, Survey
 from afed_lightning.files import replacing
+from afed_lightning.plotting import drawing
 
 _MOST_NAMES = 40
 
 
-def plot_partition(dataset: Dataset, path: Path) -> None:
+def plot_partition(dataset: Survey, path: Path) -> None:
     """A bar of training rows for each site: a colour for each group, pale for the negative class."""
-    schema, counts = dataset.schema, dataset.counts[:, TRAIN]
+    schema, counts = dataset.schema, dataset.counts[:, SPLITS.index("train")]
     sites = np.arange(len(counts))
     named = len(sites) <= _MOST_NAMES
     palette = colormaps["tab10" if len(schema.groups) <= 10 else "turbo"].resampled(max(len(schema.groups), 10))
-    # Names are the user's text, so a `$` in one must not start a formula.
-    with rc_context({"text.parse_math": False}):
+    with drawing([*schema.groups, *(dataset.sites if named else []), schema.label, str(schema.classes[1])]):
         figure = Figure(figsize=(8, 1.8 + 0.25 * min(max(len(sites), 6), _MOST_NAMES)), layout="constrained")
         axes = figure.subplots()
         left, legend = np.zeros(len(sites)), []
