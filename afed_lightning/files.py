@@ -2,21 +2,50 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` once the block has written it whole."""
-    scratch = path.with_name(f".partial-{path.name}")
+    """Yield a scratch path that becomes `path` once the block has written it whole.
+
+    A symlink is followed, and a file keeps its mode and owner. A pipe or a device is written to directly.
+    """
+    target = Path(os.path.realpath(path))
+    scratch = target.with_name(f".partial-{path.name}")
     try:
-        yield scratch
+        if path.exists() and not path.is_file():
+            yield path
+        else:
+            with _becoming(target, scratch):
+                yield scratch
+    except OSError as error:
+        # An error that names another file came from something that the block was reading.
+        if error.errno and str(error.filename) in ("None", str(scratch), str(path)):
+            raise OSError(error.errno, f"Cannot write {path}: {os.strerror(error.errno)}.") from error
+        raise
+
+
+@contextmanager
+def _becoming(target: Path, scratch: Path) -> Iterator[None]:
+    old = target.stat() if target.exists() else None
+    scratch.unlink(missing_ok=True)
+    try:
+        if old:
+            # What replaces a private file is private from its first byte.
+            scratch.touch(0o600)
+        yield
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        if old:
+            with suppress(PermissionError, AttributeError):
+                os.chown(scratch, old.st_uid, old.st_gid)
+            scratch.chmod(stat.S_IMODE(old.st_mode))
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 

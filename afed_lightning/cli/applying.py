@@ -31,21 +31,3 @@ def open_model(options: Namespace) -> "Model":
     from afed_lightning.runs.model import load
 
     return load(options.run, site=options.site)
-
-
-def output_path(options: Namespace) -> Path:
-    """`--out`, with its folder made. It may replace neither the input nor a file of the run."""
-    from afed_lightning.runs.folder import CONFIG, HISTORY, MODEL, SUMMARY, WEIGHTS
-
-    out = Path(options.out).expanduser()
-    kept = [
-        Path(options.input),
-        *(Path(options.run, name) for name in (CONFIG, HISTORY, MODEL, SUMMARY, WEIGHTS)),
-    ]
-    if out.is_dir() or out.resolve() in [path.expanduser().resolve() for path in kept]:
-        raise InputError(f"--out {out} is a folder, the input or a file of the run. Name a new file.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder for --out {out}: {error.strerror}.") from None
-    return out

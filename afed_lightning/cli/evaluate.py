@@ -1,6 +1,7 @@
 """`afed evaluate`."""
 
-from afed_lightning.cli.applying import model_parser, open_model, output_path
+from afed_lightning.cli.applying import model_parser, open_model
+from afed_lightning.cli.outputs import output_path
 from afed_lightning.files import write_json
 
 
@@ -8,7 +9,7 @@ def main(argv: list[str]) -> None:
     parser = model_parser("evaluate")
     parser.add_argument("--out", metavar="FILE", help="Also write every figure, by group and by site, as JSON.")
     options = parser.parse_args(argv)
-    out = output_path(options) if options.out else None
+    out = output_path(options.out, [options.input], [options.run]) if options.out else None
     found = open_model(options).evaluate(options.input, budget=options.budget)
     from afed_lightning.cli.results import console, show_evaluations, show_warnings
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from afed_lightning.cli.applying import model_parser, open_model, output_path
+from afed_lightning.cli.applying import model_parser, open_model
+from afed_lightning.cli.outputs import output_path
 from afed_lightning.files import replacing, spreadsheet_text
 
 
@@ -11,7 +12,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--out", required=True, metavar="FILE", help="The CSV to write: `score` and `prediction`.")
     parser.add_argument("--keep", nargs="+", default=[], metavar="COLUMN", help="Columns to carry over, such as an id.")
     options = parser.parse_args(argv)
-    out, model = output_path(options), open_model(options)
+    out, model = output_path(options.out, [options.input], [options.run]), open_model(options)
     from afed_callbacks.progress import counter
     from afed_lightning.cli.results import console, show_warnings
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,14 +15,14 @@ from afed_lightning.config import ModelConfig
 from afed_lightning.data.apply import Chunk, read_inputs
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.files import replacing, write_json
 from afed_lightning.metrics.evaluation import evaluation
 from afed_lightning.metrics.scores import BINS, score_bin
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.extractors import build_extractor
-from afed_lightning.models.networks import AttributeHead, LabelHead, Networks, part
-from afed_lightning.runs.folder import FORMAT, MODEL, WEIGHTS, RunFolder
-from afed_lightning.runs.tensors import read_tensors, write_tensors
+from afed_lightning.models.networks import AttributeHead, LabelHead, Networks
+from afed_lightning.runs import model_files
+from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
+from afed_lightning.runs.tensors import read_tensors
 
 if TYPE_CHECKING:
     from afed_lightning.federation.orchestrator import Orchestrator
@@ -160,15 +159,7 @@ def _position(site: str | None, sites: list[str]) -> int:
 
 
 def save_model(run: "Orchestrator", decision: Decision, own_extractor: bool) -> None:
-    needed = ["extractor", "label_head"] + (["attribute_head"] if decision.budget is not None else [])
-    with replacing(run.folder / WEIGHTS) as scratch:
-        write_tensors(scratch, part(run.server.weights, *needed))
-    record = {
-        "format": FORMAT,
-        "model": asdict(run.config.model),
-        "own_extractor": own_extractor,
-        "sites": run.dataset.sites if run.method.personal else [],
-        "decision": asdict(decision),
-        "schema": run.dataset.schema.to_json(),
-    }
-    write_json(run.folder / MODEL, record)
+    sites = run.dataset.sites if run.method.personal else []
+    model_files.save_model(
+        run.folder, run.config, run.dataset.schema, sites, run.server.weights, decision, own_extractor
+    )

@@ -1,0 +1,37 @@
+"""`model.json` and `model.safetensors`: all that prediction needs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from afed_lightning.config import Config
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.files import replacing, write_json
+from afed_lightning.models.decision import Decision
+from afed_lightning.models.networks import Tensors, part
+from afed_lightning.runs.folder import FORMAT, MODEL, WEIGHTS
+from afed_lightning.runs.tensors import write_tensors
+
+
+def save_model(
+    folder: Path,
+    config: Config,
+    schema: Schema,
+    sites: Sequence[str],
+    weights: Tensors,
+    decision: Decision,
+    own_extractor: bool = False,
+) -> None:
+    """Keep those of the weights that the decision needs. With `sites`, each has its own along the first axis."""
+    needed = ["extractor", "label_head"] + (["attribute_head"] if decision.budget is not None else [])
+    with replacing(folder / WEIGHTS) as scratch:
+        write_tensors(scratch, part(weights, *needed))
+    record = {
+        "format": FORMAT,
+        "model": asdict(config.model),
+        "own_extractor": own_extractor,
+        "sites": list(sites),
+        "decision": asdict(decision),
+        "schema": schema.to_json(),
+    }
+    write_json(folder / MODEL, record)
