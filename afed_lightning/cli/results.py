@@ -7,16 +7,18 @@ from rich.console import Console
 from rich.table import Table
 
 from afed_lightning.methods.base import registry
+from afed_lightning.metrics.figures import NO_LABEL
+from afed_lightning.terminal import make_console
 
 _FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
-_RATES = ("accuracy", "selection_rate", "true_positive_rate")
+_UNLABELLED = ("selection_rate", "dp_gap", "dp_ratio")
+_RATES = {"accuracy": "accuracy", "selection_rate": "selected", "true_positive_rate": "positives selected"}
 _MOST_GROUPS = 12
 _WIDE_GAP = 0.05
 
 
 def console() -> Console:
-    """One that reads no markup, so that users' names stay text."""
-    return Console(markup=False, emoji=False, highlight=False)
+    return make_console()
 
 
 def show_summary(out: Console, summary: dict[str, Any]) -> None:
@@ -39,21 +41,40 @@ def _advice(summary: dict[str, Any]) -> list[str]:
 
 
 def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> None:
-    """Side by side. The intervals and the groups are those of the last one."""
+    """Side by side. The intervals, the groups and the verdicts are those of the last one."""
     *_, last = evaluations.values()
+    undefined = last["undefined"] if last["rows"] else {}
+    labelled = NO_LABEL not in undefined.values()
     figures = _table("", *evaluations, "95% interval")
     figures.add_row("rows", *(f"{found['rows']:,}" for found in evaluations.values()))
-    for name in _FIGURES:
-        interval = " to ".join(_number(name, end) for end in last["intervals"][name] or [])
-        figures.add_row(name, *(_number(name, found[name]) for found in evaluations.values()), interval)
-    groups = _table("group", "rows", "accuracy", "selected", "positives selected")
-    for row in last["by_group"][:_MOST_GROUPS]:
-        groups.add_row(row["group"], f"{row['rows']:,}", *(_number(name, row[name]) for name in _RATES))
-    if len(last["by_group"]) > _MOST_GROUPS:
-        groups.add_row(f"and {len(last['by_group']) - _MOST_GROUPS} more")
-    out.print("", figures, "", groups, "", sep="\n")
-    for name, reason in last["undefined"].items() if last["rows"] else []:
-        out.print(f"{name} is undefined: {reason}.")
+    for name in _FIGURES if labelled else _UNLABELLED:
+        figures.add_row(name, *_figure(name, list(evaluations.values())))
+    gaps = {limit["figure"]: None for limit in last.get("limits", [])}
+    for column in last.get("by_attribute", {}):
+        own = [found["by_attribute"][column] for found in evaluations.values()]
+        for name in {"dp_gap": None, "dp_ratio": None} | gaps:
+            figures.add_row(f"{name} by {column}", *_figure(name, own))
+    out.print("", figures, "", _groups(last["by_group"], labelled), "", sep="\n")
+    for name, reason in undefined.items():
+        if reason != NO_LABEL:
+            out.print(f"{name} is undefined: {reason}.")
+    for message in dict.fromkeys(limit["message"] for limit in last.get("limits", [])):
+        out.print(message, soft_wrap=True)
+
+
+def _figure(name: str, evaluations: list[dict[str, Any]]) -> list[str]:
+    interval = " to ".join(_number(name, end) for end in evaluations[-1]["intervals"][name] or [])
+    return [*(_number(name, found[name]) for found in evaluations), interval]
+
+
+def _groups(by_group: list[dict[str, Any]], labelled: bool) -> Table:
+    rates = _RATES if labelled else {"selection_rate": _RATES["selection_rate"]}
+    groups = _table("group", "rows", *rates.values())
+    for row in by_group[:_MOST_GROUPS]:
+        groups.add_row(row["group"], f"{row['rows']:,}", *(_number(name, row[name]) for name in rates))
+    if len(by_group) > _MOST_GROUPS:
+        groups.add_row(f"and {len(by_group) - _MOST_GROUPS} more")
+    return groups
 
 
 def show_warnings(out: Console, warnings: list[str]) -> None:

@@ -1,5 +1,6 @@
 """The keys that every method has, and what a method says about itself without importing torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -20,7 +21,15 @@ class MethodConfig(Section):
 
     #: The setting that trades accuracy for fairness, and the values a sweep tries by default.
     trade_off: ClassVar[str | None] = None
-    sweep: ClassVar[dict[Kind, tuple[float, ...]]] = {}
+    sweep: ClassVar[dict[Kind, tuple[float, ...]] | tuple[float, ...]] = {}
+    #: Whether one run stores a `front` that has every value of `trade_off`.
+    whole_front: ClassVar[bool] = False
+    #: The weakest keys of a run in a sweep, which ranks methods on validation rows.
+    in_sweep: ClassVar[dict[str, Any]] = {}
+    #: For a method that is no federation, and is there to be compared with: what it does.
+    reference: ClassVar[str | None] = None
+    #: Whether each site keeps a model of its own.
+    personal: ClassVar[bool] = False
     #: The gaps that the method can close. With none, `fairness` only picks the gap that is shown.
     closes: ClassVar[tuple[Fairness, ...]] = ()
     many_groups: ClassVar[bool] = True
@@ -29,6 +38,11 @@ class MethodConfig(Section):
 
     name: str = setting("afed_gan", "The method to train with.")
     fairness: Fairness = setting("dp", "The gap to close and to show.")
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults for a run whose config files and flags hold the `given` dotted keys."""
+        return cls.defaults.get(kind, {})
 
     @classmethod
     def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:

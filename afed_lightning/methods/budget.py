@@ -66,6 +66,8 @@ class Budget(Method[BudgetConfig]):
 
     def decide(self, server: Server) -> Decision:
         """A model that overfits is fair on its training rows only, while validation rows alone are noisy."""
+        if self.settings.solve_on == "train":
+            return self._solve(server, ["train"])
         if self.settings.solve_on != "validation":
             decision = self._solve(server, ["train", "validation"])
             if self.settings.solve_on == "all" or self._generalises(server, decision):

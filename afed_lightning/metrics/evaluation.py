@@ -5,15 +5,77 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.figures import by_group, figures
-from afed_lightning.metrics.scores import with_scores
+from afed_lightning.metrics.budgets import Limit, verdicts
+from afed_lightning.metrics.figures import NO_LABEL, figures_of, table_of
+from afed_lightning.metrics.scores import BINS, score_bin, with_scores, without_scores
+from afed_lightning.metrics.tally import Grouping, Tally
+
+
+def count(
+    selected: np.ndarray, label: np.ndarray | None, group: np.ndarray, groups: int, logit: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """The `counts` of some rows and, given labels and logits, their `histogram`. Both add up over chunks and sites.
+
+    A row with no group has `groups` or -1. A row whose label is -1 is left out. With no labels at all, every row
+    is counted under label 0, for `evaluation(..., labelled=False)`.
+    """
+    y = np.zeros(len(selected), np.int64) if label is None else label
+    known = y >= 0
+    cells = (group % (groups + 1) * 2 + y) * 2 + selected
+    sums = {"counts": np.bincount(cells[known], minlength=4 * (groups + 1)).reshape(-1, 2, 2)}
+    if label is not None and logit is not None:
+        sums["histogram"] = np.bincount(y[known] * BINS + score_bin(logit[known]), minlength=2 * BINS).reshape(2, -1)
+    return sums
 
 
 def evaluation(
-    counts: np.ndarray, histogram: np.ndarray, by_site: Mapping[str, np.ndarray], groups: Sequence[str]
+    counts: np.ndarray,
+    histogram: np.ndarray | None,
+    by_site: Mapping[str, np.ndarray],
+    grouping: Grouping | Sequence[str],
+    *,
+    limits: Sequence[Limit] = (),
+    rows: str = "test rows",
+    labelled: bool = True,
+    unit_size: np.ndarray | float = 1,
+    noise: float = 0,
 ) -> dict[str, Any]:
-    """`counts` and each site's are [groups + 1, label, prediction]; `histogram` is the scores by [label, bin]."""
-    return with_scores(figures(counts, groups), histogram) | {
-        "by_group": by_group(counts, groups),
-        "by_site": [{"site": site} | figures(own, groups) for site, own in by_site.items()],
-    }
+    """`counts` and each site's are [groups + 1, label, prediction]; `histogram` is the scores by [label, bin].
+
+    `grouping` may be just the groups' names. Each of `limits` gets a verdict, whose message speaks of these `rows`.
+    The intervals allow for `unit_size`, the mean size of a row's unit by group, and for `noise`, the standard
+    deviation of the noise on each count.
+    """
+    tally, *sites = (
+        Tally.of(own, grouping if isinstance(grouping, Sequence) else grouping.names, unit_size, noise)
+        for own in (counts, *by_site.values())
+    )
+    found = overall(tally, grouping, labelled)
+    if labelled and histogram is not None:
+        found = with_scores(found, histogram, max(tally.unit_rows.sum() / max(counts.sum(), 1), 1))
+    else:
+        found = without_scores(found, "there are no scores" if labelled else NO_LABEL)
+    found["by_group"] = table_of(tally, labelled)
+    found["by_site"] = [
+        {"site": site} | overall(own, grouping, labelled) for site, own in zip(by_site, sites, strict=True)
+    ]
+    if attributes := _attributes(tally, grouping):
+        found["by_attribute"] = {
+            column: figures_of(own, labelled=labelled) | {"by_group": table_of(own, labelled)}
+            for column, own in attributes.items()
+        }
+    if limits:
+        whole, *each = ({None: own, **_attributes(own, grouping)} for own in (tally, *sites))
+        found["limits"] = verdicts(limits, whole, each, rows, labelled)
+    return found
+
+
+def overall(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool = True) -> dict[str, Any]:
+    """The figures alone. Where the attributes are separate, each gap is the widest of theirs."""
+    separate = not isinstance(grouping, Sequence) and grouping.separate
+    return figures_of(tally, list(_attributes(tally, grouping).values()) if separate else [], labelled)
+
+
+def _attributes(tally: Tally, grouping: Grouping | Sequence[str]) -> dict[str, Tally]:
+    several = not isinstance(grouping, Sequence) and len(grouping.by_attribute()) > 1
+    return tally.by_attribute(grouping) if several else {}  # type: ignore[arg-type]

@@ -1,91 +1,130 @@
 """Accuracy and gaps, from counts [groups + 1, label, prediction]. The last group is the rows that have none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.intervals import Interval, gap_interval, mean_interval, ratio_interval, wilson
+from afed_lightning.metrics.intervals import Interval, gap_interval, mean_interval, ratio_interval
+from afed_lightning.metrics.tally import Tally
 
 #: For each gap, the sets of labels within which the groups' rates are compared: [conditions, label].
 CONDITIONS = {"dp": [[1, 1]], "eo": [[0, 1]], "eodds": [[1, 0], [0, 1]]}
+DISPARITIES = (*(f"{name}_gap" for name in CONDITIONS), "dp_ratio")
 
 #: A model has collapsed when it predicts a class for less than this share of the rows that have it.
 COLLAPSE = 0.05
 
-_Figure = tuple[float, Interval] | str  # a value with its interval, or the reason why there is none
+NO_LABEL = "the rows have no label"
+_WITHOUT_LABEL = ("selection_rate", "dp_gap", "dp_ratio")
+
+Figure = tuple[float, Interval] | str  # a value with its interval, or the reason why there is none
 
 
 def figures(counts: np.ndarray, groups: Sequence[str]) -> dict[str, Any]:
     """Every figure with its 95% interval. One that is undefined is None, with the reason under `undefined`."""
-    pooled = counts.sum(0)
+    return figures_of(Tally.of(counts, groups))
+
+
+def by_group(counts: np.ndarray, groups: Sequence[str]) -> list[dict[str, Any]]:
+    return table_of(Tally.of(counts, groups))
+
+
+def figures_of(tally: Tally, attributes: Sequence[Tally] = (), labelled: bool = True) -> dict[str, Any]:
+    """Given the same rows by separate `attributes`, each gap is the widest among those."""
+    pooled = tally.pooled()
+    cells = pooled.counts[0]
     found = {
-        "accuracy": _rate(pooled.trace(), pooled.sum()),
+        "accuracy": _rate(pooled, 0, cells.trace(), cells.sum(), 4),
         "balanced_accuracy": _balanced_accuracy(pooled),
-        "selection_rate": _rate(pooled[:, 1].sum(), pooled.sum()),
-        **{f"{name}_gap": _gap(counts[:-1], groups, np.array(labels)) for name, labels in CONDITIONS.items()},
-        "dp_ratio": _ratio(counts[:-1]),
+        "selection_rate": _rate(pooled, 0, cells[:, 1].sum(), cells.sum(), 4),
+        **{name: disparity(name, attributes or [tally]) for name in DISPARITIES},
     }
+    found = found if labelled else _unlabelled(found)
+    expected = cells.sum(1) if labelled else cells.sum() / 10
     return {
-        "rows": int(pooled.sum()),
+        "rows": int(cells.sum()),
         **_spread(found),
-        "collapsed": bool((pooled.sum(0) < COLLAPSE * pooled.sum(1)).any()),
+        "collapsed": bool((cells.sum(0) < COLLAPSE * expected).any()),
         "undefined": {name: figure for name, figure in found.items() if isinstance(figure, str)},
     }
 
 
-def by_group(counts: np.ndarray, groups: Sequence[str]) -> list[dict[str, Any]]:
+def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:
+    """A row for each group."""
     table = []
-    for group, cells in zip(groups, counts[:-1], strict=True):
+    for index, (group, cells) in enumerate(zip(tally.groups, tally.counts[:-1], strict=True)):
         rates = {
-            "accuracy": _rate(cells.trace(), cells.sum()),
-            "selection_rate": _rate(cells[:, 1].sum(), cells.sum()),
-            "true_positive_rate": _rate(cells[1, 1], cells[1].sum()),
-            "false_positive_rate": _rate(cells[0, 1], cells[0].sum()),
+            "accuracy": _rate(tally, index, cells.trace(), cells.sum(), 4),
+            "selection_rate": _rate(tally, index, cells[:, 1].sum(), cells.sum(), 4),
+            "true_positive_rate": _rate(tally, index, cells[1, 1], cells[1].sum(), 2),
+            "false_positive_rate": _rate(tally, index, cells[0, 1], cells[0].sum(), 2),
         }
-        table.append({"group": group, "rows": int(cells.sum()), "positives": int(cells[1].sum()), **_spread(rates)})
+        sizes = {"group": group, "rows": int(cells.sum()), "positives": int(cells[1].sum()) if labelled else None}
+        table.append(sizes | _spread(rates if labelled else _unlabelled(rates)))
     return table
 
 
-def _spread(found: dict[str, _Figure]) -> dict[str, Any]:
+def disparity(name: str, tallies: Iterable[Tally]) -> Figure:
+    """The widest gap, or the least ratio, among the tallies in which it is defined. Their intervals hold together."""
+    tallies = list(tallies)
+    if name == "dp_ratio":
+        found = [_ratio(tally, len(tallies)) for tally in tallies]
+    else:
+        found = [_gap(tally, np.array(CONDITIONS[name.removesuffix("_gap")]), len(tallies)) for tally in tallies]
+    defined = [(figure[0], *figure[1]) for figure in found if not isinstance(figure, str)]
+    if not defined:
+        return found[0]
+    value, low, high = (np.min if name == "dp_ratio" else np.max)(defined, axis=0).tolist()
+    return value, (low, high)
+
+
+def _unlabelled(found: dict[str, Figure]) -> dict[str, Figure]:
+    return {name: figure if name in _WITHOUT_LABEL else NO_LABEL for name, figure in found.items()}
+
+
+def _spread(found: dict[str, Figure]) -> dict[str, Any]:
     values = {name: None if isinstance(figure, str) else figure[0] for name, figure in found.items()}
     intervals = {name: None if isinstance(figure, str) else list(figure[1]) for name, figure in found.items()}
     return {**values, "intervals": intervals}
 
 
-def _rate(hits: np.ndarray, rows: np.ndarray) -> _Figure:
+def _rate(tally: Tally, group: int, hits: np.ndarray, rows: np.ndarray, cells: int) -> Figure:
     if rows == 0:
         return "there are no rows"
-    value, low, high = wilson(hits, rows)
+    value, low, high = tally.rates(hits, rows, np.array(group), cells)
     return float(value), (float(low), float(high))
 
 
-def _balanced_accuracy(pooled: np.ndarray) -> _Figure:
-    if not pooled.sum(1).all():
+def _balanced_accuracy(pooled: Tally) -> Figure:
+    cells = pooled.counts[0]
+    if not cells.sum(1).all():
         return "the rows do not have both labels"
-    recalls = wilson(pooled.diagonal(), pooled.sum(1))
+    recalls = pooled.rates(cells.diagonal(), cells.sum(1), np.array(0), 2)
     return float(recalls.value.mean()), mean_interval(recalls)
 
 
-def _gap(counts: np.ndarray, groups: Sequence[str], conditions: np.ndarray) -> _Figure:
-    present = np.flatnonzero(counts.sum((1, 2)))
+def _gap(tally: Tally, conditions: np.ndarray, together: int) -> Figure:
+    present = np.flatnonzero(tally.counts[:-1].sum((1, 2)))
     if len(present) < 2:
         return "fewer than two groups have rows"
-    rows, selected = conditions @ counts[present].sum(2).T, conditions @ counts[present, :, 1].T
+    rows, selected = conditions @ tally.counts[present].sum(2).T, conditions @ tally.counts[present, :, 1].T
     for condition, group in np.argwhere(rows == 0):
         label = "positive" if conditions[condition, 1] else "negative"
-        return f"group {groups[present[group]]!r} has no {label} rows"
-    rates = wilson(selected, rows, len(conditions) * _pairs(len(present)))
+        return f"group {tally.groups[present[group]]!r} has no {label} rows"
+    comparisons = together * len(conditions) * _pairs(len(present))
+    rates = tally.rates(selected, rows, present, 2 * conditions[0].sum(), comparisons)
     return float(np.ptp(rates.value, axis=1).max()), gap_interval(rates)
 
 
-def _ratio(counts: np.ndarray) -> _Figure:
-    predicted = counts[counts.sum((1, 2)) > 0].sum(1)
+def _ratio(tally: Tally, together: int) -> Figure:
+    present = np.flatnonzero(tally.counts[:-1].sum((1, 2)))
+    predicted = tally.counts[present].sum(1)
     if len(predicted) < 2:
         return "fewer than two groups have rows"
     if not predicted[:, 1].any():
         return "no row is selected"
-    rates = wilson(predicted[:, 1], predicted.sum(1), _pairs(len(predicted)))
+    rates = tally.rates(predicted[:, 1], predicted.sum(1), present, 4, together * _pairs(len(predicted)))
     return float(rates.value.min() / rates.value.max()), ratio_interval(rates)
 
 

@@ -1,6 +1,6 @@
 """AUC, calibration and thresholds from score histograms, which add up over sites."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -9,26 +9,38 @@ from afed_lightning.metrics.intervals import wilson
 if TYPE_CHECKING:
     from torch import Tensor
 
+Array = TypeVar("Array", np.ndarray, "Tensor")
+
 #: Bins are even in the logit, so that the scores of a rare outcome do not all share one.
 BINS, _REACH = 2048, 12.0
 _EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
 _CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
 
 
-def score_bin(logit: "Tensor") -> "Tensor":
-    return ((logit + _REACH) * (BINS / (2 * _REACH))).clamp(0, BINS - 1).long()
+def score_bin(logit: Array) -> Array:
+    place = ((logit + _REACH) * (BINS / (2 * _REACH))).clip(0, BINS - 1)
+    return place.astype(np.int64) if isinstance(place, np.ndarray) else place.long()
 
 
-def with_scores(figures: dict[str, Any], histogram: np.ndarray) -> dict[str, Any]:
+def with_scores(figures: dict[str, Any], histogram: np.ndarray, unit_size: float = 1) -> dict[str, Any]:
     """Add the AUC and the calibration to figures. `histogram` is [label, bins]."""
     table = _calibration(histogram)
     error = sum(row["rows"] * abs(row["score"] - row["observed"]) for row in table) / max(histogram.sum(), 1)
-    figures = figures | {"calibration_error": float(error) if table else None, "calibration": table}
-    if histogram.sum(1).all():
-        auc, interval = _auc(histogram)
-        return figures | {"auc": auc, "intervals": figures["intervals"] | {"auc": interval}}
-    undefined = figures["undefined"] | {"auc": "the rows do not have both labels"}
-    return figures | {"auc": None, "intervals": figures["intervals"] | {"auc": None}, "undefined": undefined}
+    calibration = {"calibration_error": float(error) if table else None, "calibration": table}
+    if not histogram.sum(1).all():
+        return without_scores(figures, "the rows do not have both labels") | calibration
+    auc, interval = _auc(histogram / unit_size)
+    return figures | calibration | {"auc": auc, "intervals": figures["intervals"] | {"auc": interval}}
+
+
+def without_scores(figures: dict[str, Any], reason: str) -> dict[str, Any]:
+    return figures | {
+        "calibration_error": None,
+        "calibration": [],
+        "auc": None,
+        "intervals": figures["intervals"] | {"auc": None},
+        "undefined": figures["undefined"] | {"auc": reason},
+    }
 
 
 def threshold_for(share: float, histogram: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """From scores to predictions: a threshold, or `budget`'s expected gain."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -7,18 +8,20 @@ import torch
 from torch import Tensor
 
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.budgets import BudgetKind, point_within
+from afed_lightning.metrics.budgets import BudgetKind, Limit, point_within
 from afed_lightning.models.networks import Networks
 
+_LIMITS = {
+    "gap": "a gap of at most",
+    "ratio": "a ratio of selection rates of at least",
+    "site": "a gap at each site of at most",
+}
 
-def gainful(nets: Networks, z: Tensor, logit: Tensor, gains: Tensor) -> Tensor:
-    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0, with q = P(y | x)·P(a | x, y).
 
-    `gains` holds several w, [rules, groups, 2]. Returns [rows, rules].
-    """
+def joint(logit: Tensor, attribute_logits: Tensor) -> Tensor:
+    """q(a, y | x) = P(y | x)·P(a | x, y), [rows, groups × label], from logits [rows] and [rows, label, groups]."""
     label = torch.stack([-logit, logit], dim=-1).sigmoid()
-    joint = label.unsqueeze(-1) * nets.attribute_head(z).softmax(-1)
-    return joint.flatten(1) @ gains.to(joint).mT.flatten(1).T > 0
+    return (label.unsqueeze(-1) * attribute_logits.softmax(-1)).transpose(1, 2).flatten(1)
 
 
 @dataclass(frozen=True)
@@ -26,34 +29,63 @@ class Decision:
     """The rule that a saved model predicts with. It is stored in `model.json` field for field."""
 
     threshold: float = 0.5
-    #: Under `budget`: the limit in force, and a `{budget, gains}` for each limit solved, tightest first.
+    #: Under `budget`: the value in force of the limit of this kind, and a `{budget, gains}` for each value that was
+    #: solved, tightest first. Gains are [groups, label], or [sites, groups, label].
     budget: float | None = None
     kind: BudgetKind = "gap"
     front: list[dict[str, Any]] = field(default_factory=list)
     solved_on: list[str] = field(default_factory=list)
+    #: Every limit that the model is held to.
+    limits: list[Limit] = field(default_factory=list)
+    #: The sites that have gains of their own.
+    sites: list[str] = field(default_factory=list)
+    #: The members of the ensemble whose scores the rule is for.
+    folds: int = 1
+    #: What the user should know of how the rule was found.
+    notes: list[str] = field(default_factory=list)
 
-    def select(self, nets: Networks, z: Tensor, logit: Tensor) -> Tensor:
-        """Whether each row is predicted positive, [rows]."""
+    def margin(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
+        """Positive exactly for the rows that are selected: the logit's lead on the threshold, or Σ q·w. [rows]."""
         if self.budget is None:
-            return logit.sigmoid() > self.threshold
-        return gainful(nets, z, logit, torch.tensor([self._point()["gains"]], dtype=torch.float64))[:, 0]
+            return logit - math.log(self.threshold / (1 - self.threshold))
+        q = joint(logit, nets.attribute_head(z, site))
+        gains = q.new_tensor(self.point["gains"]).flatten(-2)
+        return (q * (gains[site] if self.sites else gains)).sum(-1)
+
+    def select(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
+        return self.margin(nets, z, logit, site) > 0
+
+    @property
+    def point(self) -> dict[str, Any]:
+        """The point of the front that is in force."""
+        return point_within(self.front, self.budget or 0.0, self.kind) or self.front[0]
 
     def within(self, budget: float) -> Self:
-        """The same model at another point of its front."""
+        """The same model at another point of its front. Limits of other kinds stay in force."""
         if self.budget is None:
             raise InputError("Only a model trained with method.name budget can be given another budget.")
         if not 0 <= budget <= 1:
             raise InputError(f"The budget must be between 0 and 1, not {budget}.")
-        return replace(self, budget=budget)
+        if len(self.front) == 1 and budget != self.budget:
+            raise InputError(f"This model's rule was solved for {self.budget:g} alone. Train again for {budget:g}.")
+        limits = [limit | {"limit": budget} if limit["kind"] == self.kind else limit for limit in self.limits]
+        return replace(self, budget=budget, limits=limits)
+
+    def at_site(self, site: str) -> Self:
+        """One site's own rule, for a model that only that site uses."""
+        if not self.sites:
+            return self
+        front = [point | {"gains": point["gains"][self.sites.index(site)]} for point in self.front]
+        return replace(self, front=front, sites=[])
 
     def describe(self) -> str:
         """Which point of the front is in force."""
-        point = self._point()
-        limit = "a gap of at most" if self.kind == "gap" else "a ratio of selection rates of at least"
-        constant = len({gain > 0 for gains in point["gains"] for gain in gains}) == 1
+        constant = len((torch.tensor(self.point["gains"]) > 0).unique()) == 1
         ending = ", which gives everyone the same prediction." if constant else "."
-        return f"Using the rule that was solved for {limit} {point['budget']:g}{ending}"
+        return f"Using the rule that was solved for {_LIMITS[self.kind]} {self.point['budget']:g}{ending}"
 
-    def _point(self) -> dict[str, Any]:
-        # The tightest point is a gap of 0 or a ratio of 1, so there always is one.
-        return point_within(self.front, self.budget or 0.0, self.kind) or self.front[0]
+
+def gainful(nets: Networks, z: Tensor, logit: Tensor, gains: Tensor) -> Tensor:
+    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0. `gains` holds several w, [rules, groups, 2]. Returns [rows, rules]."""
+    q = joint(logit, nets.attribute_head(z))
+    return q @ gains.to(q).flatten(1).T > 0

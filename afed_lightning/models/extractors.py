@@ -44,7 +44,7 @@ def _convolutions(model: ModelConfig) -> nn.Sequential:
 
 def _probed(custom: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     try:
-        with torch.no_grad():
+        with torch.no_grad(), torch.device("cpu"):
             return custom, custom.cpu().float().eval()(torch.zeros(2, *shape))[0].numel()
     except RuntimeError as error:
         raise InputError(f"The extractor must take a batch of rows of shape {list(shape)}: {error}") from error

@@ -50,14 +50,24 @@ class LabelHead(_TwoLayers):
 
 
 class AttributeHead(_TwoLayers):
-    """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with two."""
+    """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with two.
 
-    def __init__(self, latent: int, width: int, groups: int, labels: int = 1) -> None:
+    With `sites` it is told each row's site too, since what gives a group away at one site may not at another.
+    """
+
+    def __init__(self, latent: int, width: int, groups: int, labels: int = 1, sites: int = 0) -> None:
         super().__init__(latent, width, labels * groups)
         self.shape = (labels, groups)
+        #: What each site adds to the output layer's weight and bias.
+        self.by_site = nn.Parameter(torch.zeros(sites, labels * groups, width + 1)) if sites else None
 
-    def forward(self, z: Tensor) -> Tensor:
-        return self._run(z).unflatten(-1, self.shape)
+    def forward(self, z: Tensor, site: Tensor | None = None) -> Tensor:
+        """`site` is [rows], or a scalar if all rows are of one site."""
+        if self.by_site is None:
+            return self._run(z).unflatten(-1, self.shape)
+        hidden, own = self.hidden(z).relu(), self.by_site[site]
+        logits = self.output(hidden) + (own[..., :-1] * hidden.unsqueeze(-2)).sum(-1) + own[..., -1]
+        return logits.unflatten(-1, self.shape)
 
 
 class _Conditional(_TwoLayers):

@@ -5,7 +5,7 @@ from fairlearn import metrics as fairlearn
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from afed_lightning import GroupCounts
-from afed_lightning.metrics.budgets import verdict
+from afed_lightning.metrics.budgets import judge
 from afed_lightning.metrics.figures import figures
 from afed_lightning.metrics.scores import BINS, score_bin, threshold_for, with_scores
 
@@ -123,6 +123,6 @@ def test_the_aucs_interval_covers_the_truth():
     ],
 )
 def test_the_verdict_on_a_budget(gap, interval, expected, said):
-    found = verdict({"dp_gap": gap, "intervals": {"dp_gap": interval}}, "dp_gap", 0.02, "gap", constant=False)
+    found = judge({"kind": "gap", "figure": "dp_gap", "limit": 0.02, "attribute": None, "exempt": []}, (gap, interval))
     assert found["verdict"] == expected
     assert said in found["message"]

@@ -1,6 +1,6 @@
 """Methods by name. Looking up a built-in method's settings imports no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,6 +30,12 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
     "central": (settings.CentralConfig, "Central"),
     "local": (settings.LocalConfig, "Local"),
 }
+#: The method that fairness's cost is measured from, and the methods that a sweep compares by default.
+BASELINE = "fedavg"
+COMPARED = ("fedavg", "local", "budget", "afed_gan", "afed_g", "fedgft")
+#: With no method named, any of these keys chooses `budget`.
+_LIMIT_KEYS = ("method.budget", "method.ratio", "method.site_budget", "method.confidence")
+
 _registered: dict[str, "type[Method[Any]]"] = {}
 
 
@@ -54,6 +60,15 @@ def adopt(name: str, method: "type[Method[Any]]") -> None:
     """In a new process, take over a method that the parent knew by this name."""
     if name not in _BUILT_IN:
         _registered[name] = method
+
+
+def implied(given: Mapping[str, Any]) -> str:
+    """The method of a run whose config files and flags hold these dotted keys, and name none."""
+    return "budget" if any(given.get(key) is not None for key in _LIMIT_KEYS) else MethodConfig.name
+
+
+def built_in() -> list[str]:
+    return list(_BUILT_IN)
 
 
 def names() -> list[str]:

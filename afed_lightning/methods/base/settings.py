@@ -91,6 +91,8 @@ class AFedGConfig(AFedConfig):
 @dataclass(kw_only=True)
 class BudgetConfig(MethodConfig):
     trade_off: ClassVar = "budget"
+    whole_front: ClassVar = True
+    in_sweep: ClassVar = {"method.solve_on": "train"}
     closes: ClassVar = _EVERY_GAP
     sweep: ClassVar = {
         "table": (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2),
@@ -103,7 +105,7 @@ class BudgetConfig(MethodConfig):
 
     budget: float = setting(0.02, "The largest gap allowed.", at_least=0, at_most=1)
     ratio: float | None = setting(None, "Instead, the least ratio of selection rates, such as 0.8.", above=0, at_most=1)
-    solve_on: Literal["auto", "all", "validation"] = setting(
+    solve_on: Literal["auto", "all", "train", "validation"] = setting(
         "auto", "The rows that fix the rule; `auto` adds training rows while they agree with validation rows."
     )
     exchanges: int = setting(300, "The most questions that the solver asks.", at_least=1, at_most=10_000)
@@ -151,6 +153,7 @@ class FedGFTConfig(_Penalised):
 
 @dataclass(kw_only=True)
 class CentralConfig(MixupConfig):
+    reference: ClassVar = "pools all rows"
     # As many rows in a round as five clients would see.
     defaults: ClassVar = {"table": {"train.batch_size": 2560}, "images": _PICTURES | {"train.batch_size": 320}}
     sweep: ClassVar = FedRegConfig.sweep
@@ -174,6 +177,9 @@ class FedProxConfig(FedAvgConfig):
 
 @dataclass(kw_only=True)
 class LocalConfig(FedAvgConfig):
+    reference: ClassVar = "each site alone"
+    personal: ClassVar = True
+
     def check(self, config: "Config") -> None:
         _refuse_federation(config, "local trains each site alone")
 

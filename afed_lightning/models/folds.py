@@ -1,0 +1,36 @@
+"""An ensemble that looks like one model. Each member is trained without one fold of the rows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from afed_lightning.models.networks import Networks
+
+
+class Extractors(nn.ModuleList):
+    """x → the members' latents side by side, [rows, members × latent]."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([extractor(x) for extractor in self], dim=-1)
+
+
+class Heads(nn.ModuleList):
+    """Those latents → the mean of the members' logits."""
+
+    def forward(self, z: Tensor, *site: Tensor | None) -> Tensor:
+        return each_member(self, z, *site).mean(0)
+
+
+def ensemble(members: Sequence[Networks]) -> Networks:
+    """A lone member stays as it is."""
+    if len(members) == 1:
+        return members[0]
+    by_name = {name: [getattr(member, name) for member in members] for name, _ in members[0].named_children()}
+    return Networks(**{name: (Extractors if name == "extractor" else Heads)(own) for name, own in by_name.items()})
+
+
+def each_member(head: nn.Module, z: Tensor, *site: Tensor | None) -> Tensor:
+    """The logits of every member, [members, rows, ...]."""
+    heads = list(head) if isinstance(head, Heads) else [head]
+    return torch.stack([own(latent, *site) for own, latent in zip(heads, z.chunk(len(heads), -1), strict=True)])
