@@ -4,10 +4,19 @@ import json
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors import numpy as safetensors
+
+from afed_lightning.errors import TrainingError
 
 _ARRAY = "\0array"
 _LENGTH_BYTES = 8
+#: Parsed JSON takes many times its size in memory, so it has a limit of its own.
+MAX_JSON_BYTES = 64 * 2**20
+
+
+class BadMessage(TrainingError):
+    """What arrived is not a message, or not the one expected. The error never quotes it."""
 
 
 def to_bytes(message: Any) -> bytes:
@@ -29,8 +38,35 @@ def to_bytes(message: Any) -> bytes:
 
 
 def from_bytes(content: bytes) -> Any:
-    end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES])
-    arrays = safetensors.load(content[end:])
-    return json.loads(
-        content[_LENGTH_BYTES:end], object_hook=lambda entry: arrays[entry[_ARRAY]] if _ARRAY in entry else entry
-    )
+    length = int.from_bytes(content[:_LENGTH_BYTES])
+    if length > MAX_JSON_BYTES:
+        raise BadMessage(f"A message has more than {MAX_JSON_BYTES >> 20} MB of JSON.")
+    end = _LENGTH_BYTES + length
+    try:
+        arrays = safetensors.load(content[end:])
+        # Each array can be claimed once, so a message cannot stand for more than its size.
+        return json.loads(
+            content[_LENGTH_BYTES:end],
+            object_hook=lambda entry: arrays.pop(entry[_ARRAY]) if _ARRAY in entry else entry,
+        )
+    except (SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise BadMessage("A message is not JSON with safetensors.") from error
+
+
+def checked(message: Any, **forms: Any) -> dict[str, Any]:
+    """The message, if it has an entry of each form. See `conforms`."""
+    for name, form in forms.items():
+        if not (isinstance(message, dict) and name in message and conforms(message[name], form)):
+            raise BadMessage(f"A message has no {name!r} of the right form.")
+    return message
+
+
+def conforms(value: Any, form: Any) -> bool:
+    """A form is a type, a NumPy type for a flat array, `[form]` for a list, or `{str: form}` for a dict."""
+    if isinstance(form, list):
+        return isinstance(value, list) and all(conforms(entry, form[0]) for entry in value)
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(conforms(entry, form[str]) for entry in value.values())
+    if issubclass(form, np.generic):
+        return isinstance(value, np.ndarray) and value.dtype == form and value.ndim == 1
+    return isinstance(value, form)
