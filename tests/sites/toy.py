@@ -1,0 +1,69 @@
+"""A site that answers toy questions, and can be made to die, hang or misbehave."""
+
+import os
+import signal
+
+import numpy as np
+
+from afed_lightning.boundary.question import Field, Question
+from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.sites import member
+from afed_lightning.sites.answer_log import AnswerLog
+from afed_lightning.sites.consent import Consent
+from afed_lightning.sites.gate import Gate
+
+SCALE = Question("scale", "", {})
+SHIFT = Question("shift", "", {})
+ADD = Question(
+    "add",
+    "",
+    {
+        "total": Field("Its number, scaled and shifted"),
+        "calls": Field("How often it has answered", "site"),
+        "own": Field("Its own counts", "shared"),
+    },
+)
+ROWS = Question("rows", "", {"rows": Field("Its rows", "site")})
+NUMBERS = {"north": 1, "south": 20, "east": 300, "west": 4000}
+
+
+class Toy:
+    def __init__(self, site, fault):
+        self.site, self.fault, self.notices, self.calls = site, fault, {}, 0
+
+    def answer(self, name, arguments):
+        if name != "add":
+            self.notices[name] = arguments["by"]
+            return {}
+        self.calls += 1
+        if self.fault == "cell":
+            raise InputError("Line 7 has 'Jane Doe' for a number.")
+        value = NUMBERS[self.site]
+        for notice, by in self.notices.items():
+            value = value * by if notice == "scale" else value + by
+        apart = {"calls": {self.site: self.calls}, "own": {self.site: np.array([0, NUMBERS[self.site], 9])}}
+        length = 5 if self.fault == "shape" else 4
+        return apart if self.fault == "fails" else apart | {"total": np.full(length, value * arguments["times"])}
+
+
+def site(address, folder, roster, fault=None, at=None, share=False, wait=300):
+    """`fault` may be a signal, which the site sends itself at the first request whose step is `at`."""
+    if fault == "version":
+        member.VERSION = "0.0.1"
+    if at:
+        reply, pending = Gate.reply, [fault]
+
+        def interrupted(gate, request):
+            if request["step"] == at and pending:
+                os.kill(os.getpid(), signal.Signals[pending.pop()])
+            return reply(gate, request)
+
+        Gate.reply = interrupted
+    try:
+        own = member.Member(address, folder, roster, wait)
+        log = AnswerLog(folder / "answers.jsonl")
+        own.take_part(lambda job: (Consent(job, [SCALE, SHIFT, ADD], share), Toy(own.site, fault)), log)
+    except (InputError, TrainingError) as error:
+        print(error)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
