@@ -20,3 +20,11 @@ PICTURE_BYTES = 256 * 2**20
 def check(count: int, limit: int, things: str, where: str, fix: str) -> None:
     if count > limit:
         raise InputError(f"{where} has more than {limit:,} {things}, which is the limit. {fix}")
+
+
+def check_columns(count: int, where: str) -> None:
+    check(count, COLUMNS, "columns", where, "Keep the ones that matter.")
+
+
+def check_bytes(count: int, where: str) -> None:
+    check(count, FILE_BYTES, "bytes", where, "Split it, or save it as Parquet.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from statistics import fmean
 
-_GAPS = {"", "?", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "#div/0!", "#value!", "#ref!", "#num!"}
+GAPS = {"", "?", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "#div/0!", "#value!", "#ref!", "#num!"}
 _TRUTHS = {"true": "1", "false": "0"}
 _WHOLE = re.compile(r"\+?(-?)0*(\d+|\d{1,3}(?:[, ]\d{3})+)(?:\.0+|,00?)?")
 _PUNCTUATION = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "—": "-", "−": "-"})
@@ -31,7 +31,7 @@ def value_key(text: str) -> str:
     key = _fold(text).rstrip("\0").removesuffix(".")
     if whole := _WHOLE.fullmatch(key):
         return whole[1] + re.sub("[, ]", "", whole[2])
-    return "" if key in _GAPS else _TRUTHS.get(key, key)
+    return "" if key in GAPS else _TRUTHS.get(key, key)
 
 
 def na_is_a_value(column: str, keys: Iterable[str]) -> bool:

@@ -1,8 +1,9 @@
 """Cells as they were read, from one file or many, before anything is known about their meaning."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,8 @@ class File:
     #: The site that it stands for, in a folder of one file a site.
     site: str | None = None
     digest: str = ""
+    #: For each column that was numbered because its name came again, the key of the first of that name.
+    namesakes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,20 +75,26 @@ class Table:
     origin: np.ndarray
     #: Which rows of `cells` are still in; None for all. Taking rows copies no cells.
     kept: np.ndarray | None = None
+    #: Sentences on what the reader passed over, for the user.
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array], digest: str = "") -> "Table":
         """One file's columns. A name that comes again is numbered as pandas does it: `age`, `age.1`."""
         names: dict[str, str] = {}
+        namesakes: dict[str, str] = {}
+        repeats: Counter[str] = Counter()
         for title in header:
-            unique, repeat = title, 0
+            unique, key = title, name_key(title)
             while name_key(unique) in names:
-                repeat += 1
-                unique = f"{title}.{repeat}"
+                repeats[key] += 1
+                unique = f"{title}.{repeats[key]}"
             names[name_key(unique)] = unique
+            if unique != title:
+                namesakes[name_key(unique)] = key
         cells = {key: pa.chunked_array([array]) for key, array in zip(names, arrays, strict=True)}
         rows = len(arrays[0]) if arrays else 0
-        return cls(cells, names, [File(name, frozenset(names), digest=digest)], np.zeros(rows, np.int32))
+        return cls(cells, names, [File(name, frozenset(names), None, digest, namesakes)], np.zeros(rows, np.int32))
 
     @classmethod
     def join(cls, tables: Sequence["Table"]) -> "Table":
@@ -97,6 +106,7 @@ class Table:
             {**tables[0].names, **names},
             [file for table in tables for file in table.files],
             np.concatenate([table.origin + start for table, start in zip(tables, starts, strict=False)]),
+            notes=[note for table in tables for note in table.notes],
         )
 
     def __len__(self) -> int:
@@ -132,14 +142,42 @@ class Table:
     def without_files(self, files: set[int]) -> "Table":
         return replace(self, files=[file for i, file in enumerate(self.files) if i not in files])
 
-    def require(self, name: str, purpose: str) -> None:
-        """Refuse unless every file has this column."""
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """For each column that repeats another, the other's key.
+
+        Those are the later columns of one name, and any `sex.1` that pandas has numbered and that equals `sex`.
+        """
+        numbered = {key: found[1] for key in self.cells if (found := re.fullmatch(r"(.+)\.\d+", key))}
+        equal = {key: first for key, first in numbered.items() if first in self.cells and self._agree(key, first)}
+        return equal | {key: first for file in self.files for key, first in file.namesakes.items()}
+
+    def require(self, name: str, purpose: str, beside: Collection[str] = ()) -> None:
+        """Refuse unless every file has this column, and no different one of its name.
+
+        A format 1 model may have taken both, as `age` and `age.1`. Then the second is among the names `beside`.
+        """
         key = name_key(name)
+        namesakes = {}
         for file in self.files:
             if key not in file.keys:
                 present = [title for other, title in self.names.items() if other in file.keys]
                 hint = nearest(name, present) or f" Its columns are {listing(present, 12)}."
                 raise InputError(f"{file.name} has no column {name!r} ({purpose}).{hint}")
+            if file.namesakes:
+                namesakes |= {other: file for other, first in file.namesakes.items() if first == key}
+        for other, file in namesakes.items():
+            if other not in map(name_key, beside) and not self._agree(other, key):
+                titles = f"{self.names[key]!r} and {self.names[other].rpartition('.')[0]!r}"
+                raise InputError(
+                    f"{file.name} has two different columns that cannot be told apart by name: {titles}. Rename one."
+                )
+
+    def _agree(self, copy: str, first: str) -> bool:
+        """Whether two columns hold the same values, in the files that have the copy."""
+        rows = np.array([copy in file.keys for file in self.files])[self.origin]
+        one, other = (np.array(column.keys, object)[column.codes[rows]] for column in (self[copy], self[first]))
+        return np.array_equal(one, other)
 
 
 def float_text(numbers: pa.Array) -> pa.Array:

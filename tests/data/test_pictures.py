@@ -149,7 +149,7 @@ def encoded(picture, kind="PNG", **options):
     ],
 )
 def test_colour_modes(mode, colour, kind, expected):
-    pixels = decode(encoded(Image.new(mode, (30, 20), colour), kind), 8)
+    pixels, _ = decode(encoded(Image.new(mode, (30, 20), colour), kind), 8, own_range=False)
     np.testing.assert_allclose(pixels, np.broadcast_to(expected, (8, 8, 3)), atol=2)
 
 
@@ -158,7 +158,7 @@ def test_exif_rotation():
     exif = Image.Exif()
     exif[0x0112] = 6
     turned = encoded(upright.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95)
-    np.testing.assert_allclose(decode(turned, 8), decode(encoded(upright), 8), atol=3)
+    np.testing.assert_allclose(decode(turned, 8)[0], decode(encoded(upright), 8)[0], atol=3)
 
 
 def test_a_picture_past_the_pixel_limit_is_not_decoded(monkeypatch):

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from afed_lightning.data.cells.dates import read_dates, read_serials
+from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, read_serials
 from afed_lightning.data.cells.numbers import percentages, read_numbers
 from afed_lightning.data.table import Column
 
@@ -22,6 +22,8 @@ class Notation:
     percent: float = 1.0
     #: The largest magnitude in a column of whole numbers.
     whole_up_to: float | None = None
+    #: The latest year that two digits can stand for. Format 1 has none, and keeps its own rules for dates.
+    last_year: int | None = None
 
     def show(self, value: float) -> str:
         return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"
@@ -29,8 +31,9 @@ class Notation:
     def read(self, column: Column) -> np.ndarray:
         """Each row's value, NaN if it has none."""
         if self.type == "date":
-            days = read_dates(column).values(self.day_first, "Write dates as 2020-04-03.")
-            return np.where(np.isnan(days), read_serials(column), days)
+            dates = read_dates(column, self.last_year or POSIX_LAST_YEAR, any_ending=self.last_year is None)
+            days = dates.values(self.day_first, "Write dates as 2020-04-03.")
+            return np.where(np.isnan(days), read_serials(column), days) if np.isnan(days).any() else days
         readings = read_numbers(column)
         comma = np.full(len(column.distinct), bool(self.decimal_comma))
         if self.whole_up_to:

@@ -49,14 +49,14 @@ def read_numbers(column: Column) -> Readings:
     """With a decimal point, and with a decimal comma. A `%` is dropped; see `percentages`."""
     if column.distinct.type == pa.float64():
         values = _finite(column.distinct.to_numpy(zero_copy_only=False))
-        return Readings(column, values, values)
+        return Readings(column, values, values, read_numbers)
     text = column.text
     dressed = pa.array(~matches(text, _PLAIN))
     tidied = pc.utf8_normalize(text.filter(dressed), "NFKC")
     for pattern, replacement in _TIDYING:
         tidied = pc.replace_substring_regex(tidied, pattern, replacement)
     text = pc.replace_with_mask(text, dressed, tidied)
-    return Readings(column, _read(text, ".", ","), _read(text, ",", "."))
+    return Readings(column, _read(text, ".", ","), _read(text, ",", "."), read_numbers)
 
 
 def percentages(column: Column) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Cells that can be read in two ways, such as `1,234` and `03/04/2020`, and what settles them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ class Readings:
     column: Column
     first: np.ndarray
     second: np.ndarray
+    #: What read them, and can read the table's other columns.
+    reader: Callable[[Column], "Readings"]
 
     @property
     def readable(self) -> np.ndarray:
@@ -29,14 +32,10 @@ class Readings:
 
     def evidence(self) -> np.ndarray:
         """[files, 2]: whether a cell of the file fits only the first convention, and only the second."""
-        table = self.column.table
-        found = np.zeros((len(table.files), 2), bool)
-        for convention, other in enumerate((self.second, self.first)):
-            found[table.origin[(self.readable & np.isnan(other))[self.column.codes]], convention] = True
-        return found
+        return self._witnesses() > 0
 
     def values(self, use_second: np.ndarray | bool | None, fix: str) -> np.ndarray:
-        """Each row's value. Its own file settles an ambiguous cell; failing that `use_second` does."""
+        """Each row's value. `use_second` settles an ambiguous cell, unless its own file clearly says otherwise."""
         codes, table = self.column.codes, self.column.table
         values = np.where(np.isnan(self.first), self.second, self.first)[codes]
         rows = np.flatnonzero(self.ambiguous[codes])
@@ -50,6 +49,24 @@ class Readings:
                     f"{self.column.name!r} can be read in two ways, and nothing else in it says which. {fix}"
                 )
             otherwise = use_second[codes[rows]] if isinstance(use_second, np.ndarray) else bool(use_second)
+            if use_second is not None and (settled & (for_second != otherwise)).any():
+                settled &= self._habitual()[table.origin[rows], for_second.astype(int)]
             second = rows[np.where(settled, for_second, otherwise)]
             values[second] = self.second[codes[second]]
         return values
+
+    def _by_file(self, cells: np.ndarray) -> np.ndarray:
+        """How many rows of each file hold one of these distinct cells."""
+        table = self.column.table
+        return np.bincount(table.origin[cells[self.column.codes]], minlength=len(table.files))
+
+    def _witnesses(self) -> np.ndarray:
+        """[files, 2]: the rows that fit only the first convention, and only the second."""
+        return np.column_stack([self._by_file(self.readable & np.isnan(other)) for other in (self.second, self.first)])
+
+    def _habitual(self) -> np.ndarray:
+        """[files, 2]: whether a convention is more than a slip: common in this column, or the usual one of the file."""
+        table, own = self.column.table, self._witnesses()
+        common = (own > 1) & (own >= self._by_file(self.ambiguous)[:, None] / 10)
+        elsewhere = sum(self.reader(table[name])._witnesses() for name in table.names.values()) - own
+        return common | (elsewhere > elsewhere[:, ::-1] + 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.albums import Album, Folder, album_at, base_name, is_picture
+from afed_lightning.data.pictures.containers import Container, Folder, base_name, container_at, is_picture
 from afed_lightning.data.readers.delimited import read_delimited
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.table import Table
@@ -25,15 +25,15 @@ class Layout:
         self._advice = f"{where_to_get} Put that in {self.path}, unpacked or not, or set data.path."
         if data.test_path:
             raise InputError(f"{data.name} does not take data.test_path. For your own split, use images.")
-        self.album = next((album for album in self._albums() if album.pictures), None) or self.lack("pictures")
+        self.container = next((found for found in self._containers() if found.pictures), None) or self.lack("pictures")
 
-    def _albums(self) -> Iterator[Album]:
-        if self.path.exists() and (album := album_at(self.path)):
-            yield album
-            if isinstance(album, Folder):
+    def _containers(self) -> Iterator[Container]:
+        if self.path.exists() and (container := container_at(self.path)):
+            yield container
+            if isinstance(container, Folder):
                 inside = (
-                    album_at(self.path / name)
-                    for name in sorted(album.names)
+                    container_at(self.path / name)
+                    for name in sorted(container.names)
                     if name.count("/") < 2 and not is_picture(name)
                 )
                 yield from filter(None, inside)
@@ -43,10 +43,10 @@ class Layout:
 
     def find(self, *names: str) -> tuple[str, bytes] | None:
         """The first of these files that is there, with its content. It may lie beside `data.path`."""
-        for album in (self.album, Folder(self.path)):
-            for member in sorted(member for member in album.names if base_name(member) in names):
-                for _, content in album.read([member]):
-                    return str(album.path / member), content
+        for container in (self.container, Folder(self.path)):
+            for member in sorted(member for member in container.names if base_name(member) in names):
+                for _, content in container.read([member]):
+                    return str(container.path / member), content
         beside = (self.path.parent / name for name in names)
         return next(((str(file), file.read_bytes()) for file in beside if file.is_file()), None)
 
@@ -61,6 +61,6 @@ class Layout:
         return table
 
     def locate(self, names: list[str], tail: Callable[[str], str] = base_name) -> list[str]:
-        """The album's name for each picture that a label file lists, matched by the `tail` of both."""
-        members = {tail(member): member for member in reversed(self.album.pictures)}
+        """The container's name for each picture that a label file lists, matched by the `tail` of both."""
+        members = {tail(member): member for member in reversed(self.container.pictures)}
         return [members.get(tail(name), name) for name in names]

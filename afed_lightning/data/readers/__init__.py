@@ -78,7 +78,7 @@ def _pieces(path: Path, expected: Expected) -> Iterator[Table]:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if start.startswith(b"PAR1"):
-        yield from read_parquet(path)
+        yield from read_parquet(path, expected.format)
     elif is_workbook(path, start):
         yield from read_workbook(path, expected)
     else:

@@ -18,6 +18,8 @@ from afed_lightning.errors import InputError
 #: A line number, and the cells that start on that line.
 Record = tuple[int, list[str]]
 
+#: Typed columns are read as a model of this format was trained on them, unless an earlier one is given.
+FORMAT = 2
 #: How far down the header may be.
 PREAMBLE = 50
 _PIECE_CELLS = 1_000_000
@@ -34,6 +36,8 @@ class Expected:
     header: Sequence[str] = ()
     optional: str | None = None
     sheet: str | None = None
+    #: That of the model that the rows are for.
+    format: int = FORMAT
 
     @cached_property
     def _keys(self) -> set[str]:

@@ -1,1 +1,1 @@
-"""One module for each `data.name`, with a function `read(data, seed) -> Source`."""
+"""One module for each `data.name`, with a function `read(data, seed) -> RawData`."""

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from afed_lightning.config import DataConfig
+from afed_lightning.data.raw import WHITE_OR_NOT, RawData, with_defaults
 from afed_lightning.data.sets import table
-from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
 
 _BUNDLED = Path(__file__).with_name("bundled")
 _COLUMNS = (
@@ -14,7 +14,7 @@ _COLUMNS = (
 )
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     data = with_defaults(
         data,
         label="income",

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.pictures.layout import Layout
-from afed_lightning.data.source import Source, with_defaults
+from afed_lightning.data.raw import RawData, with_defaults
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
@@ -20,7 +20,7 @@ def _names(stem: str) -> tuple[str, str]:
     return f"{stem}.txt", f"{stem}.csv"
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     layout = Layout(data, _WHERE)
     header, rows = _attributes(*layout.require(*_names("list_attr_celeba")))
     files = [row[0] for row in rows]
@@ -40,7 +40,7 @@ def read(data: DataConfig, seed: int) -> Source:
     table = Table.of(str(layout.path), list(columns), list(columns.values()))
     unit = "identity" if identities else None
     data = with_defaults(data, label="Wavy_Hair", sensitive=["sex"], unit=unit, image="file")
-    return Source(table, np.array(split, np.int64), data, layout.album, layout.locate(files))
+    return RawData(table, np.array(split, np.int64), data, layout.container, layout.locate(files))
 
 
 def _lines(content: bytes) -> list[list[str]]:

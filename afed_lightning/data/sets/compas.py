@@ -12,8 +12,8 @@ from filelock import FileLock
 from afed_lightning.config import DataConfig
 from afed_lightning.data.cache import cache_folder
 from afed_lightning.data.cells.numbers import read_numbers
+from afed_lightning.data.raw import RawData, with_defaults
 from afed_lightning.data.sets import table as own_table
-from afed_lightning.data.source import Source, with_defaults
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -28,14 +28,14 @@ _MOST_BYTES = 2**24
 _USUAL = "sex age race juv_fel_count juv_misd_count juv_other_count priors_count c_charge_degree"
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     path = Path(data.path) if data.path else _download(cache_folder(data) / FILE)
     data = with_defaults(data, label="two_year_recid", sensitive=["race"])
-    source = own_table.read(replace(data, path=str(path / FILE if path.is_dir() else path)), seed)
-    usual = _usual_rows(source.table)
+    raw = own_table.read(replace(data, path=str(path / FILE if path.is_dir() else path)), seed)
+    usual = _usual_rows(raw.table)
     used = {*_USUAL.split(), *data.sensitive, *data.categorical, *data.continuous}
-    unused = [name for key, name in source.table.names.items() if key not in map(name_key, used)]
-    return Source(source.table.take(usual), source.split[usual], replace(data, drop=[*data.drop, *unused]))
+    unused = [name for key, name in raw.table.names.items() if key not in map(name_key, used)]
+    return RawData(raw.table.take(usual), raw.split[usual], replace(data, drop=[*data.drop, *unused]))
 
 
 def _usual_rows(table: Table) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from afed_lightning.config import DataConfig
 from afed_lightning.data.pictures.layout import Layout
 from afed_lightning.data.placement.rows import OPEN, TEST
-from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
+from afed_lightning.data.raw import WHITE_OR_NOT, RawData, with_defaults
 from afed_lightning.data.table import Table
 
 _WHERE = (
@@ -14,7 +14,7 @@ _WHERE = (
 )
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     layout = Layout(data, _WHERE)
     parts = [layout.table(["file", "gender", "race"], f"fairface_label_{part}.csv") for part in ("train", "val")]
     table = Table.join(parts).as_one()
@@ -22,4 +22,4 @@ def read(data: DataConfig, seed: int) -> Source:
     # Both splits number their pictures from 1, so a name needs its folder.
     files = layout.locate(table.text("file"), lambda name: "/".join(name.split("/")[-2:]))
     data = with_defaults(data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file")
-    return Source(table, split, data, layout.album, files)
+    return RawData(table, split, data, layout.container, files)

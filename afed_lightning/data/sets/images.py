@@ -7,21 +7,21 @@ from pathlib import Path
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.albums import Folder, is_picture
+from afed_lightning.data.pictures.containers import Folder, is_picture
+from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.typed import FRAME
 from afed_lightning.data.sets import table as own_table
-from afed_lightning.data.source import Source
 from afed_lightning.data.spelling import listing
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 
-def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> Source:
-    source = own_table.read(data, seed, frame)
-    column = data.image or path_column(source.table)
-    source.table.require(column, "data.image")
-    pictures = paths(source.table, column)
-    return replace(source, data=replace(data, image=column), album=Folder(Path()), pictures=pictures)
+def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawData:
+    raw = own_table.read(data, seed, frame)
+    column = data.image or path_column(raw.table)
+    raw.table.require(column, "data.image")
+    pictures = paths(raw.table, column)
+    return replace(raw, data=replace(data, image=column), container=Folder(Path()), pictures=pictures)
 
 
 def path_column(table: Table) -> str:

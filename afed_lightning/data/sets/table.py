@@ -6,14 +6,14 @@ import pandas as pd
 from afed_lightning.config import DataConfig
 from afed_lightning.data import limits, readers
 from afed_lightning.data.placement.rows import OPEN, TEST
+from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import FRAME, read_frame
-from afed_lightning.data.source import Source
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 
-def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> Source:
+def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawData:
     if frame is None and not data.path:
         raise InputError("There is no data. Give data.path, or try a known set: --config adult.")
     if not data.label:
@@ -36,4 +36,4 @@ def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> Sour
         test = readers.read(test_path, expected)
         table = Table.join([table, test])
         split = np.append(split, np.full(len(test), TEST))
-    return Source(table, split, data)
+    return RawData(table, split, data)

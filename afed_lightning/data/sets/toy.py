@@ -10,15 +10,15 @@ import pandas as pd
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.placement import draws
+from afed_lightning.data.raw import RawData, with_defaults
 from afed_lightning.data.sets import table
-from afed_lightning.data.source import Source, with_defaults
 
 #: Gaussian k has group k // 2 and label k % 2, and is the main one of client k.
 _MEANS = np.array([[-1.5, -1.5], [1.5, -1.5], [-1.5, 1.5], [1.5, 1.5]])
 _CLIENT_ROWS = (1400, 600, 600, 1400)
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     random = draws.generator(seed, "toy")
     client = np.repeat(np.arange(4), _CLIENT_ROWS)
     offsets = [np.repeat(np.arange(4), np.array([17, 1, 1, 1]) * rows // 20) for rows in _CLIENT_ROWS]

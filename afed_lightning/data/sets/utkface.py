@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.albums import base_name
+from afed_lightning.data.pictures.containers import base_name
 from afed_lightning.data.pictures.layout import Layout
 from afed_lightning.data.placement.rows import OPEN
-from afed_lightning.data.source import WHITE_OR_NOT, Source, with_defaults
+from afed_lightning.data.raw import WHITE_OR_NOT, RawData, with_defaults
 from afed_lightning.data.table import Table
 
 _WHERE = "Download UTKFace.tar.gz, which is linked from github.com/aicip/UTKFace."
@@ -20,9 +20,9 @@ _GENDERS = {"0": "Male", "1": "Female"}
 _RACES = {"0": "White", "1": "Black", "2": "Asian", "3": "Indian", "4": "Other"}
 
 
-def read(data: DataConfig, seed: int) -> Source:
+def read(data: DataConfig, seed: int) -> RawData:
     layout = Layout(data, _WHERE)
-    files = layout.album.pictures
+    files = layout.container.pictures
     parsed = [found.groups() if (found := _NAME.match(base_name(file))) else (None,) * 3 for file in files]
     columns: dict[str, Sequence[str | None]] = {
         "file": files,
@@ -34,4 +34,4 @@ def read(data: DataConfig, seed: int) -> Source:
         layout.lack("pictures named age_gender_race_timestamp.jpg")
     table = Table.of(str(layout.path), list(columns), [pa.array(cells, pa.string()) for cells in columns.values()])
     data = with_defaults(data, label="gender", positive="Female", sensitive=["race"], groups=WHITE_OR_NOT, image="file")
-    return Source(table, np.full(len(table), OPEN), data, layout.album, files)
+    return RawData(table, np.full(len(table), OPEN), data, layout.container, files)

@@ -1,0 +1,149 @@
+"""Files by name, whether they lie in a folder or in an archive. Nothing is ever extracted to disk."""
+
+import os
+import tarfile
+import zipfile
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from afed_lightning.data import limits
+from afed_lightning.data.readers.packing import DAMAGE
+from afed_lightning.data.spelling import natural
+from afed_lightning.errors import InputError
+
+PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(PICTURES)
+
+
+def base_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+class Container(ABC):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Its files, as relative paths with `/`. Hidden ones, such as macOS's `._` twins, are passed over."""
+        return [name for name in self._list() if not base_name(name).startswith(".")]
+
+    @cached_property
+    def pictures(self) -> list[str]:
+        return sorted(filter(is_picture, self.names), key=natural)
+
+    def state(self, names: Sequence[str]) -> list[tuple[int, ...]]:
+        """Something that changes when any of these files does."""
+        return [_stamp(self.path)]
+
+    @abstractmethod
+    def _list(self) -> list[str]: ...
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        """Positions in `names` with their content, in any order. Unreadable ones are skipped."""
+
+
+class Folder(Container):
+    """It also reads absolute paths, and those that lead outside it, as a user's own table may list."""
+
+    def _list(self) -> list[str]:
+        names, seen = [], set()
+        for folder, inner, files in os.walk(self.path, followlinks=True):
+            real = os.path.realpath(folder)
+            inner[:] = [] if real in seen else sorted(name for name in inner if not name.startswith("."))
+            prefix = f"{Path(folder).relative_to(self.path).as_posix()}/".removeprefix("./")
+            names += [] if real in seen else [prefix + file for file in files]
+            seen.add(real)
+        return names
+
+    def state(self, names: Sequence[str]) -> list[tuple[int, ...]]:
+        return [_stamp(self.path / name) for name in names]
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        for position, name in enumerate(names):
+            file = self.path / name
+            try:
+                if file.is_file() and file.stat().st_size <= limits.PICTURE_BYTES:
+                    yield position, file.read_bytes()
+            except (OSError, ValueError):
+                continue
+
+
+class Zip(Container):
+    @cached_property
+    def _archive(self) -> zipfile.ZipFile:
+        with _whole(self.path):
+            return zipfile.ZipFile(self.path)
+
+    def _list(self) -> list[str]:
+        return [member.filename for member in self._archive.infolist() if not member.is_dir()]
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        for position, name in enumerate(names):
+            try:
+                if self._archive.getinfo(name).file_size <= limits.PICTURE_BYTES:
+                    yield position, self._archive.read(name)
+            except (KeyError, *DAMAGE):
+                continue
+
+
+class Tar(Container):
+    @cached_property
+    def _archive(self) -> tarfile.TarFile:
+        with _whole(self.path):
+            return tarfile.open(self.path)
+
+    @cached_property
+    def _members(self) -> dict[str, tarfile.TarInfo]:
+        with _whole(self.path):
+            return {member.name: member for member in self._archive if member.isfile()}
+
+    def _list(self) -> list[str]:
+        return list(self._members)
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(names):
+            positions[name].append(position)
+        # In the archive's own order, since going back in a compressed stream starts it again.
+        with _whole(self.path):
+            for name, member in self._members.items():
+                wanted = name in positions and member.size <= limits.PICTURE_BYTES
+                if wanted and (file := self._archive.extractfile(member)):
+                    content = file.read()
+                    yield from ((position, content) for position in positions[name])
+
+
+def container_at(path: Path) -> Container | None:
+    """None if this is neither a folder nor named like an archive."""
+    if path.is_dir():
+        return Folder(path)
+    if path.name.lower().endswith(_TARS):
+        return Tar(path)
+    return Zip(path) if path.suffix.lower() == ".zip" else None
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGE, tarfile.TarError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"{path} is damaged or cut short ({reason}). Download it again.") from None

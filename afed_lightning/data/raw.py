@@ -1,0 +1,41 @@
+"""What a data set hands over to be prepared: its cells, and what it already knows about them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from afed_lightning.config import DataConfig
+from afed_lightning.data.pictures.containers import Container
+from afed_lightning.data.spelling import name_key
+from afed_lightning.data.table import Table
+
+WHITE_OR_NOT = {"race": {"white": ["White"], "non-white": []}}
+
+
+@dataclass
+class RawData:
+    table: Table
+    #: For each row, the split that the data set itself puts it in, or `OPEN`.
+    split: np.ndarray
+    #: The user's settings, completed with the data set's own.
+    data: DataConfig
+    #: For pictures: where they are, and each row's name there.
+    container: Container | None = None
+    pictures: list[str] = field(default_factory=list)
+
+    @property
+    def album(self) -> Container | None:
+        return self.container
+
+
+def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:
+    """A known set's choices, for the keys that the user left open."""
+    if data.label and name_key(data.label) != name_key(defaults["label"]):
+        defaults.pop("positive", None)
+    sensitive = {name_key(name) for name in data.sensitive or defaults["sensitive"]}
+    sensitive -= {name_key(name) for name in (*data.groups, *data.cuts)}
+    groups = {name: parts for name, parts in defaults.pop("groups", {}).items() if name_key(name) in sensitive}
+    chosen = {key: getattr(data, key) or value for key, value in defaults.items()}
+    chosen["drop"] = [*defaults.get("drop", []), *data.drop]
+    return replace(data, **chosen, groups=groups | data.groups)
