@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
-from afed_lightning.sweeps.design import DEFAULT_METHODS, SweepKeys
+from afed_lightning.methods.base import registry
+from afed_lightning.sweeps.design import SweepKeys
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,11 +26,12 @@ def main(argv: list[str]) -> int:
     flags |= {name: options[name] for name in ("name", "within") if name in options}
     flags["grid"] = dict(map(_axis, options.get("grid") or []))
 
-    from afed_lightning.reports.terminal import make_console
-    from afed_lightning.sweeps.sweep import carry_out, prepare
+    from afed_lightning.sweeps.inputs import Inputs
+    from afed_lightning.sweeps.sweep import prepare, run_sweep
+    from afed_lightning.terminal import make_console
 
     console = make_console()
-    plan, folder = prepare([*files, flags])
+    plan, folder = prepare([*files, flags], Inputs())
     if options.dry_run:
         _list_runs(console, plan, folder)
         return 0
@@ -42,7 +44,7 @@ def main(argv: list[str]) -> int:
 
     usual = signal.signal(signal.SIGTERM, interrupt)
     try:
-        result = carry_out(plan, folder, None, options.workers, console)
+        result = run_sweep(plan, folder, options.workers, console)
     except KeyboardInterrupt:
         make_console(stderr=True).print(f"afed: stopped. To go on: {again}", soft_wrap=True)
         return 128 + signals[-1]
@@ -65,7 +67,7 @@ def main(argv: list[str]) -> int:
 def _parser() -> Parser:
     parser, keys = Parser("sweep"), keys_of(SweepKeys)
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": SUPPRESS}
-    methods = f"The methods to compare, or `all`. (default {', '.join(DEFAULT_METHODS)})"
+    methods = f"The methods to compare, or `all`. (default {', '.join(registry.COMPARED)})"
     parser.add_argument("--methods", metavar="NAME", help=methods, **many)
     parser.add_argument("--seeds", metavar="N", help=f"The seeds. {keys['seeds'].help} (default 0 1 2)", **many)
     parser.add_argument("--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many)
@@ -89,11 +91,11 @@ def _list_runs(console: "Console", plan: "Plan", folder: "SweepFolder") -> None:
     from afed_lightning.reports.wording import counted
     from afed_lightning.runs.folder import RunFolder
 
-    places = folder.place(plan.jobs)
-    finished = [job for job, run in places.items() if RunFolder(run).finished]
-    for job, run in places.items():
-        state = "finished" if job in finished else "resume" if run.exists() else "new"
-        console.print(f"{state:<9}{job.title}", soft_wrap=True)
-    total = f"{counted(len(places), 'run')} in {folder.path}, {len(places) - len(finished)} to train."
+    folders = folder.assign(plan.runs)
+    finished = [run for run, path in folders.items() if RunFolder(path).finished]
+    for run, path in folders.items():
+        state = "finished" if run in finished else "resume" if path.exists() else "new"
+        console.print(f"{state:<9}{run.title}", soft_wrap=True)
+    total = f"{counted(len(folders), 'run')} in {folder.path}, {len(folders) - len(finished)} to train."
     for line in [*plan.notes, total]:
         console.print(line, soft_wrap=True)

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import pandas as pd
 
+from afed_lightning.config import MethodConfig
+from afed_lightning.methods.base import registry
 from afed_lightning.metrics.fronts import Pair, best_within, hypervolume, non_dominated
-from afed_lightning.reports.wording import describe
-
-#: Yardsticks that give no federated model. They are shown, and never recommended over a method that does.
-REFERENCES = {"central": "pools all rows", "local": "each site alone"}
+from afed_lightning.reports.wording import GAPS, describe, in_words
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +27,24 @@ class Point:
     def method(self) -> str:
         return self.runs["method"].iloc[0]
 
+    @cached_property
+    def settings(self) -> type[MethodConfig]:
+        """What its method says of itself. Results may come from a method that is not installed here."""
+        return registry.loaded().get(self.method, MethodConfig)
+
     @property
     def value(self) -> float:
         return float(self.runs["value"].iloc[0])
 
     @cached_property
+    def keys(self) -> dict[str, float]:
+        """The trade-off setting with its value; empty if there is none."""
+        return {} if math.isnan(self.value) else {self.runs["setting"].iloc[0]: self.value}
+
+    @property
     def setting(self) -> str:
-        """Such as `lam 0.5`; empty for a method that has none."""
-        return "" if math.isnan(self.value) else describe({self.runs["setting"].iloc[0]: self.value})
+        """Such as `lam 0.5`."""
+        return describe(self.keys)
 
     @property
     def name(self) -> str:
@@ -84,6 +93,11 @@ class Front:
     method: str
     points: list[Point]
 
+    @property
+    def reference(self) -> str | None:
+        """Why it gives no federated model, if so. It is then shown, and never recommended over one that does."""
+        return self.points[0].settings.reference
+
     @cached_property
     def chosen(self) -> list[Point]:
         """The settings that no other beats on validation rows, by rising gap. None of them is collapsed."""
@@ -103,7 +117,9 @@ class Front:
 class Panel:
     """The fronts that share their data, partition, gap and cell of the grid."""
 
+    #: What sets it apart from other panels: in keys, and in words for a page or a figure.
     title: str
+    heading: str
     data: str
     partition: str
     fairness: str
@@ -115,7 +131,7 @@ class Panel:
         return [point for front in self.fronts for point in front.points]
 
     @cached_property
-    def reference(self) -> Pair:
+    def corner(self) -> Pair:
         """The widest gap of any setting, and the accuracy of always predicting the commoner class."""
         rate = pd.concat([point.runs["test_base_rate"] for point in self.points]).mean()
         widest = pd.Series([point.test[0] for point in self.points]).max()
@@ -126,8 +142,8 @@ class Panel:
 
         That is the accuracy gained over a constant prediction, averaged over every gap that one might allow.
         """
-        area = hypervolume([point.test for point in front.chosen], self.reference)
-        return area / self.reference[0] if self.reference[0] > 0 else math.nan
+        area = hypervolume([point.test for point in front.chosen], self.corner)
+        return area / self.corner[0] if self.corner[0] > 0 else math.nan
 
     def ranking(self, gap: float) -> list[Front]:
         """Those within the gap by falling accuracy, then the others by rising gap, then the references."""
@@ -135,7 +151,7 @@ class Panel:
         def place(front: Front) -> tuple[bool, int, float]:
             reached, accuracy = front.nearest(gap).validation
             tier, order = (0, -accuracy) if front.within(gap) else (1, reached) if front.chosen else (2, 0)
-            return front.method in REFERENCES, tier, order
+            return front.reference is not None, tier, order
 
         return sorted(self.fronts, key=place)
 
@@ -153,15 +169,16 @@ def compare(results: pd.DataFrame, fairness: str | None = None) -> list[Panel]:
     for (source, partition, trained, cell), rows in groups:
         # A title says only what sets a panel apart from the others.
         twins = [key for key, _ in groups if (key[0], key[3]) == (source, cell)]
-        words = [
-            source if len(data) > 1 else "",
-            describe(dict(cell)) if len(cells) > 1 else "",
-            partition if len({twin[1] for twin in twins}) > 1 else "",
-            f"fairness {trained}" if len({twin[2] for twin in twins}) > 1 else "",
-        ]
+        shown_source, shown_cell = source if len(data) > 1 else "", dict(cell) if len(cells) > 1 else {}
+        shown_partition = partition if len({twin[1] for twin in twins}) > 1 else ""
+        gaps = (f"fairness {trained}", GAPS[trained]) if len({twin[2] for twin in twins}) > 1 else ("", "")
+        title, heading = (
+            ", ".join(filter(None, [shown_source, say(shown_cell), shown_partition, gap_name]))
+            or (partition if len(groups) > 1 else "")
+            for say, gap_name in zip((describe, in_words), gaps, strict=True)
+        )
         gap = fairness or trained
-        title = ", ".join(filter(None, words)) or (partition if len(groups) > 1 else "")
-        panels.append(Panel(title, source, partition, gap, dict(cell), _fronts(rows, gap)))
+        panels.append(Panel(title, heading, source, partition, gap, dict(cell), _fronts(rows, gap)))
     return panels
 
 

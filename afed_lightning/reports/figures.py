@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from afed_lightning.files import replacing
+from afed_lightning.plotting import drawing
 from afed_lightning.reports.charts import Chart, Series
 from afed_lightning.reports.wording import slug
 
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "text.usetex": False,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,9 +35,10 @@ _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"D
 
 def save_figures(charts: list[Chart], folder: Path, formats: Sequence[str]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    stems = [slug(f"{chart.name} {chart.title}") for chart in charts]
+    stems = [slug(chart.name) for chart in charts]
     paths = []
-    with mpl.rc_context(_STYLE):
+    names = [name for c in charts for name in (c.title, c.x.label, *c.x.names, *(series.label for series in c.series))]
+    with drawing(names, _STYLE):
         for index, (chart, stem) in enumerate(zip(charts, stems, strict=True)):
             figure, earlier = _draw(chart), stems[:index].count(stem)
             for extension in dict.fromkeys(formats):
@@ -78,7 +77,7 @@ def _draw(chart: Chart) -> Figure:
 
 
 def _draw_series(axes: Axes, series: Series) -> None:
-    colour = series.look.colour
+    colour = series.style.colour
     joined = [mark for mark in series.marks if mark.state in ("chosen", "line")]
     axes.plot([mark.x for mark in joined], [mark.y for mark in joined], **_line(series))
     if band := [(mark.x, *mark.y_bar) for mark in joined if mark.state == "line" and mark.y_bar]:
@@ -95,9 +94,9 @@ def _draw_series(axes: Axes, series: Series) -> None:
 
 
 def _line(series: Series) -> dict[str, Any]:
-    dash = series.look.dash
-    return {"color": series.look.colour, "linewidth": 1.3, "linestyle": (0, dash) if dash else "solid"}
+    dash = series.style.dash
+    return {"color": series.style.colour, "linewidth": 1.3, "linestyle": (0, dash) if dash else "solid"}
 
 
 def _symbol(series: Series) -> dict[str, Any]:
-    return {"marker": series.look.shape, "markersize": 4.5 if series.look.shape in "sD" else 5.5}
+    return {"marker": series.style.shape, "markersize": 4.5 if series.style.shape in "sD" else 5.5}

@@ -11,6 +11,7 @@ from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError
 from afed_lightning.files import spreadsheet_text, write_text
 from afed_lightning.metrics.budgets import point_within
+from afed_lightning.reports.summaries import gap_front
 from afed_lightning.reports.wording import GAPS, counted, plain
 
 Row = dict[str, Any]
@@ -20,20 +21,20 @@ _BOUNDED = ["accuracy", *_GAPS]
 _FIGURES = [*_BOUNDED, "balanced_accuracy", "dp_ratio", "selection_rate"]
 _NEEDED = ["method", "seed", "test_accuracy", "validation_accuracy"]
 
-_OWN = ("table", "images")
+_USERS_SETS = ("table", "images")
 _LEADING = ["label", "method", "setting", "value", "seed"]
 _NUMBERS = [
     *(f"{split}_{name}" for split in ("test", "validation") for name in _FIGURES),
     *(f"test_{name}_{end}" for name in _BOUNDED for end in ("low", "high")),
     *("test_auc", "test_base_rate", "test_rows", "rounds", "seconds", "bytes_sent"),
 ]
-_TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run"]
+_TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered"]
 
 
-def make_row(label: str, config: Config, value: float | None, cell: Layer, own: Layer, run: str) -> Row:
+def make_row(label: str, config: Config, value: float | None, cell: Layer, entry_keys: Layer, run: str) -> Row:
     """What is known of a row before its run has finished."""
     setting = f"method.{config.method.trade_off}" if value is not None else ""
-    keys = own | cell | ({setting: value} if setting else {})
+    keys = entry_keys | cell | ({setting: value} if setting else {})
     return {key: plain(inner) for key, inner in keys.items()} | {
         "label": label,
         "method": config.method.name,
@@ -48,28 +49,30 @@ def make_row(label: str, config: Config, value: float | None, cell: Layer, own: 
 
 
 def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
-    """The row with its run's figures. Under `budget` they are those of the rule for the row's own value."""
+    """The row with its run's figures. Of a whole front, they are those of the rule for the row's own value."""
     point: dict[str, Any] | None = summary
-    if row["setting"] == "method.budget" and "front" in summary:
-        point = point_within(summary["front"], row["value"], "gap")
+    if config.method.whole_front and row["value"] is not None and gap_front(summary):
+        point = point_within(gap_front(summary), row["value"])
     if point is None:
         return row | {"status": "unreachable"}
     test, validation, whole = point["test"] or {}, point["validation"] or {}, summary["test"] or {}
     figures = {f"test_{name}": test.get(name) for name in _FIGURES}
     figures |= {f"validation_{name}": validation.get(name) for name in _FIGURES}
     for name in _BOUNDED:
-        low, high = test.get("intervals", {}).get(name) or (None, None)
+        low, high = (test.get("intervals") or {}).get(name) or (None, None)
         figures |= {f"test_{name}_low": low, f"test_{name}_high": high}
-    rows, positives = (sum(group[name] for group in whole.get("by_group", [])) for name in ("rows", "positives"))
-    source = plain(config.data.path) if config.data.path and config.data.name in _OWN else config.data.name
+    groups = [group for group in whole.get("by_group", []) if None not in (group.get("rows"), group.get("positives"))]
+    rows, positives = (sum(group[name] for group in groups) for name in ("rows", "positives"))
+    source = plain(config.data.path) if config.data.path and config.data.name in _USERS_SETS else config.data.name
     return {
         **row,
         **figures,
-        **{name: summary[name] for name in ("rounds", "seconds", "bytes_sent")},
+        **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
         "test_auc": whole.get("auc"),
         "test_base_rate": positives / rows if rows else None,
         "test_rows": test.get("rows"),
         "collapsed": bool(summary["collapsed"] if point is summary else validation.get("collapsed")),
+        "flattered": "validation" in summary.get("budget", {}).get("solved_on", []),
         "status": "finished",
         "data": f"{source}: {summary['label']} by {plain(summary['sensitive'])}",
         "partition": _partition(config, len(summary["sites"])),
@@ -89,7 +92,8 @@ def to_table(rows: list[Row]) -> pd.DataFrame:
             table[column] = table[column].astype(float).round(6)
         else:
             table[column] = table[column].map(lambda cell: "" if pd.isna(cell) else plain(cell))
-    table["collapsed"] = table["collapsed"].str.lower() == "true"
+    for column in ("collapsed", "flattered"):
+        table[column] = table[column].str.lower() == "true"
     return table.astype({"seed": int})
 
 

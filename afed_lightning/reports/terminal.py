@@ -1,21 +1,12 @@
 """The ranking and the answer, for the terminal."""
 
-import shlex
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from afed_lightning.reports.answer import answer, other_gaps, standings
-from afed_lightning.reports.comparison import Panel, Point
-
-
-def make_console(quiet: bool = False, stderr: bool = False) -> Console:
-    """A console on which a user's text stays text."""
-    console = Console(markup=False, emoji=False, highlight=False, quiet=quiet, stderr=stderr)
-    if not console.is_terminal:
-        console.width = 140
-    return console
+from afed_lightning.reports.answer import answer, predict_command
+from afed_lightning.reports.comparison import Panel
+from afed_lightning.reports.ranking import other_gaps, standings
 
 
 def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
@@ -40,11 +31,3 @@ def _table(panel: Panel, within: float, wide: bool) -> Table:
         cells = [line.accuracy, line.gap, *line.others[: len(others)], line.hypervolume, line.remark]
         table.add_row(line.place, line.front.label, line.setting, *cells, style="" if line.place else "dim")
     return table
-
-
-def predict_command(point: Point, within: float) -> str:
-    """The command that applies the best of a setting's models; empty if its folder is not at hand."""
-    run = point.best_run(within)
-    budget = ["--budget", f"{point.value:g}"] if run["setting"] == "method.budget" else []
-    words = ["afed", "predict", run["folder"], "INPUT", "--out", "predictions.csv", *budget]
-    return shlex.join(words) if run["folder"] else ""

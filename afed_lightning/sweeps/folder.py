@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,27 @@ from filelock import FileLock, Timeout
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_json, write_text
 from afed_lightning.reports.wording import slug
-from afed_lightning.sweeps.plan import Job, Plan, identity
+from afed_lightning.runs.identity import flat_keys, run_identity
+from afed_lightning.runs.resolve import resolve
+from afed_lightning.sweeps.plan import Plan, PlannedRun
 
-FORMAT = 1
+FORMAT = 2
+
+
+@dataclass
+class Manifest:
+    """`sweep.json`."""
+
+    format: int = FORMAT
+    name: str = ""
+    within: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    #: Whether the runs train an extractor that the user passed in.
+    own_extractor: bool = False
+    #: For a sweep begun in format 1, the defaults of that time. See `format_1`.
+    kept_defaults: dict[str, Any] | None = None
+    #: Each run folder's `keys`, and the `digest` of its inputs. Keys of an earlier format hold its number.
+    runs: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class SweepFolder:
@@ -28,44 +47,53 @@ class SweepFolder:
         self.runs = path / "runs"
         self.logs = path / "logs"
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> Manifest:
         """The manifest; an empty one for a folder that is new."""
         if not self.manifest.exists():
             if self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*")):
                 raise InputError(f"{self.path} holds something other than a sweep. Choose a new --out.")
-            return {"runs": {}}
+            return Manifest()
         try:
-            manifest = json.loads(self.manifest.read_bytes())
-            version = manifest["format"]
-        except (ValueError, KeyError, TypeError):
+            content = json.loads(self.manifest.read_bytes())
+            if (version := content["format"]) <= FORMAT:
+                older = {"format": version} if version < FORMAT else {}
+                runs = {
+                    name: {"keys": run["keys"] | older, "digest": run["digest"]}
+                    for name, run in content["runs"].items()
+                }
+                return Manifest(**content | {"runs": runs})
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{self.manifest} is damaged: it is not a sweep's manifest.") from None
-        if version != FORMAT:
-            raise InputError(f"{self.manifest} has format {version}, and this release reads {FORMAT}. Upgrade AFed.")
-        return manifest
+        raise InputError(f"{self.manifest} has format {version}, and this AFed reads up to {FORMAT}. Upgrade AFed.")
 
-    def place(self, jobs: list[Job]) -> dict[Job, Path]:
-        """Each job's run folder: the one that already holds the same run, or else a name that is free."""
-        methods = {job.config.method.name for job in jobs}
-        earlier = {
-            identity(run["keys"], run["digest"]): name
-            for name, run in self._started().items()
-            if run["keys"]["method.name"] in methods
-        }
+    def assign(self, runs: list[PlannedRun]) -> dict[PlannedRun, Path]:
+        """Each run's folder: the one that already holds the same run, or else a name that is free."""
+        methods = {run.config.method.name for run in runs}
+        earlier = {}
+        for name, stored in self._started().items():
+            if (keys := stored["keys"])["method.name"] in methods:
+                earlier[run_identity(flat_keys(resolve(keys)) if "format" in keys else keys, stored["digest"])] = name
         taken = {path.name for path in self.runs.glob("*")}
-        places = {}
-        for job in jobs:
-            stem = slug(job.title)
+        folders = {}
+        for run in runs:
+            stem = slug(run.title)
             free = (name for n in count(1) if (name := stem if n == 1 else f"{stem}_{n}") not in taken)
-            places[job] = self.runs / (earlier.get(job.identity()) or next(free))
-            taken.add(places[job].name)
-        return places
+            folders[run] = self.runs / (earlier.get(run.identity) or next(free))
+            taken.add(folders[run].name)
+        return folders
 
-    def record(self, plan: Plan, places: dict[Job, Path]) -> None:
+    def record(self, plan: Plan, folders: dict[PlannedRun, Path]) -> None:
         """Write down what each run folder is for, before any of them is made."""
-        runs = self._started()
-        runs |= {path.name: {"keys": job.keys, "digest": job.digest} for job, path in places.items()}
-        about = {"name": plan.design.own.name, "within": plan.design.own.within, "notes": plan.notes}
-        write_json(self.manifest, {"format": FORMAT, **about, "runs": runs})
+        runs = self._started() | {path.name: {"keys": run.keys, "digest": run.digest} for run, path in folders.items()}
+        manifest = Manifest(
+            name=str(plan.design.options.name),
+            within=plan.design.options.within,
+            notes=plan.notes,
+            own_extractor=plan.inputs.extractor is not None,
+            kept_defaults=plan.design.kept_defaults,
+            runs=runs,
+        )
+        write_json(self.manifest, asdict(manifest))
         write_text(self.design, plan.design.to_yaml())
         self.runs.mkdir(exist_ok=True)
         self.logs.mkdir(exist_ok=True)
@@ -89,4 +117,4 @@ class SweepFolder:
 
     def _started(self) -> dict[str, Any]:
         present = {path.name for path in self.runs.glob("*")}
-        return {name: run for name, run in self.read()["runs"].items() if name in present}
+        return {name: run for name, run in self.read().runs.items() if name in present}

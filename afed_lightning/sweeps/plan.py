@@ -1,132 +1,90 @@
 """From a design to its runs. Everything that can be refused is refused here, before any training."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
-import pandas as pd
-
 from afed_lightning.config import Config
-from afed_lightning.config.layers import Layer, to_dict, to_layer
-from afed_lightning.data.dataset import SPLITS
-from afed_lightning.data.load import load_dataset
+from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 from afed_lightning.reports.wording import describe
+from afed_lightning.runs.identity import flat_keys, run_identity
 from afed_lightning.runs.resolve import all_keys, resolve
 from afed_lightning.sweeps.design import Design, Entry
+from afed_lightning.sweeps.inputs import Inputs
 
-#: Keys that say where a run happens or is logged, and not what it computes. The data is known by its digest.
-PLACEMENT = (
-    "wandb.",
-    "data.path",
-    "data.test_path",
-    "data.cache",
-    "fabric.accelerator",
-    "fabric.timeout",
-    "train.threads",
-    "train.checkpoint_seconds",
-)
+_GAP_LIMIT, _RATIO_LIMIT = "method.budget", "method.ratio"
 
 
 @dataclass(eq=False)
-class Job:
-    """One training run."""
-
-    #: In words, such as `afed_gan, lam 0.5, seed 1`.
+class PlannedRun:
+    #: In words, such as `fedreg, lam 0.5, seed 1`.
     title: str
     config: Config
-    #: Changes when the rows do.
+    #: Changes when the rows do, or the user's extractor.
     digest: str
 
-    @property
+    @cached_property
     def keys(self) -> Layer:
-        return to_layer(to_dict(self.config))
+        return flat_keys(self.config)
 
+    @cached_property
     def identity(self) -> str:
-        return identity(self.keys, self.digest)
+        return run_identity(self.keys, self.digest)
 
 
 @dataclass
 class Trial:
-    """One row of the results. Trials share a job if they differ only in `budget`, or in keys it lacks."""
+    """One row of the results. Trials share a run that gives a whole front, or lacks the key that sets them apart."""
 
     label: str
     cell: Layer
     #: The keys that the entry sets for itself.
-    own: Layer
+    entry_keys: Layer
     #: The value of the trade-off setting, if there is one.
     value: float | None
-    job: Job
+    run: PlannedRun
 
 
 @dataclass
 class Plan:
     #: The design, less the methods that were left out.
     design: Design
+    inputs: Inputs
     trials: list[Trial] = field(default_factory=list)
     #: Sentences on what was left out, and why.
     notes: list[str] = field(default_factory=list)
 
     @property
-    def jobs(self) -> list[Job]:
-        """Jobs that share their rows are neighbours, so that a worker reads them once."""
-        jobs = dict.fromkeys(trial.job for trial in self.trials)
-        return sorted(jobs, key=lambda job: (self.design.own.seeds.index(job.config.seed), job.digest))
+    def runs(self) -> list[PlannedRun]:
+        """Runs that share their rows are neighbours, so that a worker reads them once."""
+        runs = dict.fromkeys(trial.run for trial in self.trials)
+        return sorted(runs, key=lambda run: (self.design.options.seeds.index(run.config.seed), run.digest))
 
 
-def identity(keys: Layer, digest: str) -> str:
-    """Equal for runs that give equal results. A key that a later release adds counts only once it is set."""
-    declared = all_keys(registry.settings_of(keys["method.name"]))
-    deciding = {
-        name: value
-        for name, value in keys.items()
-        if name in declared and value != declared[name].default and not name.startswith(PLACEMENT)
-    }
-    if keys["method.name"] == "budget":
-        deciding.pop("method.budget", None)
-    return json.dumps([deciding, digest], sort_keys=True)
-
-
-def rows_of(config: Config) -> str:
-    """Equal for runs that read the same rows and deal them in the same way."""
-    return repr((config.data, config.partition, config.seed))
-
-
-def make_plan(design: Design, frame: pd.DataFrame | None = None) -> Plan:
-    plan = Plan(design)
-    probes: dict[str, tuple[str, int]] = {}
-    jobs: dict[str, Job] = {}
+def make_plan(design: Design, inputs: Inputs) -> Plan:
+    design = replace(design, entries=list(_with_limited_baselines(design)))
+    plan = Plan(design, inputs)
+    runs: dict[str, PlannedRun] = {}
     refusals: dict[str, str] = {}
-
-    def probe(config: Config) -> tuple[str, int]:
-        """The digest of the rows and the number of groups, from one reading of the data."""
-        config = replace(config, seed=0)
-        if rows_of(config) not in probes:
-            dataset = load_dataset(config, frame)
-            if not dataset.counts[:, SPLITS.index("test")].any():
-                raise InputError("A sweep reports on test rows, and there are none. Set data.test above 0.")
-            probes[rows_of(config)] = dataset.digest, len(dataset.schema.groups)
-        return probes[rows_of(config)]
-
     for cell, entry in product(_cells(design), design.entries):
-        layers = [_taken(layer, entry) for layer in (design.shared, cell, entry.keys)]
-        plain = _check(layers, entry)
-        digest, groups = probe(plain)
+        layers = design.layers(entry, cell)
+        digest, groups = inputs.probe(_checked(layers, entry))
         try:
-            settings = list(_settings(layers, entry, plain, design.own.within))
+            settings = list(_settings(layers, entry, design.options.within))
             registry.check_fairness(settings[0][1].method, groups)
         except InputError as refusal:
             refusals[entry.label] = str(refusal)
             where = f" at {describe(cell)}" if cell else ""
             plan.notes.append(f"{entry.label} is left out{where}: {refusal}")
             continue
-        for (value, config), seed in product(settings, design.own.seeds):
-            job = _job(design, entry, cell, replace(config, seed=seed), digest)
-            own = {key: job.keys[key] for key in entry.keys}
-            plan.trials.append(Trial(entry.label, cell, own, value, jobs.setdefault(job.identity(), job)))
+        for (value, config), seed in product(settings, design.options.seeds):
+            run = _planned(design, entry, cell, replace(config, seed=seed), digest)
+            entry_keys = {key: run.keys[key] for key in entry.keys}
+            plan.trials.append(Trial(entry.label, cell, entry_keys, value, runs.setdefault(run.identity, run)))
 
     kept = {trial.label for trial in plan.trials}
     for entry in design.entries:
@@ -136,34 +94,39 @@ def make_plan(design: Design, frame: pd.DataFrame | None = None) -> Plan:
     return plan
 
 
+def _with_limited_baselines(design: Design) -> Iterator[Entry]:
+    """Where the sweep chose the methods, sites also train alone under its gap: what a fair model has to beat."""
+    limited = any((design.shared | design.grid).get(key) is not None for key in (_GAP_LIMIT, _RATIO_LIMIT))
+    for entry in design.entries:
+        yield entry
+        if entry.optional and entry.settings.personal and entry.takes(_GAP_LIMIT) and not limited:
+            yield replace(entry, label=f"{entry.label}, limited", keys=entry.keys | {_GAP_LIMIT: design.options.within})
+
+
 def _cells(design: Design) -> list[Layer]:
     axes = []
     for name, values in design.grid.items():
         entry = next((entry for entry in design.entries if entry.takes(name)), None)
         if entry is None:
             raise InputError(f"No method of this sweep has the setting {name}, which the grid varies.")
-        _check([_taken(design.shared, entry), {name: values[0]}], entry)
+        _checked([entry.taken(design.shared), {name: values[0]}], entry)
         typed = [all_keys(entry.settings)[name].convert(value) for value in values]
         axes.append([value for index, value in enumerate(typed) if value not in typed[:index]])
     return [dict(zip(design.grid, values, strict=True)) for values in product(*axes)]
 
 
-def _taken(layer: Layer, entry: Entry) -> Layer:
-    return {key: value for key, value in layer.items() if entry.takes(key)}
-
-
-def _check(layers: list[Layer], entry: Entry) -> Config:
+def _checked(layers: list[Layer], entry: Entry) -> Config:
     """Raise for a mistake, as opposed to a request that the method has no form for.
 
-    Returns the config under FedAvg, which refuses nothing.
+    Returns the config under the baseline method, which refuses nothing.
     """
-    own = entry.declared
-    given = {key: value for layer in layers for key, value in layer.items() if key in own}
+    declared = entry.method_keys
+    given = {key: value for layer in layers for key, value in layer.items() if key in declared}
     for varied in [{entry.trade_off: value} for value in entry.values or []] or [{}]:
-        typed = {str(key): own[str(key)].convert(value) for key, value in (given | varied).items()}
+        typed = {str(key): declared[str(key)].convert(value) for key, value in (given | varied).items()}
         entry.settings(**{key.removeprefix("method."): value for key, value in typed.items()})
-    plain = [{key: value for key, value in layer.items() if key not in own} for layer in layers]
-    config = resolve(*plain, {"method.name": "fedavg"})
+    common = [{key: value for key, value in layer.items() if key not in declared} for layer in layers]
+    config = resolve(*common, {"method.name": registry.BASELINE})
     if config.data.validation == 0:
         raise InputError("A sweep chooses among its runs on validation rows, so data.validation cannot be 0.")
     if config.fabric.devices * config.fabric.num_nodes > 1:
@@ -171,34 +134,39 @@ def _check(layers: list[Layer], entry: Entry) -> Config:
     return config
 
 
-def _settings(layers: list[Layer], entry: Entry, plain: Config, within: float) -> Iterator[tuple[Any, Config]]:
+def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tuple[Any, Config]]:
     """Each value of the trade-off setting, with the config that trains it."""
-    config = resolve(*layers, {"method.name": entry.method})
-    name = config.method.trade_off
-    if name is None or getattr(config.method, "ratio", None) is not None:
+    named = {"method.name": entry.method}
+    config = resolve(*layers, named)
+    method, keys = config.method, flat_keys(config)
+    if entry.trade_off is None or (method.whole_front and keys.get(_RATIO_LIMIT) is not None and not entry.values):
         yield None, config
         return
-    key = entry.declared[f"method.{name}"]
-    values = entry.values or config.method.sweep.get(plain.data.kind) or [getattr(config.method, name)]
-    if entry.method == "budget":
-        # One run holds the rule for every budget. It keeps as its own the one likeliest to be chosen.
-        budgets = sorted(set(map(key.convert, values if entry.values else [*values, within])))
-        own = max((budget for budget in budgets if budget <= within), default=budgets[0])
-        config = resolve(*layers, {"method.name": entry.method, key.name: own})
-        yield from ((budget, config) for budget in budgets)
+    key = entry.method_keys[entry.trade_off]
+    tuned = method.sweep.get(config.data.kind, ()) if isinstance(method.sweep, Mapping) else method.sweep
+    values = list(dict.fromkeys(map(key.convert, entry.values or list(tuned) or [keys[key.name]])))
+    if method.whole_front and None not in values:
+        # One run holds the rule for every limit. It keeps as its own the one likeliest to be chosen.
+        limits = sorted(values if entry.values else {*values, within})
+        own = max((limit for limit in limits if limit <= within), default=limits[0])
+        config = resolve(*layers, named | {key.name: own})
+        yield from ((limit, config) for limit in limits)
         return
-    for value in dict.fromkeys(map(key.convert, values)):
-        yield value, resolve(*layers, {"method.name": entry.method, key.name: value})
+    for value in values:
+        # With no value a method steers toward its gap, which is the sweep's unless the user named one.
+        aim = entry.taken({_GAP_LIMIT: within}) if value is None else {}
+        yield value, resolve(aim, *layers, named | {key.name: value})
 
 
-def _job(design: Design, entry: Entry, cell: Layer, config: Config, digest: str) -> Job:
-    name, sweep = config.method.trade_off, design.own.name or "sweep"
-    setting = {name: getattr(config.method, name)} if name and entry.method != "budget" else {}
-    applied = {key: value for key, value in _taken(cell, entry).items() if key not in entry.keys}
+def _planned(design: Design, entry: Entry, cell: Layer, config: Config, digest: str) -> PlannedRun:
+    method, sweep = config.method, design.options.name or "sweep"
+    value = getattr(method, method.trade_off) if method.trade_off and not method.whole_front else None
+    setting = {} if value is None else {str(method.trade_off): value}
+    applied = {key: value for key, value in entry.taken(cell).items() if key not in entry.keys}
     tags = [*config.wandb.tags, sweep, entry.label, *(describe({key: applied[key]}) for key in applied)]
     config = replace(
         config,
         train=replace(config.train, threads=config.train.threads or 1),
         wandb=replace(config.wandb, group=config.wandb.group or sweep, tags=tags),
     )
-    return Job(f"{entry.label}, {describe(setting | applied | {'seed': config.seed})}", config, digest)
+    return PlannedRun(f"{entry.label}, {describe(setting | applied | {'seed': config.seed})}", config, digest)

@@ -1,36 +1,38 @@
-"""Running jobs side by side, in worker processes.
+"""Running tasks side by side in loky's worker processes, which need no `__main__` guard in the user's script.
 
-The workers are plain subprocesses. Unlike `multiprocessing`, they need no `__main__` guard in the user's
-script, and one that dies takes only its own run with it.
+A pool breaks as a whole when one of its workers dies. So each worker is a pool of one, and costs only its own task.
 """
 
 import os
-import pickle
+import re
 import shutil
 import subprocess
-import sys
-import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from multiprocessing import Pipe
 from pathlib import Path
-from queue import SimpleQueue
-from typing import BinaryIO, cast
+from time import monotonic
+from typing import Any, Protocol, TypeVar
 
-import cloudpickle
-import pandas as pd
+from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from afed_lightning.methods.base import registry
-from afed_lightning.sweeps.plan import Job
-from afed_lightning.sweeps.worker import Worker
+from afed_lightning.sweeps import worker
 
-#: Hears of a job: the rounds it has done, None once it has finished, or why it failed.
-Listener = Callable[[Job, int | str | None], None]
+T = TypeVar("T", contravariant=True)
 
-#: Each worker holds torch and the data, so more than these have to be asked for.
-_MOST_WORKERS = 8
+#: On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+_POLL_SECONDS = 0.25
 _SECONDS_TO_CHECKPOINT = 60
+_KILLED = "-9"
+
+
+class Listener(Protocol[T]):
+    def advance(self, task: T, rounds: int) -> None:
+        """Called with the rounds that a task has done."""
+
+    def end(self, task: T, failure: str | None) -> None:
+        """Called once for each task, with why it failed, if it did."""
 
 
 def visible_gpus() -> list[str]:
@@ -43,116 +45,80 @@ def visible_gpus() -> list[str]:
     return [str(index) for index in range(sum(line.startswith("GPU ") for line in listed.splitlines()))]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def run_jobs(
-    places: dict[Job, Path], workers: int | None, frame: pd.DataFrame | None, logs: Path, listener: Listener
+def run_in_workers(
+    train: worker.Train, tasks: Sequence[T], gpus: Sequence[str | None], logs: Path, listener: Listener[T]
 ) -> None:
-    """Train each job into its folder. No `workers` means one a GPU, or else a core; 0 is this process."""
-    if workers == 0:
-        worker = Worker(frame)
-        for job, folder in places.items():
-            listener(job, worker.train(job.keys, folder, partial(listener, job)))
-        return
-
-    gpus = visible_gpus() if any(job.config.fabric.accelerator != "cpu" for job in places) else []
-    workers = workers or len(gpus) or min(usable_cores(), _MOST_WORKERS)
-    # By value where need be, since a method may be defined in a script or a notebook.
-    setup = cloudpickle.dumps((registry.registered({job.config.method.name for job in places}), frame))
-    waiting = deque(places.items())
-    news: SimpleQueue[tuple[Job, int | str | None]] = SimpleQueue()
-    lanes = [
-        _Lane(setup, gpus[index % len(gpus)] if gpus else None, logs / f"worker-{index}.log", waiting, news)
-        for index in range(min(workers, len(places)))
-    ]
+    """Start a worker for each item of `gpus`, and call `train` on every task. Each worker is sent `train` once."""
     for earlier in logs.glob("worker-*.log"):
         earlier.unlink()
+    workers = [_Worker(train, gpu, logs / f"worker-{index}.log") for index, gpu in enumerate(gpus)]
+    waiting, idle = deque(tasks), deque(workers)
+    running: dict[Future[str | None], tuple[_Worker, T]] = {}
     try:
-        for lane in lanes:
-            lane.start()
-        left = len(places)
-        while left:
-            job, message = news.get()
-            left -= not isinstance(message, int)
-            listener(job, message)
+        while waiting or running:
+            while waiting and idle:
+                free, task = idle.popleft(), waiting.popleft()
+                running[free.submit(task)] = free, task
+            done, _ = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
+            for future, (busy, task) in list(running.items()):
+                while busy.pipe.poll():
+                    listener.advance(task, busy.pipe.recv())
+                if future in done:
+                    del running[future]
+                    idle.append(busy)
+                    listener.end(task, busy.failure(future))
     finally:
-        waiting.clear()
-        for lane in lanes:
-            lane.stop()
-        for lane in filter(threading.Thread.is_alive, lanes):
-            lane.join(_SECONDS_TO_CHECKPOINT)
+        _stop(workers, list(running))
 
 
-class _Lane(threading.Thread):
-    """Feeds waiting jobs to one worker process, and starts another if it dies."""
+def _stop(workers: list["_Worker"], running: list[Future[str | None]]) -> None:
+    """Let the runs in progress save a checkpoint. A second Ctrl-C ends the wait."""
+    try:
+        for each in workers:
+            each.pipe.send(worker.STOP)
+        deadline = monotonic() + _SECONDS_TO_CHECKPOINT
+        while running and monotonic() < deadline:
+            running = list(wait(running, _POLL_SECONDS).not_done)
+    finally:
+        for each in workers:
+            each.close(kill=bool(running))
 
-    def __init__(
-        self,
-        setup: bytes,
-        gpu: str | None,
-        log: Path,
-        waiting: deque[tuple[Job, Path]],
-        news: SimpleQueue[tuple[Job, int | str | None]],
-    ) -> None:
-        super().__init__(daemon=True)
-        self._setup, self._gpu, self._log, self._waiting, self._news = setup, gpu, log, waiting, news
-        self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self) -> None:
-        while order := self._take():
-            try:
-                outcome = self._train(*order)
-            # Whatever went wrong, the sweep is waiting to hear of this job.
-            except Exception as error:
-                status = self._close()
-                cause = error if status is None else f"status {status}"
-                hint = " Was it out of memory? Try fewer --workers." if status == -9 else ""
-                outcome = f"Its worker ended early ({cause}); see logs/{self._log.name}.{hint}"
-            self._news.put((order[0], outcome))
-        self._close()
+class _Worker:
+    """One process, which starts with its first task, and anew after it has died."""
 
-    def stop(self) -> None:
-        """A run in progress answers SIGTERM with a checkpoint."""
-        if process := self._process:
-            process.terminate()
+    def __init__(self, train: worker.Train, gpu: str | None, log: Path) -> None:
+        self._train, self._log = train, log
+        # A file in the user's folder, such as random.py, must not stand in for a library.
+        self._environment = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+        if gpu is not None:
+            self._environment["CUDA_VISIBLE_DEVICES"] = gpu
+        self._open()
 
-    def _take(self) -> tuple[Job, Path] | None:
-        with suppress(IndexError):
-            return self._waiting.popleft()
-        return None
+    def submit(self, task: Any) -> Future[str | None]:
+        try:
+            return self._executor.submit(worker.run, task)
+        except BrokenProcessPool:
+            self.close()
+            self._open()
+            return self._executor.submit(worker.run, task)
 
-    def _train(self, job: Job, folder: Path) -> str | None:
-        order = pickle.dumps((job.keys, folder))
-        if self._process is None:
-            self._process, order = self._spawn(), self._setup + order
-        orders, answers = cast(BinaryIO, self._process.stdin), cast(BinaryIO, self._process.stdout)
-        orders.write(order)
-        orders.flush()
-        while isinstance(answer := pickle.load(answers), int):
-            self._news.put((job, answer))
-        return answer
+    def failure(self, future: Future[str | None]) -> str | None:
+        try:
+            return future.result()
+        except BrokenProcessPool as error:
+            # Loky gives the exit status only in its message, as {SIGKILL(-9)}, and not on Windows.
+            found = re.search(r"\((-?\d+)\)\}", str(error))
+            status = f" (status {found[1]})" if found else ""
+            hint = " Was it out of memory? Try fewer --workers." if found and found[1] == _KILLED else ""
+            return f"Its worker ended early{status}; see logs/{self._log.name}.{hint}"
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        environment = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        if self._gpu is not None:
-            environment["CUDA_VISIBLE_DEVICES"] = self._gpu
-        with self._log.open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", Worker.__module__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env=environment,
-                # Ctrl-C reaches the sweep alone, which then sends each worker one signal.
-                start_new_session=True,
-            )
+    def close(self, kill: bool = False) -> None:
+        self._executor.shutdown(kill_workers=kill)
+        self.pipe.close()
 
-    def _close(self) -> int | None:
-        process, self._process = self._process, None
-        if process is None:
-            return None
-        with suppress(OSError):
-            process.communicate()
-        return process.wait()
+    def _open(self) -> None:
+        # With the far end open here too, a dead worker shows in its future alone, and never as a broken pipe.
+        self.pipe, self._far_end = Pipe()
+        setup = (self._train, self._far_end, self._log)
+        self._executor = ProcessPoolExecutor(1, initializer=worker.start, initargs=setup, env=self._environment)

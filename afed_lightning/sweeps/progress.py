@@ -9,14 +9,15 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.text import Text
 
-from afed_lightning.sweeps.plan import Job
+from afed_lightning.sweeps.plan import PlannedRun
+from afed_lightning.terminal import printable
 
 
 class SweepProgress:
-    def __init__(self, jobs: list[Job], console: Console) -> None:
+    def __init__(self, runs: list[PlannedRun], console: Console) -> None:
         self._console = console
-        self._rounds = dict.fromkeys(jobs, 0)
-        self._total = sum(job.config.train.rounds for job in jobs)
+        self._rounds = dict.fromkeys(runs, 0)
+        self._total = sum(run.config.train.rounds for run in runs)
         self._ended = 0
         # Time left goes by the rounds seen, which leaves out the start of the workers and resumed rounds.
         self._seen = 0
@@ -39,21 +40,22 @@ class SweepProgress:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._bar.stop()
 
-    def advance(self, job: Job, rounds: int) -> None:
+    def advance(self, run: PlannedRun, rounds: int) -> None:
         self._since = self._since or time.monotonic()
         self._seen += 1
-        self._show(job, rounds)
+        self._show(run, rounds)
 
-    def end(self, job: Job, outcome: str, failed: bool) -> None:
+    def end(self, run: PlannedRun, outcome: str, failed: bool) -> None:
         self._ended += 1
-        self._show(job, job.config.train.rounds)
+        self._show(run, run.config.train.rounds)
         left = "" if self._console.is_terminal or self._ended == len(self._rounds) else self._time_left()
         count = f"[{self._ended}/{len(self._rounds)}] "
-        line = Text.assemble((count, "dim"), f"{job.title}: ", (outcome, "red" if failed else ""), (left, "dim"))
+        title, outcome = printable(run.title), printable(outcome)
+        line = Text.assemble((count, "dim"), f"{title}: ", (outcome, "red" if failed else ""), (left, "dim"))
         self._console.print(line, soft_wrap=True)
 
-    def _show(self, job: Job, rounds: int) -> None:
-        self._rounds[job] = rounds
+    def _show(self, run: PlannedRun, rounds: int) -> None:
+        self._rounds[run] = rounds
         description = f"{self._ended} of {len(self._rounds)} runs{self._time_left()}"
         self._bar.update(self._task, completed=sum(self._rounds.values()), description=description)
 

@@ -1,107 +1,52 @@
-"""A worker trains one run after another, so that it imports torch once and reads shared rows once.
-
-As a program it takes pickled orders on its standard input and answers on its standard output. It ends when
-its input does, so it cannot outlive the sweep.
-"""
+"""What runs inside a worker process. Its pipe carries progress to the sweep, and a request to stop from it."""
 
 import os
-import pickle
-import shutil
-import sys
+import signal
 import threading
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any
 
-import pandas as pd
+#: Called with the rounds done so far. A true answer asks for a checkpoint and a stop.
+OnRound = Callable[[int], bool | None]
+#: Trains one task. Returns None, or why it failed: a line, and then any traceback.
+Train = Callable[[Any, OnRound], str | None]
 
-from afed_callbacks import Callback
-from afed_lightning.data.dataset import Dataset
-from afed_lightning.data.load import load_dataset
-from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.methods.base import registry
-from afed_lightning.runs.resolve import resolve
-from afed_lightning.sweeps.plan import rows_of
+STOP = "stop"
 
-if TYPE_CHECKING:
-    from afed_lightning.federation.orchestrator import Orchestrator
+_train: Train
+_pipe: Connection
+_stopping = threading.Event()
 
 
-class Worker:
-    def __init__(self, frame: pd.DataFrame | None) -> None:
-        self._frame = frame
-        self._datasets: dict[str, Dataset] = {}
-
-    def train(self, keys: dict[str, Any], folder: Path, on_round: Callable[[int], None]) -> str | None:
-        """Start the run, or go on with it. Returns None, or why it failed: a line, and then any traceback."""
-        from afed_lightning.launch.fit import fit
-
-        try:
-            if (folder / "config.yaml").exists():
-                sources = [{"resume": folder}]
-            else:
-                shutil.rmtree(folder, ignore_errors=True)
-                sources = [keys, {"out": folder}]
-            fit(*sources, data=self._dataset(keys), callbacks=[_Rounds(on_round)], progress=False)
-        except Stopped:
-            raise KeyboardInterrupt from None
-        except (InputError, TrainingError) as error:
-            return str(error)
-        except Exception as error:
-            return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-        return None
-
-    def _dataset(self, keys: dict[str, Any]) -> Dataset:
-        config = resolve(keys)
-        if rows_of(config) not in self._datasets:
-            self._datasets.clear()
-            self._datasets[rows_of(config)] = load_dataset(config, self._frame)
-        return self._datasets[rows_of(config)]
+def start(train: Train, pipe: Connection, log: Path) -> None:
+    global _train, _pipe
+    _train, _pipe = train, pipe
+    # Ctrl-C reaches every process of a terminal. It is for the sweep, which then asks its workers to stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    threading.Thread(target=_watch, daemon=True).start()
 
 
-@dataclass
-class _Rounds(Callback):
-    report: Callable[[int], None]
-
-    def on_round_end(self, run: "Orchestrator", record: dict[str, float | None]) -> None:
-        self.report(len(run.history))
-
-
-def _serve(orders: BinaryIO, answers: BinaryIO) -> None:
-    """First comes (methods, frame), then any number of (keys, folder).
-
-    Each of those is answered with the rounds done, as they pass, and then with what `Worker.train` returns.
-    """
-    methods, frame = pickle.load(orders)
-    for name, method in methods.items():
-        registry.adopt(name, method)
-    waiting: SimpleQueue[tuple[dict[str, Any], Path]] = SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                waiting.put(pickle.load(orders))
-        finally:
-            os._exit(0)
-
-    def answer(message: int | str | None) -> None:
-        pickle.dump(message, answers)
-        answers.flush()
-
-    threading.Thread(target=listen, daemon=True).start()
-    worker = Worker(frame)
-    while True:
-        answer(worker.train(*waiting.get(), on_round=answer))
-
-
-if __name__ == "__main__":
-    # What a library prints must go to the log, not into the answers.
-    pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(sys.stderr.fileno(), 1)
+def run(task: Any) -> str | None:
     try:
-        _serve(*pipes)
+        return _train(task, _on_round)
     except KeyboardInterrupt:
-        os._exit(0)
+        return "Its worker was told to stop."
+
+
+def _on_round(rounds: int) -> bool:
+    _pipe.send(rounds)
+    return _stopping.is_set()
+
+
+def _watch() -> None:
+    """The pipe closes when the sweep dies, and a worker must not outlive it: it holds a run's lock."""
+    with suppress(EOFError, OSError):
+        while _pipe.recv() == STOP:
+            _stopping.set()
+    os._exit(1)

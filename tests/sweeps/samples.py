@@ -1,8 +1,11 @@
-"""Small inputs for the tests of sweeps."""
+"""Small inputs for the tests of sweeps and reports."""
+
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
+import afed_lightning
 from afed_lightning.reports.results import to_table
 
 TINY = {"data.name": "toy", "train.rounds": 3, "train.batch_size": 64, "train.lr": 0.05, "wandb.mode": "disabled"}
@@ -21,6 +24,29 @@ def people(rows=1200, seed=0):
             "site": rng.choice(AWKWARD, rows),
             "hired": (2 * skill + 2 * group + rng.normal(size=rows) > 1).astype(int),
         }
+    )
+
+
+@cache
+def real_sweep(root):
+    """One real sweep in which every name that a user can choose is awkward."""
+    home = root / "swept"
+    home.mkdir()
+    people().to_csv(home / "people.csv", index=False)
+    config = {
+        "data": {"path": home / "people.csv", "label": "hired", "sensitive": "group", "site": "site"},
+        "train": {"rounds": 6, "batch_size": 64, "lr": 0.02},
+    }
+    unlogged = {"wandb.mode": "disabled"}
+    methods = {
+        "fedavg": None,
+        "local": unlogged,
+        "budget": unlogged | {"values": [0.05, 0.2, 0.5]},
+        "afed_gan": [0.5],
+        " ".join(AWKWARD[1:] + AWKWARD[:1]): unlogged | {"method.name": "fedreg", "values": [0.3, 1000]},
+    }
+    return afed_lightning.sweep(
+        config, methods=methods, seeds=[0, 1], within=0.2, out=home / "out", workers=0, progress=False
     )
 
 

@@ -1,16 +1,19 @@
 """From sweep files and flags to runs. Nothing here trains."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from afed_lightning import MethodConfig, setting
 from afed_lightning.cli import main
 from afed_lightning.config.layers import shipped_configs
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
-from afed_lightning.sweeps.design import DEFAULT_METHODS
-from afed_lightning.sweeps.sweep import prepare
+from afed_lightning.sweeps import sweep as sweeping
+from afed_lightning.sweeps.inputs import Inputs
 from tests.sweeps.samples import TINY, people
 
 
@@ -42,14 +45,18 @@ def file(tmp_path):
     return tmp_path / "study.yaml"
 
 
+def prepare(sources, frame=None):
+    return sweeping.prepare(sources, Inputs(frame))
+
+
 def configs(*sources):
-    return {job.title: job.config for job in prepare(sources)[0].jobs}
+    return {run.title: run.config for run in prepare(sources)[0].runs}
 
 
 def test_methods_times_values_times_seeds(file):
     plan, folder = prepare([file])
     titles = ["fedavg", "budget", "afed_gan, lam 0.1", "afed_gan, lam 0.5", "paper settings, lam 1"]
-    assert [job.title for job in plan.jobs] == [f"{title}, seed {seed}" for seed in (3, 4) for title in titles]
+    assert [run.title for run in plan.runs] == [f"{title}, seed {seed}" for seed in (3, 4) for title in titles]
     assert [trial.value for trial in plan.trials if trial.label == "budget"] == [0.02, 0.02, 0.1, 0.1]
     assert folder.path.as_posix() == "sweeps/study"
     assert not folder.path.exists()
@@ -86,14 +93,14 @@ def test_the_written_sweep_file_gives_the_same_runs(file, tmp_path):
     plan, _ = prepare([file, {"grid": {"train.lr": "0.1,1e-3"}, "method.noise": 3}])
     (tmp_path / "again.yaml").write_text(plan.design.to_yaml())
     again, _ = prepare([tmp_path / "again.yaml"])
-    assert [job.keys for job in again.jobs] == [job.keys for job in plan.jobs]
+    assert [run.keys for run in again.runs] == [run.keys for run in plan.runs]
 
 
 def test_a_method_that_lacks_the_grids_key_trains_once():
     grid = {"method.attribute_head": [True, False], "method.lam": [0.2]}
     plan, _ = prepare([TINY, {"methods": "fedavg,afed_g", "grid": grid, "seed": 0}])
     assert len(plan.trials) == 4
-    assert [job.title for job in plan.jobs] == [
+    assert [run.title for run in plan.runs] == [
         "fedavg, seed 0",
         "afed_g, lam 0.2, attribute_head true, seed 0",
         "afed_g, lam 0.2, attribute_head false, seed 0",
@@ -111,8 +118,8 @@ def test_seeds_and_values_may_be_ranges_and_arrays():
 
 def test_data_options_alone_give_the_default_comparison():
     plan, _ = prepare([{"data.label": "hired", "data.sensitive": "group"}], people(300))
-    assert tuple(entry.method for entry in plan.design.entries) == DEFAULT_METHODS
-    assert {job.config.seed for job in plan.jobs} == {0, 1, 2}
+    assert tuple(dict.fromkeys(entry.method for entry in plan.design.entries)) == registry.COMPARED
+    assert {run.config.seed for run in plan.runs} == {0, 1, 2}
 
 
 def test_methods_with_no_form_are_left_out_with_a_note():
@@ -161,10 +168,12 @@ def test_a_named_method_is_left_out_only_of_the_cells_that_it_refuses():
         ({"data.validation": 0}, "validation rows"),
         ({"data.test": 0}, "test rows"),
         ({"fabric.devices": 2}, "--workers"),
+        ({"serve.keys": "hub"}, "leave serve.keys out"),
+        ({"methods": {"fedavg": {"serve.keys": "hub"}}}, "leave serve.keys out"),
         ({"resume": "nowhere"}, "no sweep to resume"),
     ],
 )
-def test_mistakes_are_named(keys, message):
+def test_a_mistake_in_a_sweep_is_named(keys, message):
     with pytest.raises(InputError, match=message):
         prepare([TINY, keys])
 
@@ -173,17 +182,17 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="something other than a sweep"):
         prepare([TINY, {"out": tmp_path}])
-    (tmp_path / "sweep.json").write_text('{"format": 2}')
-    with pytest.raises(InputError, match="has format 2"):
+    (tmp_path / "sweep.json").write_text('{"format": 3}')
+    with pytest.raises(InputError, match="has format 3"):
         prepare([TINY, {"out": tmp_path}])
 
 
 def test_the_adult_sweep_has_every_method():
     plan, _ = prepare([shipped_configs() / "sweeps" / "adult.yaml"])
-    assert [entry.method for entry in plan.design.entries] == registry.names()
+    assert list(dict.fromkeys(entry.method for entry in plan.design.entries)) == registry.names()
 
 
-def test_the_manuals_sweep_file(file, tmp_path):
+def test_the_manuals_sweep_file_gives_the_runs_that_it_describes(file, tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
     (tmp_path / "manual.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     runs = configs(tmp_path / "manual.yaml")
@@ -200,3 +209,19 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(file, capsys):
     assert lines[0].split(maxsplit=1) == ["new", "fedavg, train.lr 0.1, seed 1"]
     assert lines[-1] == "8 runs in new, 8 to train."
     assert not (file.parent / "new").exists()
+
+
+def test_a_rule_is_fixed_without_the_validation_rows_that_rank_it():
+    (config,) = configs(TINY, {"methods": "budget", "seed": 0}).values()
+    assert config.method.solve_on == "train"
+
+
+def test_a_users_method_may_give_its_sweep_values_as_a_plain_tuple(monkeypatch):
+    @dataclass(kw_only=True)
+    class Settings(MethodConfig):
+        trade_off = "weight"
+        sweep = (0.5, 2)
+        weight: float = setting(1.0, "")
+
+    monkeypatch.setattr(registry, "_registered", {"mine": SimpleNamespace(Settings=Settings)})
+    assert list(configs(TINY, {"methods": "mine", "seed": 0})) == ["mine, weight 0.5, seed 0", "mine, weight 2, seed 0"]

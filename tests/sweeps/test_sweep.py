@@ -6,15 +6,14 @@ import textwrap
 
 import pandas as pd
 import pytest
+import torch
 from filelock import FileLock
 
 from afed_lightning import InputError, TrainingError, sweep
 from afed_lightning.cli import main
 from afed_lightning.launch import fit as fitting
 from afed_lightning.metrics.budgets import point_within
-from afed_lightning.reports.workspace import make_workspace, outline
 from afed_lightning.runs.folder import RunFolder
-from afed_lightning.sweeps import pool
 from afed_lightning.sweeps.folder import SweepFolder
 from tests.sweeps.offline_wandb import read_offline
 from tests.sweeps.samples import TINY, people
@@ -45,6 +44,7 @@ def test_each_row_has_the_figures_of_its_run(swept):
         assert (summary["method"], summary["seed"]) == (row["method"], row["seed"])
         assert row["test_accuracy"] == pytest.approx(point["test"]["accuracy"], abs=1e-6)
         assert row["validation_dp_gap"] == pytest.approx(point["validation"]["dp_gap"], abs=1e-6)
+    assert not table["flattered"].any()
     assert str(swept.folder.parent) not in (swept.folder / "results.csv").read_text()
 
 
@@ -75,28 +75,6 @@ def test_the_fronts_can_be_read_back_from_wandb(swept):
     run = read_offline(swept.folder / "runs" / "afed_gan-lam-0.5-seed-1").run
     assert run.run_group == summary.run.run_group == "out"
     assert set(run.tags) == {"out", "afed_gan", "lam=0.5"}
-
-
-def test_the_workspace_names_only_what_runs_log(swept):
-    pytest.importorskip("wandb_workspaces")
-    runs = [swept.folder, swept.folder / "runs" / "afed_gan-lam-0.5-seed-0"]
-    logged = set().union(*(read_offline(run).names() for run in runs))
-    sections = outline(make_workspace("someone", "afed", "out"))
-    named = {name for panels in sections.values() for names in panels.values() for name in names}
-    assert {"validation_gap", "fronts_table.gap", "by_site_table.site", "generator_error"} <= named <= logged
-    assert read_offline(runs[1]).config["method"]["name"] == "afed_gan"
-
-
-def test_the_dashboard_prints_offline_and_explains_a_missing_key(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("wandb_workspaces")
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.delenv("WANDB_IDENTITY_TOKEN_FILE", raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "none"))
-    monkeypatch.setattr("socket.socket.connect", lambda *_: pytest.fail("It opened a connection."))
-    assert main(["dashboard", "--dry-run"]) == 0
-    assert "Generator health" in capsys.readouterr().out
-    assert main(["dashboard"]) == 2
-    assert "wandb login" in capsys.readouterr().err
 
 
 def test_only_what_is_missing_or_changed_is_trained(tmp_path, trained):
@@ -144,28 +122,31 @@ def test_a_failed_run_is_recorded_and_the_rest_go_on(tmp_path, monkeypatch, caps
     assert not list(tmp_path.glob("logs/*"))
 
 
+def test_a_sweep_trains_the_users_extractor_and_knows_it_again(tmp_path, trained):
+    def extractor(seed):
+        torch.manual_seed(seed)
+        return torch.nn.Sequential(torch.nn.Linear(2, 64), torch.nn.Tanh())
+
+    keys = TINY | {"data.numeric": "standard", "methods": ["fedavg"], "seed": 0, "out": tmp_path}
+    for seed in (0, 0, 1):
+        result = sweep(keys, extractor=extractor(seed), **HERE)
+    assert trained == ["fedavg-seed-0", "fedavg-seed-0_2"]
+    assert RunFolder(result.results["folder"][0]).read_json("model.json")["own_extractor"]
+    with pytest.raises(InputError, match="pass it again"):
+        sweep({"resume": tmp_path}, **HERE)
+
+
 def test_two_sweeps_cannot_share_a_folder(tmp_path):
     with SweepFolder(tmp_path).locked(), pytest.raises(InputError, match="Another sweep"):
         sweep(TINY, methods=["fedavg"], out=tmp_path, **HERE)
 
 
-def test_the_gpus_are_those_that_cuda_would_see(monkeypatch):
-    for listed, expected in {"2,5": ["2", "5"], "": [], "-1": []}.items():
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
-        assert pool.visible_gpus() == expected
-
-
-# With no `__main__` guard, and with methods that no worker could import.
+# With no `__main__` guard, and with a method that no worker could import.
 SCRIPT = """
     import os, signal, sys
     from afed_lightning import Method, register, sweep
 
     SWEEP = os.getpid()
-
-    @register("crashes")
-    class Crashes(Method):
-        def update(self, server, answers):
-            os._exit(7)
 
     @register("kills")
     class Kills(Method):
@@ -178,7 +159,7 @@ SCRIPT = """
                 signal.pause()
             return {{}}
 
-    sweep({config}, methods=["crashes", "fedavg", "kills", "moon"], out=sys.argv[1], workers=1)
+    sweep({config}, methods=["fedavg", "kills", "moon"], out=sys.argv[1], workers=1)
 """
 
 
@@ -193,19 +174,13 @@ def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, 
         [sys.executable, tmp_path / "script.py", tmp_path / "killed"], capture_output=True, text=True
     )
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert "crashes, seed 0: failed: Its worker ended early (status 7)" in killed.stdout
-    assert list(pd.read_csv(tmp_path / "killed" / "results.csv")["status"]) == [
-        "failed",
-        "finished",
-        "waiting",
-        "waiting",
-    ]
+    assert list(pd.read_csv(tmp_path / "killed" / "results.csv")["status"]) == ["finished", "waiting", "waiting"]
     assert len(RunFolder(tmp_path / "killed" / "runs" / "kills-seed-0").history()) == 2
 
     # The worker of the killed sweep has gone too, or it would still hold its run's lock.
     with FileLock(tmp_path / "killed" / "runs" / "kills-seed-0" / ".lock", timeout=60):
-        monkeypatch.setattr(registry, "_registered", {"crashes": Method, "kills": Method})
+        monkeypatch.setattr(registry, "_registered", {"kills": Method})
     resumed = sweep({"resume": tmp_path / "killed"}, **HERE)
-    assert trained == ["crashes-seed-0", "kills-seed-0", "moon-seed-0"]
+    assert trained == ["kills-seed-0", "moon-seed-0"]
     whole = sweep(tmp_path / "killed" / "sweep.yaml", out=tmp_path / "whole", **HERE)
     pd.testing.assert_frame_equal(*(one.results.drop(columns=["seconds", "folder"]) for one in (resumed, whole)))

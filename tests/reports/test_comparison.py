@@ -1,18 +1,19 @@
 """Fronts, rankings and the answer, on results worked by hand."""
 
 import math
+from itertools import combinations
 
 import pandas as pd
 import pytest
 
 from afed_lightning.errors import InputError
-from afed_lightning.reports.answer import answer, standings
-from afed_lightning.reports.charts import make_charts
+from afed_lightning.reports.answer import answer
 from afed_lightning.reports.comparison import compare, front_table
-from afed_lightning.reports.palette import looks
+from afed_lightning.reports.comparison_charts import comparison_charts, method_styles
+from afed_lightning.reports.ranking import standings
 from afed_lightning.reports.results import read_results, write_table
-from afed_lightning.reports.study import read_study
 from afed_lightning.reports.wording import slug
+from afed_lightning.sweeps.study import read_study
 from tests.sweeps.samples import AWKWARD, result, results
 
 
@@ -36,10 +37,24 @@ def test_settings_are_chosen_on_validation_rows_and_reported_on_test_rows():
     assert panel.hypervolume(front) == pytest.approx((0.04 * 0.06 + 0.14 * 0.08) / 0.2)
     assert answer(panel, 0.05) == [
         "Within a demographic parity gap of 0.05, choose afed_g (lam 1): "
-        "83.0% accuracy at a gap of 0.060 on test rows.",
-        "That is 3.0 points less than fedavg, which has 86.0% accuracy at a gap of 0.200.",
-        "It was chosen on validation rows, where its gap is 0.040.",
+        "83.0% accuracy at a gap of 0.060 on test rows (0.040 on the validation rows that chose it).",
+        "That is 3.0 points less accurate than fedavg, which has 86.0% accuracy at a gap of 0.200.",
     ]
+
+
+@pytest.mark.parametrize(("gap", "shown"), [(0.041, "0.041"), (0.03004, "0.03004")])
+def test_an_answer_with_no_method_within_the_gap_does_not_contradict_itself(gap, shown):
+    panel = panel_of(result("afed_g", 1, (gap, 0.84), test=(0.02, 0.83)), result("fedavg", None, (0.2, 0.86)))
+    assert answer(panel, 0.03)[:2] == [
+        "No method is within a demographic parity gap of 0.03 on validation rows, "
+        f"where the closest is afed_g (lam 1) at {shown}.",
+        "On test rows, which play no part in the choice, it has 83.0% accuracy at a gap of 0.020.",
+    ]
+
+
+def test_a_winner_whose_rule_saw_the_validation_rows_is_said_to_be_flattered():
+    rows = [result("budget", 0.02, (0.02, 0.85), flattered=True), result("afed_g", 1, (0.02, 0.84))]
+    assert "they flatter it" in answer(panel_of(*rows), 0.05)[-1]
 
 
 def test_means_and_spreads_are_over_seeds():
@@ -50,7 +65,7 @@ def test_means_and_spreads_are_over_seeds():
     row = front_table([panel]).iloc[0]
     assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx((3, 0.04, 0.82, 0.02))
     assert panel.best(0.05).best_run(0.05).seed == 1
-    (mark,) = next(chart for chart in make_charts([panel], 0.05) if chart.kind == "spread").series[0].marks
+    (mark,) = next(chart for chart in comparison_charts([panel], 0.05) if chart.kind == "spread").series[0].marks
     assert (mark.x, mark.y) == pytest.approx((0.04, math.sqrt(0.0013)))
 
 
@@ -59,7 +74,7 @@ def test_a_setting_with_one_collapsed_seed_is_never_chosen():
     panel = panel_of(*collapsed, result("afed_g", 1, (0.1, 0.7)))
     assert panel.best(0.05) is None
     assert answer(panel, 0.05)[0].startswith(
-        "No method is within a demographic parity gap of 0.05. The closest is afed_g (lam 1)"
+        "No usable federated model is within a demographic parity gap of 0.05 on validation rows"
     )
     assert "do not use it" in answer(panel_of(*collapsed), 0.05)[1]
     assert answer(panel_of(*collapsed, result("central", 1, (0, 0.8))), 0.05) == [
@@ -94,7 +109,7 @@ def test_an_undefined_gap_is_not_taken_for_zero():
     panel = panel_of(result("afed_g", 1, (None, 0.9)), result("afed_g", 2, (None, 0.8)))
     assert panel.best(0.05) is None
     assert "has no demographic parity gap to judge by" in answer(panel, 0.05)[0]
-    assert make_charts([panel], 0.05) == []
+    assert comparison_charts([panel], 0.05) == []
 
 
 def test_a_grid_of_lone_points_is_drawn_against_its_key():
@@ -104,9 +119,11 @@ def test_a_grid_of_lone_points_is_drawn_against_its_key():
         for method in ("fedavg", "moon")
     ]
     panels = compare(results(*rows))
-    accuracy, gap = make_charts(panels, 0.05)
+    accuracy, gap = comparison_charts(panels, 0.05)
     assert panels[0].title == "partition.alpha 10"
-    assert (accuracy.name, gap.x.names) == ("accuracy by partition.alpha", ["0.5", "2", "10"])
+    assert panels[0].heading == "Dirichlet concentration α 10"
+    assert (slug(accuracy.name), gap.x.label) == ("accuracy-by-partition.alpha", "Dirichlet concentration α")
+    assert gap.x.names == ["0.5", "2", "10"]
     assert [mark.y for mark in gap.series[0].marks] == [0.3, 0.2, 0.1]
 
 
@@ -117,10 +134,18 @@ def test_runs_on_other_data_are_not_ranked_together():
 
 def test_a_method_keeps_its_colour_and_its_variants_differ():
     variant = result("afed_g", 1, (0.1, 0.8), label="a variant")
-    alone = looks(panel_of(result("afed_g", 1, (0.1, 0.8))).fronts)
-    among = looks(panel_of(variant, result("fedavg", None, (0.1, 0.8)), result("afed_g", 1, (0.1, 0.8))).fronts)
+    alone = method_styles([panel_of(result("afed_g", 1, (0.1, 0.8)))])
+    among = method_styles([panel_of(variant, result("fedavg", None, (0.1, 0.8)), result("afed_g", 1, (0.1, 0.8)))])
     assert among["afed_g"] == alone["afed_g"] != among["a variant"]
     assert among["a variant"].colour == among["afed_g"].colour != among["fedavg"].colour
+
+
+def test_users_methods_get_colours_far_from_each_other_and_from_those_beside_them():
+    methods = ["fedavg", "budget", "afed_gan", *(f"mine {number}" for number in range(5))]
+    styles = method_styles([panel_of(*(result(method, None, (0.1, 0.8)) for method in methods))]).values()
+    colours = [bytes.fromhex(style.colour[1:]) for style in styles]
+    assert min(math.dist(one, other) for one, other in combinations(colours, 2)) > 80
+    assert len({style.shape for style in styles}) == len(methods)
 
 
 def test_results_survive_their_file_and_hold_no_formula(tmp_path):

@@ -7,50 +7,9 @@ import pytest
 from afed_lightning.cli import main
 from afed_lightning.reports.comparison import compare
 from afed_lightning.reports.results import write_table
-from afed_lightning.reports.study import read_study
 from afed_lightning.runs.folder import RunFolder
+from afed_lightning.sweeps.study import read_study
 from tests.sweeps.samples import AWKWARD, result, results
-
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. Any console message, error, dialog or request for something else fails the test."""
-    page, trouble, opened = browser.new_page(), [], []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.url in opened or trouble.append(request.url))
-
-    def open_page(path, width=1200):
-        opened.append(path.as_uri())
-        page.set_viewport_size({"width": width, "height": 900})
-        page.goto(opened[-1])
-        page.wait_for_selector(".chart svg")
-        return page
-
-    yield open_page
-    page.close()
-    assert trouble == []
 
 
 def test_the_page_opens_with_the_answer_and_has_every_part(swept, visit):
@@ -93,22 +52,35 @@ def test_methods_can_be_hidden(swept, visit):
     assert page.locator(".series").count() == before
 
 
-@pytest.mark.parametrize(("label", "run"), [("fedavg", "fedavg"), ("afed_gan", "afed_gan-lam-0.5")])
-def test_sites_show_their_gain_over_training_alone_and_names_stay_text(swept, visit, label, run):
-    page = visit(swept.folder / "report.html")
+def close_up(page, label):
+    """The details of this label's model, and its seed."""
     (title,) = [text for text in page.locator("option").all_inner_texts() if text.startswith(label)]
     page.select_option("#model", label=title)
-    detail = page.locator(".detail:visible")
-    assert set(detail.locator("tbody th").all_inner_texts()) == set(AWKWARD)
+    return page.locator(".detail:visible"), title[-1]
+
+
+@pytest.mark.parametrize(("label", "baseline"), [("fedavg", "local")])
+def test_sites_show_their_gain_over_training_alone_under_the_same_limit(swept, visit, label, baseline):
+    page = visit(swept.folder / "report.html")
+    detail, seed = close_up(page, label)
+    assert set(detail.locator("table:not(.limits) tbody th").all_inner_texts()) == set(AWKWARD)
     assert page.locator("script").count() == 2
 
     together, alone = (
-        RunFolder(swept.folder / "runs" / f"{method}-seed-{title[-1]}").summary()["test"]["by_site"][0]
-        for method in (run, "local")
+        RunFolder(swept.folder / "runs" / f"{name}-seed-{seed}").summary()["test"]["by_site"][0]
+        for name in (label, baseline)
     )
     row = detail.locator("table").last.locator("tbody tr").first.inner_text()
     assert row.startswith(together["site"])
     assert f"{100 * (together['accuracy'] - alone['accuracy']):+.1f} points" in row
+
+
+def test_a_fair_model_shows_no_gain_against_sites_that_trained_with_no_limit(swept, visit, tmp_path):
+    runs = [str(swept.folder / "runs" / f"{name}-seed-0") for name in ("budget", "local")]
+    assert main(["report", *runs, "--out", str(tmp_path / "page.html")]) == 0
+    text = close_up(visit(tmp_path / "page.html"), "budget")[0].inner_text()
+    assert "Against alone" not in text
+    assert "add a run of local with the same seed and method.budget 0.2." in text
 
 
 def test_a_narrow_screen_needs_no_sideways_scrolling(swept, visit):
@@ -171,9 +143,11 @@ def test_figures_come_from_the_results_table_alone(swept, tmp_path, monkeypatch)
         (". --out results.csv", r"must name an \.html file"),
         (". --within 5", "within must be"),
         (". --format png", "needs --figures"),
+        (". --table table.docx", r"must end in one of \.tex"),
+        (". --table results.csv", "is the input"),
     ],
 )
-def test_mistakes_are_named(swept, monkeypatch, capsys, options, message):
+def test_a_mistake_in_a_report_command_is_named(swept, monkeypatch, capsys, options, message):
     monkeypatch.chdir(swept.folder)
     assert main(["report", *options.split()]) == 2
     assert re.search(message, capsys.readouterr().err)

@@ -1,7 +1,7 @@
 // Draws the charts that charts.py describes. Names reach the page through textContent alone.
 "use strict";
 
-const { charts, looks } = JSON.parse(document.getElementById("data").textContent);
+const { charts, styles } = JSON.parse(document.getElementById("drawn").textContent);
 const tip = document.getElementById("tip");
 const hidden = new Set();
 let showCollapsed = true;
@@ -27,20 +27,20 @@ function add(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(element);
 }
 
-function addSymbol(parent, look, x, y, state = "chosen") {
+function addSymbol(parent, style, x, y, state = "chosen") {
   return add(parent, "path", {
     class: `mark ${state}`,
-    d: SHAPES[state === "collapsed" ? "x" : look.shape],
+    d: SHAPES[state === "collapsed" ? "x" : style.shape],
     transform: `translate(${x} ${y})`,
-    fill: state === "chosen" ? look.colour : "#fff",
-    stroke: look.colour,
+    fill: state === "chosen" ? style.colour : "#fff",
+    stroke: style.colour,
     "stroke-width": state === "chosen" ? 0.5 : 1.5,
   });
 }
 
-function addLine(parent, look, points) {
-  const dash = look.dash.map((length) => 2 * length).join(" ") || "none";
-  add(parent, "polyline", { points: points.join(" "), fill: "none", stroke: look.colour, "stroke-width": 1.8, "stroke-dasharray": dash });
+function addLine(parent, style, points) {
+  const dash = style.dash.map((length) => 2 * length).join(" ") || "none";
+  add(parent, "polyline", { points: points.join(" "), fill: "none", stroke: style.colour, "stroke-width": 1.8, "stroke-dasharray": dash });
 }
 
 // A function from values to pixels, with `ticks` as [value, text].
@@ -86,18 +86,18 @@ function drawAxes(svg, chart, x, y, box) {
   add(svg, "text", { class: "title", x: 0, y: 14 }, chart.y.label);
 }
 
-function drawSeries(svg, { label, look, marks }, x, y) {
+function drawSeries(svg, { label, style, marks }, x, y) {
   const group = add(svg, "g", { class: "series", "data-label": label });
   const joined = marks.filter((mark) => mark.state === "chosen" || mark.state === "line");
-  const band = joined.filter((mark) => mark.state === "line");
+  const band = joined.filter((mark) => mark.state === "line" && mark.y_bar);
   const edge = (side) => band.map((mark) => [x(mark.x), y(mark.y_bar[side])]);
-  if (band.length) add(group, "polygon", { points: [...edge(0), ...edge(1).reverse()].join(" "), fill: look.colour, opacity: 0.1 });
-  addLine(group, look, joined.map((mark) => [x(mark.x), y(mark.y)]));
-  const bar = { stroke: look.colour, opacity: 0.4 };
+  if (band.length) add(group, "polygon", { points: [...edge(0), ...edge(1).reverse()].join(" "), fill: style.colour, opacity: 0.1 });
+  addLine(group, style, joined.map((mark) => [x(mark.x), y(mark.y)]));
+  const bar = { stroke: style.colour, opacity: 0.4 };
   for (const mark of marks.filter((mark) => mark.state !== "line" || marks.length === 1)) {
     if (mark.x_bar) add(group, "path", { ...bar, d: `M${x(mark.x_bar[0])} ${y(mark.y)}H${x(mark.x_bar[1])}` });
     if (mark.y_bar) add(group, "path", { ...bar, d: `M${x(mark.x)} ${y(mark.y_bar[0])}V${y(mark.y_bar[1])}` });
-    addSymbol(group, look, x(mark.x), y(mark.y), mark.state);
+    addSymbol(group, style, x(mark.x), y(mark.y), mark.state);
   }
   return marks.map((mark) => ({ x: x(mark.x), y: y(mark.y), lines: mark.tip, label }));
 }
@@ -107,7 +107,7 @@ function draw(holder) {
   const { clientWidth: width, clientHeight: height } = holder;
   if (width < 2 * MARGIN.left || height < 2 * MARGIN.bottom) return;
   holder.replaceChildren();
-  const svg = add(holder, "svg", { width, height, role: "img", "aria-label": `${chart.y.label} against ${chart.x.label}` });
+  const svg = add(holder, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${chart.y.label} against ${chart.x.label}` });
   const series = chart.series
     .filter(({ label }) => !hidden.has(label))
     .map((one) => ({ ...one, marks: one.marks.filter((mark) => showCollapsed || mark.state !== "collapsed") }));
@@ -176,8 +176,8 @@ function refresh() {
 for (const button of buttons) {
   const { label } = button.dataset;
   const key = add(button, "svg", { width: 30, height: 14 });
-  addLine(key, looks[label], [[0, 7], [30, 7]]);
-  addSymbol(key, looks[label], 15, 7);
+  addLine(key, styles[label], [[0, 7], [30, 7]]);
+  addSymbol(key, styles[label], 15, 7);
   button.prepend(key);
   button.addEventListener("click", () => {
     if (!hidden.delete(label)) hidden.add(label);
@@ -194,11 +194,11 @@ for (const button of buttons) {
 }
 
 for (const holder of document.querySelectorAll("[data-symbol]")) {
-  addSymbol(add(holder, "svg", { width: 14, height: 14 }), looks[holder.dataset.symbol], 7, 7);
+  addSymbol(add(holder, "svg", { width: 14, height: 14 }), styles[holder.dataset.symbol], 7, 7);
 }
 
 // On a narrow screen a row becomes a card, and each cell shows its own heading.
-for (const table of document.querySelectorAll(".detail table")) {
+for (const table of document.querySelectorAll("table.wide")) {
   for (const cell of table.querySelectorAll("td")) cell.dataset.heading = table.rows[0].cells[cell.cellIndex].textContent;
 }
 
@@ -213,4 +213,5 @@ document.getElementById("model")?.addEventListener("change", ({ target }) => {
 
 addEventListener("scroll", () => (tip.hidden = true), { passive: true });
 const resized = new ResizeObserver((entries) => entries.forEach(({ target }) => draw(target)));
+holders.forEach(draw);
 holders.forEach((holder) => resized.observe(holder));

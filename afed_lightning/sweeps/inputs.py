@@ -1,0 +1,55 @@
+"""What a sweep trains on, apart from its keys: the rows, and any extractor of the user's own."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from afed_lightning.config import Config
+from afed_lightning.config.privacy import PrivacyConfig
+from afed_lightning.data.dataset import SPLITS
+from afed_lightning.data.load import load_dataset
+from afed_lightning.errors import InputError
+from afed_lightning.runs.identity import rows_identity
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass
+class Inputs:
+    #: Stands in for `data.path`.
+    frame: pd.DataFrame | None = None
+    extractor: "nn.Module | None" = None
+    _probed: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    def probe(self, config: Config) -> tuple[str, int]:
+        """A digest that changes when the inputs do, and the number of groups. The same rows are read once."""
+        # Noise would give another digest each time, and no run would be found again.
+        config = replace(config, seed=0, privacy=PrivacyConfig())
+        if (rows := rows_identity(config)) not in self._probed:
+            dataset = load_dataset(config, self.frame)
+            if not dataset.totals[SPLITS.index("test")].any():
+                raise InputError("A sweep reports on test rows, and there are none. Set data.test above 0.")
+            self._probed[rows] = dataset.digest + self._extractor_digest, len(dataset.schema.groups)
+        return self._probed[rows]
+
+    @cached_property
+    def _extractor_digest(self) -> str:
+        """Of its layers and its weights, since training starts from them."""
+        if self.extractor is None:
+            return ""
+        from safetensors.torch import save
+        from torch import nn
+
+        if not isinstance(self.extractor, nn.Module):
+            raise InputError(f"extractor must be a torch.nn.Module, not a {type(self.extractor).__name__}.")
+        weights = {
+            name: tensor.cpu().contiguous().clone()
+            for name, tensor in self.extractor.state_dict().items()
+            if not nn.parameter.is_lazy(tensor)
+        }
+        layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in self.extractor.modules()]
+        return "+" + hashlib.sha256(repr(layers).encode() + save(weights)).hexdigest()
