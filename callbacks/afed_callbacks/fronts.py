@@ -29,6 +29,6 @@ def log_fronts(config: WandbConfig, folder: Path, results: "pd.DataFrame", front
         with wandb_settings.start(
             config, folder, name=f"{config.group} {SUMMARY}", job=SUMMARY, tags=[SUMMARY], keys={}
         ) as log:
-            wandb_settings.log_media(log, folder, {"results": table(results), "fronts": chart})
+            wandb_settings.log_media(log, {"results": table(results), "fronts": chart})
     except Exception as error:
         logger.warning("W&B failed (%s). results.csv and the report hold every result.", error)

@@ -59,7 +59,7 @@ class WandbLog(Callback):
         if self._log is None or self._failed:
             return
         with self._at_no_cost():
-            wandb_settings.log_media(self._log, run.folder, _tables(run, summary))
+            wandb_settings.log_media(self._log, _tables(run, summary))
             self._log.summary.update(_figures(summary))
 
     def on_run_exit(self, run: "Orchestrator") -> None:
@@ -68,7 +68,7 @@ class WandbLog(Callback):
         with self._at_no_cost():
             # Pictures are picked up last, whichever order the callbacks are in.
             if pictures := _pictures(run):
-                wandb_settings.log_media(self._log, run.folder, pictures)
+                wandb_settings.log_media(self._log, pictures)
         with self._at_no_cost():
             wandb_settings.finish(self._log, whole=(run.folder / "summary.json").exists())
         self._log = None
@@ -97,7 +97,8 @@ def _start(run: "Orchestrator", settings: WandbConfig) -> "wandb.Run":
 
 def _setting(config: Config) -> str:
     name = config.method.trade_off
-    return f"{name}={getattr(config.method, name):g}" if name else ""
+    value = getattr(config.method, name) if name else None
+    return "" if value is None else f"{name}={value:g}"
 
 
 def _figures(summary: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import wandb
 
 _LONGEST_TAG = 64
+_PUBLIC_HOSTS = {"api.wandb.ai", "api.forge.coreweave.com"}
 
 
 def check_ready(config: WandbConfig) -> None:
@@ -41,7 +42,8 @@ def has_key() -> bool:
         except (OSError, netrc.NetrcParseError):
             continue
         # `wandb login --host` records a private server elsewhere, but always under the login `user`.
-        return host in hosts if host else any(login == "user" for login, _, _ in hosts.values())
+        logged_in = _PUBLIC_HOSTS & hosts.keys() or any(login == "user" for login, _, _ in hosts.values())
+        return host in hosts if host and host not in _PUBLIC_HOSTS else bool(logged_in)
     return False
 
 
@@ -76,6 +78,8 @@ def start(
             init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", 30)),
             # Left alone, W&B waits for ever for a server that has gone.
             finish_timeout=float(os.environ.get("WANDB_FINISH_TIMEOUT", 120)),
+            # Left alone, it is this machine's name.
+            host="",
             silent=True,
             console="off",
             symlink=False,
@@ -101,12 +105,17 @@ def finish(log: "wandb.Run", whole: bool) -> None:
         raise
 
 
-def log_media(log: "wandb.Run", folder: Path, media: dict[str, Any]) -> None:
-    """Log tables, charts or pictures. They wait for their upload in `folder`, not in the user's home."""
-    chosen = "WANDB_DATA_DIR" in os.environ
-    os.environ.setdefault("WANDB_DATA_DIR", str((folder / "wandb").absolute()))
-    try:
-        log.log(media)
-    finally:
-        if not chosen:
-            del os.environ["WANDB_DATA_DIR"]
+def log_media(log: "wandb.Run", media: dict[str, Any]) -> None:
+    """Log tables, charts or pictures.
+
+    W&B stages a table as an artifact under an absolute path, which is gone once an offline run's folder has moved.
+    One that is bound to the run beforehand is only a file of the run, like a picture.
+    """
+    import wandb
+
+    for key, item in media.items() if log.offline else []:
+        if isinstance(item, wandb.Table):
+            item.bind_to_run(log, key, log.step)
+        elif isinstance(item, wandb.plot.CustomChart):
+            item.table.bind_to_run(log, f"{key}_table", log.step)
+    log.log(media)

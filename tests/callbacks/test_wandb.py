@@ -1,4 +1,3 @@
-import os
 import pickle
 import subprocess
 import sys
@@ -25,7 +24,7 @@ TOY = {
 
 @pytest.fixture(autouse=True)
 def _no_key(tmp_path, monkeypatch):
-    for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_BASE_URL", "WANDB_DATA_DIR"):
+    for name in ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE", "WANDB_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
 
@@ -56,8 +55,11 @@ def test_what_was_logged_is_what_the_run_folder_holds(tmp_path):
 
     assert not logged.kinds & {"stats", "output", "output_raw"}
     assert not list(result.folder.rglob("wandb-metadata.json"))
-    assert list(result.folder.glob("wandb/artifacts/staging/*"))
-    assert "WANDB_DATA_DIR" not in os.environ
+    # `wandb sync` reads this file, wherever the folder has moved to.
+    (log,) = logged.folder.glob("*.wandb")
+    assert str(tmp_path).encode() not in log.read_bytes()
+    assert "artifact" not in logged.kinds
+    assert logged.run.host == ""
     assert wandb.run is None
 
 
@@ -109,6 +111,8 @@ def test_online_without_a_key_is_refused_before_training(tmp_path):
 def test_a_key_is_found_where_wandb_keeps_it(tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("machine localhost login me password other\n")
     assert not wandb_settings.has_key()
+    (tmp_path / "netrc").write_text("machine api.wandb.ai login me password made-up\n")
+    assert wandb_settings.has_key()
     (tmp_path / "netrc").write_text("machine 127.0.0.1:9 login user password made-up\n")
     assert wandb_settings.has_key()
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:10")
@@ -127,6 +131,6 @@ def test_the_callback_can_go_to_another_process():
 
 
 def test_the_checks_and_the_commands_import_nothing_heavy():
-    light = "afed_callbacks.wandb_log, afed_lightning.cli.sweep, afed_lightning.cli.report"
+    light = "afed_callbacks.wandb_log, afed_lightning.cli.sweep, afed_lightning.cli.report, afed_lightning.cli.card"
     code = f"import sys, {light}; print(sorted({{'torch', 'wandb', 'matplotlib', 'pandas'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
