@@ -1,0 +1,137 @@
+"""The model card: one page about one run, for a reader who was not there."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from afed_lightning.config import MethodConfig
+from afed_lightning.data.columns.encoding import Input, Numeric
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.dataset import SPLITS
+from afed_lightning.errors import InputError
+from afed_lightning.methods.base import registry
+from afed_lightning.reports.details import Site, sites_of
+from afed_lightning.reports.model_charts import calibration_chart, front_chart
+from afed_lightning.reports.page import render
+from afed_lightning.reports.study import Recipe
+from afed_lightning.reports.summaries import Summary, limits_of, read_summary, warnings_of
+from afed_lightning.reports.wording import accuracy_against, counted, whole
+from afed_lightning.runs.folder import CONFIG, MODEL, RunFolder
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    column: str
+    #: How it is read, in words.
+    kind: str
+    #: How much it matters; 0 if that is not known.
+    share: float
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    summary: Summary
+    #: Paragraphs by the model's owner.
+    intended_use: list[str]
+    #: The held-out rows that the figures are from, and those figures; empty if there were none.
+    split: str
+    evaluation: dict[str, Any]
+    closes_gap: bool
+    #: The test figures of a model with no limit, and what to call it.
+    unconstrained: dict[str, Any] | None
+    unconstrained_name: str
+    sites: list[Site]
+    facts: dict[str, str]
+    inputs: list[InputColumn]
+    warnings: list[str]
+    recipe: Recipe | None
+
+    @property
+    def cost(self) -> str:
+        return accuracy_against(self.evaluation["accuracy"], (self.unconstrained or {})["accuracy"])
+
+
+def card_page(run: Path, intended_use: str = "", baseline: Path | None = None) -> str:
+    """`baseline` is a run with no fairness on the same rows, for a method that cannot tell its own cost."""
+    card = _read_card(run, intended_use, baseline)
+    charts = [*front_chart(card.summary), *calibration_chart(card.evaluation)]
+    return render("card.html", charts, card=card, baseline=registry.BASELINE)
+
+
+def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
+    summary, model = read_summary(run), RunFolder(run).read_json(MODEL)
+    schema, name = Schema.from_json(model.get("schema", {})), run.resolve().name
+    split = next((split for split in ("test", "validation") if (summary[split] or {}).get("rows")), "")
+    # The method may be one that is not installed here.
+    settings = registry.loaded().get(summary["method"])
+    unconstrained, unconstrained_name = _unconstrained(summary, baseline) if split == "test" else (None, "")
+    return Card(
+        name=name,
+        summary=summary,
+        intended_use=[paragraph.strip() for paragraph in re.split(r"\n\s*\n", intended_use) if paragraph.strip()],
+        split=split,
+        evaluation=summary[split] if split else {},
+        closes_gap=settings is None or bool(limits_of(summary) or (settings.closes and not settings.personal)),
+        unconstrained=unconstrained,
+        unconstrained_name=unconstrained_name,
+        sites=sites_of(summary),
+        facts=_facts(summary, schema, settings or MethodConfig),
+        inputs=_inputs(schema, _importance(run) if model["format"] > 1 and schema.inputs else {}),
+        warnings=warnings_of(summary),
+        recipe=Recipe.of(name, "fit", run / CONFIG) if (run / CONFIG).exists() else None,
+    )
+
+
+def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, Any] | None, str]:
+    if baseline is None:
+        loosest = summary["front"][-1]["test"] if "front" in summary else None
+        return (summary.get("rule") or {}).get("unconstrained") or loosest, "With no limit, the model"
+    other = read_summary(baseline)
+    if differing := [key for key in ("label", "groups", "seed", "sites") if other[key] != summary[key]]:
+        raise InputError(f"--baseline {baseline} was measured on other rows: the runs differ in their {differing[0]}.")
+    return other["test"], f"The {other['method']} model in {baseline.resolve().name}"
+
+
+def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> dict[str, str]:
+    sizes = {split: [site.get(split) for site in summary["sites"]] for split in SPLITS}
+    rows = [f"{whole(sum(own))} {split}" for split, own in sizes.items() if None not in own]
+    seen = [column.name for column in schema.inputs if column.name in schema.sensitive]
+    facts = {
+        "Data": "" if schema.source in ("table", "images") else schema.source,
+        "Rows": ", ".join(rows),
+        "Sites": summary.get("site") or whole(len(summary["sites"])),
+        "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
+        "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
+        "Sees the group": f"Yes, {' and '.join(seen)} is an input"
+        if seen
+        else "No, but other inputs may stand in for it",
+        "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
+        "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {summary['seed']}"])),
+        "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
+    }
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _importance(run: Path) -> dict[str, float]:
+    """Empty for a run that is not one plain model: it has one for each site, or an extractor of the user's."""
+    from afed_lightning.runs.model import load
+
+    with suppress(InputError):
+        return {entry["column"]: entry["share"] for entry in load(run).importance()}
+    return {}
+
+
+def _inputs(schema: Schema, shares: dict[str, float]) -> list[InputColumn]:
+    inputs = [InputColumn(column.name, _kind(column), shares.get(column.name, 0.0)) for column in schema.inputs]
+    return sorted(inputs, key=lambda column: -column.share)
+
+
+def _kind(column: Input) -> str:
+    return (
+        f"a {column.notation.type}"
+        if isinstance(column, Numeric)
+        else f"one of {counted(len(column.categories), 'value')}"
+    )
