@@ -1,14 +1,31 @@
-"""The keys of differential privacy."""
+"""The keys of differential privacy, and how a private run divides its budget."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from afed_lightning.config.section import Section, setting
+from afed_lightning.errors import InputError
+
+DELTA = 1e-5
+
+# Shares of the budget, in μ² of Gaussian differential privacy. Training gets what the others leave.
+SURVEY_SHARE = 0.22
+RULE_SHARE = 0.08
+FIGURES_SHARE = 0.08
 
 
 @dataclass(kw_only=True)
 class PrivacyConfig(Section):
     prefix: ClassVar[str] = "privacy."
 
-    epsilon: float | None = setting(None, "Differential privacy for each row: the ε of the whole run.", above=0)
-    delta: float | None = setting(None, "Its δ, which must be below 1 / rows.", above=0, below=1)
+    epsilon: float | None = setting(
+        None, "Differential privacy for each row: the ε of the whole run.", at_least=0.01, at_most=100
+    )
+    delta: float | None = setting(
+        None, f"Its δ, which must be below 1 / rows; null is {DELTA:g}.", at_least=1e-12, at_most=0.01
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delta is not None and self.epsilon is None:
+            raise InputError("privacy.delta is set but privacy.epsilon is not, so the run would not be private.")

@@ -1,0 +1,61 @@
+"""The server's end of differential privacy: it knows how noisy each answer is, and keeps what it was told."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from afed_lightning.boundary.link import Link
+from afed_lightning.boundary.question import QUESTIONS, Answer, Arguments, Question
+from afed_lightning.privacy.journal import Journal
+from afed_lightning.privacy.noise import releases_of
+
+
+class PrivateLink(Link):
+    """A link to `guards` guards, whose noise is sized for sums of `parts` of them."""
+
+    def __init__(self, link: Link, journal: Journal, parts: int = 1, guards: int | None = None) -> None:
+        super().__init__()
+        self.link, self.journal, self.parts, self.guards = link, journal, parts, guards or parts
+
+    def noise(self, question: Question, arguments: Arguments | None = None) -> dict[str, float]:
+        """For a sum, when every guard answers. For a tally, on each site's own count."""
+        noise = dict.fromkeys(question.fields, 0.0)
+        for name, release in releases_of(question, arguments or {}, self.journal.terms, self.parts).items():
+            summed = question.fields[name].seen == "sum"
+            noise[name] = release.sigma * math.sqrt(self.guards / self.parts if summed else 1)
+        return noise
+
+    def tell(self, notice: Question, arguments: Arguments) -> None:
+        self.journal.note(notice.name, arguments)
+        self.link.tell(notice, arguments)
+
+    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
+        def ask() -> Answer:
+            # Always every site: which rows a simulated site holds may depend on the other rows.
+            answer = self.link.exchange(question, arguments, None)
+            self.absent = self.link.absent
+            return answer
+
+        releases = releases_of(question, arguments, self.journal.terms, self.parts)
+        return self.journal.once(question.name, arguments, releases, ask) if releases else ask()
+
+    def account(self) -> dict[str, Any]:
+        """`privacy` in `summary.json`."""
+        terms = self.journal.terms
+        releases = [
+            {
+                "name": f"{question}.{name}",
+                "about": QUESTIONS[question].fields[name].about,
+                "times": times,
+                "sensitivity": release.bound,
+                "noise": release.sigma,
+                "share": round(times * release.share, 10),
+            }
+            for (question, name, release), times in Counter(self.journal.releases()).items()
+        ]
+        message = (
+            f"Differentially private for each row, with ε = {terms.epsilon:g} and δ = {terms.delta:g} for the whole "
+            "run. Every count and figure here carries noise."
+        )
+        return {"epsilon": terms.epsilon, "delta": terms.delta, "releases": releases, "message": message}

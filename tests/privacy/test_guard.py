@@ -1,0 +1,205 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from afed_lightning.boundary.link import Link, LocalLink, combine
+from afed_lightning.boundary.question import QUESTIONS, Field, Question
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.config.privacy import PrivacyConfig
+from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.privacy.accountant import Terms, epsilon_of, together
+from afed_lightning.privacy.guard import Guard
+from afed_lightning.privacy.journal import Journal
+from afed_lightning.privacy.ledger import Ledger
+from afed_lightning.privacy.link import PrivateLink
+from afed_lightning.privacy.noise import gaussian
+from tests.privacy.formula import epsilon_by_formula
+
+ONE = Terms(1.0)
+CELLS = Question("cells", "", {"rows": Field("Rows.", bound=lambda _: 1), "own": Field("Own.", "shared")})
+NAMES = Question("names", "", {"names": Field("Names.", "site", bound=lambda _: 1)})
+HEADER = Question("header", "", {"columns": Field("Columns.", "site", bound=lambda _: 0)})
+LOOSE = Question("loose", "", {"rows": Field("Rows.", bound=lambda _: 1), "most": Field("The largest value.")})
+RECODE = Question("recode", "", {})
+
+
+class Site:
+    def cells(self, size=8):
+        return {"rows": np.full(size, 100), "own": {"north": 3}}
+
+    def names(self):
+        return {"names": {"north": {"job": {"nurse": 900, "astronaut": 2, "clerk": 800}, "id": {"17": 1}}}}
+
+    def header(self):
+        return {"columns": {"north": ["age"]}}
+
+    def recode(self, version):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def toy_questions(monkeypatch):
+    for question in (CELLS, NAMES, HEADER, LOOSE, RECODE):
+        monkeypatch.setitem(QUESTIONS, question.name, question)
+
+
+def guard(journal=None, parts=1):
+    return Guard(Responder(Site()), journal or Journal(ONE), parts)
+
+
+class Several(Link):
+    def __init__(self, guards):
+        super().__init__()
+        self.guards = guards
+
+    def tell(self, notice, arguments):
+        raise NotImplementedError
+
+    def exchange(self, question, arguments, sites):
+        return combine(question, [one.answer(question.name, arguments) for one in self.guards])
+
+
+def test_noise_is_normal_and_ignores_the_seed():
+    np.random.seed(0)
+    first = gaussian(1000, (50_000,))
+    np.random.seed(0)
+    assert (first != gaussian(1000, (50_000,))).mean() > 0.99
+    assert stats.kstest(first / 1000, "norm").pvalue > 1e-9
+
+
+@pytest.mark.parametrize(("parts", "guards"), [(1, 1), (2, 2), (3, 3), (3, 5)])
+def test_a_sum_has_the_noise_that_the_link_states_and_never_less_than_the_accountant_needs(parts, guards):
+    link = PrivateLink(Several([guard(parts=parts) for _ in range(guards)]), Journal(ONE), parts, guards)
+    arguments = {"size": 50_000, "share": 0.25}
+    noise = link.ask(CELLS, arguments)["rows"] - 100 * guards
+    assert noise.std() == pytest.approx(link.noise(CELLS, arguments)["rows"], rel=0.03)
+    # 3.7306 is the analytic Gaussian mechanism's σ at ε = 1 and δ = 10⁻⁵.
+    assert noise.std() == pytest.approx(2 * 3.7306 * math.sqrt(guards / parts), rel=0.03)
+
+
+def test_rounding_does_not_remove_one_sites_small_part_of_the_noise():
+    assert guard(Journal(Terms(100)), parts=50).answer("cells", {"size": 5000, "share": 1})["rows"].std() > 1.8
+
+
+def test_shared_fields_are_withheld_and_public_ones_are_free():
+    site = guard()
+    assert site.answer("header", {}) == {"columns": {"north": ["age"]}}
+    assert site.journal.spent == 0
+    assert site.answer("cells", {"share": 0.1}).keys() == {"rows"}
+
+
+def test_a_tally_keeps_only_common_names_in_sorted_order():
+    names = guard().answer("names", {"share": 0.1})["names"]["north"]
+    assert list(names) == ["job"]
+    assert list(names["job"]) == ["clerk", "nurse"]
+
+
+def test_lone_names_pass_the_threshold_no_more_often_than_their_part_of_delta():
+    sigma = ONE.sigma(3, 0.1)
+    assert 9 * stats.norm.sf((ONE.threshold(3, 0.1, sigma) - 1.5) / sigma) == pytest.approx(ONE.cost(0.1).slip)
+
+
+def test_a_field_without_a_bound_cannot_be_sent():
+    with pytest.raises(TrainingError, match="nothing bounds what one row adds to 'most'"):
+        guard().answer("loose", {"share": 0.1})
+
+
+@pytest.mark.parametrize("share", [None, 0, -0.5, 1.5, math.nan, "0.1", 1e-300])
+def test_a_share_that_gives_no_sound_noise_is_refused(share):
+    with pytest.raises(TrainingError):
+        guard().answer("cells", {"share": share})
+
+
+def test_a_site_spends_no_more_than_the_jobs_epsilon_whatever_is_asked():
+    site = guard()
+    for size in (1, 2, 3):
+        site.answer("cells", {"size": size, "share": 0.3})
+    with pytest.raises(TrainingError, match="would spend more"):
+        site.answer("cells", {"size": 4, "share": 0.3})
+
+
+def test_a_repeated_question_gets_the_stored_answer_after_a_restart(tmp_path):
+    first = guard(Journal(ONE, tmp_path)).answer("cells", {"share": 0.6})
+    again = guard(Journal(ONE, tmp_path))
+    assert (again.answer("cells", {"share": 0.6})["rows"] == first["rows"]).all()
+    assert again.journal.spent == 0.6
+    with pytest.raises(InputError, match="began with ε = 1"):
+        Journal(Terms(2), tmp_path)
+
+
+def test_the_same_question_after_another_notice_is_paid_for_again():
+    link = PrivateLink(LocalLink(guard()), Journal(ONE))
+    for version in (1, 2, 1):
+        link.tell(RECODE, {"version": version})
+        link.ask(CELLS, {"share": 0.25})
+    assert [(kind["name"], kind["times"], kind["share"]) for kind in link.account()["releases"]] == [
+        ("cells.rows", 2, 0.5)
+    ]
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-12), (0.5, 1e-5), (1, 1e-5), (8, 1e-7), (100, 0.01)])
+def test_the_whole_budget_comes_to_the_named_epsilon(epsilon, delta):
+    terms = Terms(epsilon, delta)
+    assert 0.99 * epsilon < epsilon_by_formula(terms.mu, 0.99 * delta) <= epsilon
+    assert epsilon_of([terms.cost(0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
+
+
+def test_runs_together_spend_as_one_gaussian_mechanism():
+    four = together([ONE] * 4)
+    assert four.epsilon == pytest.approx(epsilon_by_formula(2 * ONE.mu, 0.99e-5), abs=1e-3)
+    assert four.delta == 1.03e-5
+    assert together([ONE]) == ONE
+
+
+@pytest.mark.parametrize(
+    "keys", [{"epsilon": 0}, {"epsilon": -1}, {"epsilon": math.inf}, {"epsilon": 1, "delta": 0}, {"delta": 1e-6}]
+)
+def test_a_bad_epsilon_or_delta_is_refused(keys):
+    with pytest.raises(InputError, match=r"privacy\."):
+        PrivacyConfig(**keys)
+
+
+@pytest.fixture
+def file(tmp_path):
+    path = tmp_path / "loans.csv"
+    path.write_text("a,b\n1,2\n")
+    return path
+
+
+def spend(ledger, job, share=1.0, size=8):
+    guard(ledger.journal(job, ONE)).answer("cells", {"share": share, "size": size})
+
+
+def test_the_ledger_refuses_the_job_that_would_pass_the_sites_limit(tmp_path, file):
+    spend(Ledger(tmp_path / "ledger", [file], Terms(1.5)), "first")
+    restarted = Ledger(tmp_path / "ledger", [file])
+    assert "spent ε = 1 of this file. With this one it is 1.47, of the 1.5" in restarted.admit("second", ONE)
+    spend(restarted, "second")
+    assert "With this one it is 1.47" in restarted.admit("second", ONE)
+    with pytest.raises(InputError, match=r"to ε = 1\.84 .* allows 1\.5"):
+        restarted.admit("third", ONE)
+    with pytest.raises(InputError, match=r"allows 1\.5"):
+        spend(restarted, "third")
+    with pytest.raises(InputError, match=r"no privacy\.epsilon"):
+        restarted.admit("exact", None)
+
+
+def test_an_edited_or_moved_file_keeps_its_spending_and_another_file_has_its_own(tmp_path, file):
+    folder = tmp_path / "ledger"
+    spend(Ledger(folder, [file], ONE), "first", 0.5)
+    file.write_text("a,b\n1,2\n3,4\n")
+    spend(Ledger(folder, [file]), "second", 0.5)
+    moved = file.rename(tmp_path / "moved.csv")
+    with pytest.raises(InputError, match="allows 1"):
+        spend(Ledger(folder, [moved]), "third", 0.1)
+    (other := tmp_path / "other.csv").write_text("c\n5\n")
+    assert "spent ε = 0 " in Ledger(folder, [other]).admit("third", ONE)
+
+
+def test_two_processes_of_one_job_share_its_budget(tmp_path, file):
+    one, other = (guard(Ledger(tmp_path / "ledger", [file]).journal("job", ONE)) for _ in range(2))
+    one.answer("cells", {"share": 0.6})
+    with pytest.raises(InputError, match="has spent its ε"):
+        other.answer("cells", {"share": 0.6})
