@@ -12,7 +12,7 @@ from afed_lightning.reports.study import Recipe, Study
 from afed_lightning.reports.summaries import gap_front, read_summary
 from afed_lightning.reports.wording import counted, describe
 from afed_lightning.runs.folder import CONFIG, RunFolder
-from afed_lightning.runs.identity import PLACEMENT, flat_keys
+from afed_lightning.runs.identity import PLACEMENT, flat_keys, gives_front
 
 
 def study_of_runs(runs: list[RunFolder], within: float) -> Study:
@@ -24,13 +24,13 @@ def study_of_runs(runs: list[RunFolder], within: float) -> Study:
         if not run.finished:
             raise InputError(f"{run.path} is not finished. To go on: afed fit --resume {shlex.quote(str(run.path))}")
     configs, summaries = [run.config() for run in runs], [read_summary(run.path) for run in runs]
-    whole = [s for c, s in zip(configs, summaries, strict=True) if c.method.whole_front and gap_front(s)]
+    whole = [s for c, s in zip(configs, summaries, strict=True) if gives_front(flat_keys(c)) and gap_front(s)]
     limits = sorted({point["budget"] for summary in whole for point in gap_front(summary)})
     rows = []
     for run, config, summary, keys in zip(runs, configs, summaries, _differences(configs), strict=True):
         method = config.method
         label = f"{method.name}, {describe(keys)}" if keys else method.name
-        value = getattr(method, method.trade_off) if method.trade_off and not method.whole_front else None
+        value = getattr(method, method.trade_off) if method.trade_off and not gives_front(flat_keys(config)) else None
         for each in limits if summary in whole else [value]:
             rows.append(with_figures(make_row(label, config, each, {}, keys, str(run.path)), config, summary))
 

@@ -25,6 +25,11 @@ def flat_keys(config: Config) -> Layer:
     return to_layer(to_dict(config))
 
 
+def gives_front(keys: Layer) -> bool:
+    """Whether a run serves every value of its trade-off setting. A private one spends its ε on a single value."""
+    return registry.settings_of(keys["method.name"]).whole_front and keys.get("privacy.epsilon") is None
+
+
 def run_identity(keys: Layer, digest: str) -> str:
     """Equal for runs that give equal results. A key that a later release adds counts only once it is set."""
     settings = registry.settings_of(keys["method.name"])
@@ -34,8 +39,8 @@ def run_identity(keys: Layer, digest: str) -> str:
         for name, value in keys.items()
         if name in declared and value != declared[name].default and not name.startswith(PLACEMENT)
     }
-    # Such a run serves every value of its trade-off setting, but having none is another request.
-    if settings.whole_front:
+    if gives_front(keys):
+        # Any value gives the same front, but having none is another request.
         deciding[f"method.{settings.trade_off}"] = keys[f"method.{settings.trade_off}"] is not None
     return json.dumps([deciding, digest], sort_keys=True)
 

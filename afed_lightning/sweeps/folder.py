@@ -82,16 +82,19 @@ class SweepFolder:
             taken.add(folders[run].name)
         return folders
 
+    def runs_with(self, folders: dict[PlannedRun, Path]) -> dict[str, dict[str, Any]]:
+        """The manifest's `runs`: those that were started here before, and these."""
+        return self._started() | {path.name: {"keys": run.keys, "digest": run.digest} for run, path in folders.items()}
+
     def record(self, plan: Plan, folders: dict[PlannedRun, Path]) -> None:
         """Write down what each run folder is for, before any of them is made."""
-        runs = self._started() | {path.name: {"keys": run.keys, "digest": run.digest} for run, path in folders.items()}
         manifest = Manifest(
             name=str(plan.design.options.name),
             within=plan.design.options.within,
             notes=plan.notes,
             own_extractor=plan.inputs.extractor is not None,
             kept_defaults=plan.design.kept_defaults,
-            runs=runs,
+            runs=self.runs_with(folders),
         )
         write_json(self.manifest, asdict(manifest))
         write_text(self.design, plan.design.to_yaml())

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -27,14 +28,16 @@ class Inputs:
 
     def probe(self, config: Config) -> tuple[str, int]:
         """A digest that changes when the inputs do, and the number of groups. The same rows are read once."""
-        # Noise would give another digest each time, and no run would be found again.
-        config = replace(config, seed=0, privacy=PrivacyConfig())
-        if (rows := rows_identity(config)) not in self._probed:
-            dataset = load_dataset(config, self.frame)
+        exact = replace(config, seed=0, privacy=PrivacyConfig())
+        if (rows := rows_identity(exact)) not in self._probed:
+            dataset = load_dataset(exact, self.frame)
             if not dataset.totals[SPLITS.index("test")].any():
                 raise InputError("A sweep reports on test rows, and there are none. Set data.test above 0.")
-            self._probed[rows] = dataset.digest + self._extractor_digest, len(dataset.schema.groups)
-        return self._probed[rows]
+            self._probed[rows] = dataset.digest, len(dataset.schema.groups)
+        digest, groups = self._probed[rows]
+        # The digest is stored, and would tell whether a row is there. So a private run knows its rows by name.
+        known_by = digest if config.privacy.epsilon is None else Path(config.data.path or "").name
+        return known_by + self._extractor_digest, groups
 
     @cached_property
     def _extractor_digest(self) -> str:

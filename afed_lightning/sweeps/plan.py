@@ -11,7 +11,7 @@ from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 from afed_lightning.reports.wording import describe
-from afed_lightning.runs.identity import flat_keys, run_identity
+from afed_lightning.runs.identity import flat_keys, gives_front, run_identity
 from afed_lightning.runs.resolve import all_keys, resolve
 from afed_lightning.sweeps.design import Design, Entry
 from afed_lightning.sweeps.inputs import Inputs
@@ -144,8 +144,11 @@ def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tupl
         return
     key = entry.method_keys[entry.trade_off]
     tuned = method.sweep.get(config.data.kind, ()) if isinstance(method.sweep, Mapping) else method.sweep
+    if method.whole_front and not gives_front(keys):
+        # Each limit would be a run of its own, and would add to the privacy that the sweep spends.
+        tuned = (within,)
     values = list(dict.fromkeys(map(key.convert, entry.values or list(tuned) or [keys[key.name]])))
-    if method.whole_front and None not in values:
+    if gives_front(keys) and None not in values:
         # One run holds the rule for every limit. It keeps as its own the one likeliest to be chosen.
         limits = sorted(values if entry.values else {*values, within})
         own = max((limit for limit in limits if limit <= within), default=limits[0])
@@ -160,7 +163,7 @@ def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tupl
 
 def _planned(design: Design, entry: Entry, cell: Layer, config: Config, digest: str) -> PlannedRun:
     method, sweep = config.method, design.options.name or "sweep"
-    value = getattr(method, method.trade_off) if method.trade_off and not method.whole_front else None
+    value = getattr(method, method.trade_off) if method.trade_off and not gives_front(flat_keys(config)) else None
     setting = {} if value is None else {str(method.trade_off): value}
     applied = {key: value for key, value in entry.taken(cell).items() if key not in entry.keys}
     tags = [*config.wandb.tags, sweep, entry.label, *(describe({key: applied[key]}) for key in applied)]

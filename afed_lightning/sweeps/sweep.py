@@ -22,6 +22,7 @@ from afed_lightning.sweeps.folder import SweepFolder
 from afed_lightning.sweeps.format_1 import keep_defaults, kept_defaults
 from afed_lightning.sweeps.inputs import Inputs
 from afed_lightning.sweeps.plan import Plan, make_plan
+from afed_lightning.sweeps.spending import privacy_spent
 from afed_lightning.sweeps.study import read_study
 from afed_lightning.sweeps.sweep_file import read_design
 from afed_lightning.sweeps.training import Training
@@ -100,6 +101,9 @@ def prepare(sources: Sequence[Source], inputs: Inputs) -> tuple[Plan, SweepFolde
     for run in plan.runs:
         wandb_settings.check_ready(run.config.wandb)
         latents.check_ready(run.config.latents)
+    if any(run.config.privacy.epsilon for run in plan.runs):
+        # Runs of earlier commands have spent their share, even if the results no longer list them.
+        plan.notes += privacy_spent([run["keys"] for run in folder.runs_with(folder.assign(plan.runs)).values()])
     return plan, folder
 
 

@@ -12,6 +12,7 @@ from afed_lightning.cli import main
 from afed_lightning.config.layers import shipped_configs
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
+from afed_lightning.privacy.accountant import Terms, together
 from afed_lightning.sweeps import sweep as sweeping
 from afed_lightning.sweeps.inputs import Inputs
 from tests.sweeps.samples import TINY, people
@@ -225,3 +226,30 @@ def test_a_users_method_may_give_its_sweep_values_as_a_plain_tuple(monkeypatch):
 
     monkeypatch.setattr(registry, "_registered", {"mine": SimpleNamespace(Settings=Settings)})
     assert list(configs(TINY, {"methods": "mine", "seed": 0})) == ["mine, weight 0.5, seed 0", "mine, weight 2, seed 0"]
+
+
+PRIVATE = TINY | {"privacy.epsilon": 1, "methods": ["fedavg", "budget"], "seeds": [0, 1]}
+
+
+def test_a_private_sweep_says_what_its_runs_spend_together_with_earlier_ones():
+    def spent(runs):
+        return f"With its {runs} private runs, this sweep spends ε = {together([Terms(1.0)] * runs).epsilon:.3g} and"
+
+    plan, folder = prepare([PRIVATE])
+    assert plan.notes[0].startswith(spent(4))
+    with folder.locked():
+        folder.record(plan, folders := folder.assign(plan.runs))
+    for path in folders.values():
+        path.mkdir()
+    assert prepare([PRIVATE])[0].notes == plan.notes
+    assert prepare([PRIVATE, {"seeds": [2]}])[0].notes[0].startswith(spent(6))
+
+
+def test_a_private_sweep_trains_each_budget_apart_and_stores_no_digest():
+    plan, _ = prepare([PRIVATE, {"methods": {"budget": [0.02, 0.1]}, "seeds": [0]}])
+    assert [(run.title, run.digest) for run in plan.runs] == [(f"budget, budget {b}, seed 0", "") for b in (0.02, 0.1)]
+
+
+def test_a_sweep_with_a_run_that_is_not_private_claims_no_guarantee():
+    plan, _ = prepare([PRIVATE, {"grid": {"privacy.epsilon": [1, None]}}])
+    assert plan.notes[0].endswith("With 4 runs that had no privacy.epsilon, the sweep as a whole has no guarantee.")
