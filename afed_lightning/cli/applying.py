@@ -1,4 +1,4 @@
-"""The arguments that `afed predict` and `afed evaluate` share."""
+"""The arguments that `afed predict`, `afed evaluate` and `afed export` share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,27 +7,34 @@ from jsonargparse import Namespace
 
 from afed_lightning.cli.options import Parser
 from afed_lightning.errors import InputError
+from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
 
 if TYPE_CHECKING:
     from afed_lightning.runs.model import Model
+
+INPUT = "A table or a folder of them, or for a picture model also a picture or a folder of them."
 
 
 def model_parser(command: str) -> Parser:
     parser = Parser(command)
     parser.add_argument("run", metavar="RUN", help="The run folder.")
-    parser.add_argument("input", metavar="INPUT", help="A table, or for a picture model also a picture or a folder.")
     parser.add_argument("--budget", type=float, help="Apply another point of a `budget` run's front.")
-    parser.add_argument("--site", help="Whose model to use, for a run of `local`.")
+    parser.add_argument("--site", help="Whose model to use under `local`, or whose rule under method.site_budget.")
     return parser
 
 
 def open_model(options: Namespace) -> "Model":
     """Check the paths first, since loading imports torch."""
-    from afed_lightning.runs.folder import MODEL, RunFolder
-
-    RunFolder(Path(options.run)).read_json(MODEL)
-    if not Path(options.input).expanduser().exists():
+    folder = RunFolder(Path(options.run))
+    folder.read_json(MODEL)
+    folder.file(WEIGHTS)
+    if options.get("input") and not Path(options.input).expanduser().exists():
         raise InputError(f"There is no file or folder {options.input}.")
     from afed_lightning.runs.model import load
 
     return load(options.run, site=options.site)
+
+
+def rule_notes(model: "Model", budget: float | None) -> list[str]:
+    """Which point of the front `--budget` chose."""
+    return [] if budget is None else [model.scorer.within(budget).classifier.decision.describe()]

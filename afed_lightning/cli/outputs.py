@@ -4,9 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rich.console import Console
+
 from afed_lightning.config.layers import to_layer
 from afed_lightning.errors import InputError
 from afed_lightning.runs.folder import CONFIG, HISTORY, MODEL, SUMMARY
+from afed_lightning.terminal import make_console
 
 _Paths = Iterable[str | Path | None]
 
@@ -26,6 +29,11 @@ def output_path(out: str | Path, inputs: _Paths = (), runs: _Paths = (), flag: s
     except OSError as error:
         raise InputError(f"Cannot make the folder for {flag} {path}: {error.strerror}.") from None
     return path
+
+
+def console_beside(out: Path | None) -> Console:
+    """For a command's messages. They go to standard error when `out` is standard output."""
+    return make_console(stderr=out is not None and _same_file(out, Path("/dev/stdout")))
 
 
 def _parts_of(run: Path) -> Iterator[tuple[Path, str]]:

@@ -1,10 +1,11 @@
 """Reading new rows as a trained model's own rows were read, a chunk at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -12,19 +13,24 @@ import pyarrow as pa
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data import readers
-from afed_lightning.data.columns.encoding import encode_table
+from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.dataset import Features
-from afed_lightning.data.pictures.albums import Album, Folder, album_at, is_picture
+from afed_lightning.data.oddities import Encoder
+from afed_lightning.data.pictures.containers import Container, Folder, container_at, is_picture
 from afed_lightning.data.pictures.layout import NotThisLayout
 from afed_lightning.data.pictures.store import Progress, decoded
+from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.header import Expected
-from afed_lightning.data.readers.typed import read_frame
+from afed_lightning.data.readers.typed import as_frame, read_frame
 from afed_lightning.data.sets import images
-from afed_lightning.data.source import Source
 from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
+
+#: A path, or a table in memory: a pandas or polars DataFrame, a dict or a list of dicts.
+Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Source: TypeAlias = pd.DataFrame | Path
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_PIXELS = 2**23
@@ -33,98 +39,147 @@ _KNOWN_LAYOUTS = ("utkface", "fairface", "celeba")
 
 @dataclass
 class Chunk:
+    table: Table
     features: Features
     #: False for a picture that cannot be read; its features are zeros.
     usable: np.ndarray
     #: The columns that were asked for, as text. Pictures that no table lists also bring their `file`.
     carried: pd.DataFrame
+    #: What the user should know. Those on a table's inputs come with its last chunk.
     notes: list[str]
-    #: If labels were asked for: 0, 1, or -1 for none; an index into `schema.groups`, or its length for none;
-    #: and the sites' names, if the rows have any.
+    #: If labels were asked for: 0, 1, or -1 for none; and an index into `schema.groups`, or its length for none.
     label: np.ndarray | None = None
     group: np.ndarray | None = None
+    #: If labels or sites were asked for: the sites' names, if the rows have any.
     site: np.ndarray | None = None
+
+
+def source_of(rows: Rows) -> Source:
+    return readers.existing(Path(rows), "The input") if isinstance(rows, str | os.PathLike) else as_frame(rows)
+
+
+def read_tables(source: Source, expected: Expected) -> Iterator[Table]:
+    """At least one table, each of bounded size."""
+    if isinstance(source, pd.DataFrame):
+        step = _CHUNK_CELLS // max(source.shape[1], 1)
+        for start in range(0, len(source) or 1, step):
+            yield read_frame(source.iloc[start : start + step], format=expected.format)
+        return
+    # Thousands of small site files are encoded together.
+    waiting: list[Table] = []
+    cells = 0
+    for piece in readers.stream(source, expected):
+        waiting.append(piece)
+        cells += len(piece) * len(piece.cells)
+        if cells > _CHUNK_CELLS / 2:
+            yield Table.join(waiting)
+            waiting, cells = [], 0
+    if waiting:
+        yield Table.join(waiting)
+
+
+def expected_by(schema: Schema, names: Sequence[str]) -> Expected:
+    return Expected(names, schema.header, schema.label, schema.sheet, format=getattr(schema, "format", 1))
 
 
 def read_inputs(
     schema: Schema,
-    source: Path | pd.DataFrame,
+    rows: Rows,
     *,
     labelled: bool = False,
+    sited: bool = False,
     carry: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> Iterator[Chunk]:
     """One row for each input row, in order. There is always a chunk, though it may have no rows."""
-    reading = _Reading(schema, labelled, list(carry), progress)
-    if not isinstance(source, pd.DataFrame):
-        source = readers.existing(source, "The input")
+    reading, source = _Reading(schema, labelled, sited, list(carry), progress), source_of(rows)
     return reading.pictures(schema.pictures, source) if schema.pictures else reading.table(source)
 
 
+@dataclass
+class Membership:
+    """Reads each row's group and site from the chunks of one source."""
+
+    grouping: Grouping
+    site_column: str | None
+    _spellings: dict[str, str] = field(default_factory=dict)
+    _noted: bool = False
+
+    def groups(self, table: Table) -> tuple[np.ndarray, list[str]]:
+        """With a note the first time that a row's group is new."""
+        group, new = self.grouping.read(table)
+        if self._noted or not new.any():
+            return group, []
+        self._noted = True
+        example = " & ".join(table[part.column].cell(int(new.argmax())) for part in self.grouping.attributes)
+        return group, [f"Rows of groups that are not known count towards no gap: {example!r} is one."]
+
+    def sites(self, table: Table) -> np.ndarray | None:
+        """From the site's column, or else from the names of a folder's files."""
+        if self.site_column and any(name_key(self.site_column) in file.keys for file in table.files):
+            column = table[self.site_column]
+            spellings = zip(column.keys, column.text.to_pylist(), strict=True)
+            names = [key and self._spellings.setdefault(key, text) for key, text in spellings]
+            return np.array(names, object)[column.codes]
+        if table.files[0].site is None:
+            return None
+        return np.array([file.site for file in table.files], object)[table.origin]
+
+
 class _Reading:
-    def __init__(self, schema: Schema, labelled: bool, carry: list[str], progress: Progress | None) -> None:
-        self.schema, self.labelled, self.carry, self.progress = schema, labelled, carry, progress
+    def __init__(
+        self, schema: Schema, labelled: bool, sited: bool, carry: list[str], progress: Progress | None
+    ) -> None:
+        self.schema, self.labelled, self.sited, self.carry, self.progress = schema, labelled, sited, carry, progress
         self.needed = {column.name: "an input of the model" for column in schema.inputs}
         if labelled:
-            self.needed |= {schema.label: "the label"} | dict.fromkeys(schema.sensitive, "a sensitive column")
+            self.needed |= dict.fromkeys(schema.sensitive, "a sensitive column; --data.sensitive names another")
         self.needed |= dict.fromkeys(carry, "to be carried through")
-        self._said: set[str] = set()
-        self._sites: dict[str, str] = {}
+        self._membership = Membership(schema.grouping, schema.site)
         self._done = 0
 
-    def table(self, source: Path | pd.DataFrame) -> Iterator[Chunk]:
-        for table in self._tables(source, list(self.needed)):
+    def table(self, source: Source) -> Iterator[Chunk]:
+        encoder, tables = Encoder(self.schema.inputs), self._tables(source)
+        table: Table | None = next(tables)
+        while table is not None:
             self._require(table)
-            features, notes = encode_table(self.schema.inputs, table)
-            yield self._chunk(table, features, np.ones(len(table), bool), self._unsaid(notes))
+            chunk = self._chunk(table, encoder.encode(table), np.ones(len(table), bool), [])
+            if (table := next(tables, None)) is None:
+                chunk.notes += encoder.notes()
+            yield chunk
 
-    def pictures(self, kind: Pictures, source: Path | pd.DataFrame) -> Iterator[Chunk]:
+    def pictures(self, kind: Pictures, source: Source) -> Iterator[Chunk]:
         if listed := None if isinstance(source, pd.DataFrame) else self._unlisted_pictures(source):
             self.carry = list(dict.fromkeys(["file", *self.carry]))
-            yield from self._decode(*listed, kind.size)
+            yield from self._decode(*listed, kind)
             return
-        for table in self._tables(source, [kind.column, *self.needed]):
+        for table in self._tables(source, kind.column):
             column = kind.column if kind.column in table else images.path_column(table)
             table.require(column, "the pictures' paths")
-            yield from self._decode(table, Folder(Path()), images.paths(table, column), kind.size)
+            yield from self._decode(table, Folder(Path()), images.paths(table, column), kind)
 
-    def _tables(self, source: Path | pd.DataFrame, names: list[str]) -> Iterator[Table]:
-        if isinstance(source, pd.DataFrame):
-            step = _CHUNK_CELLS // max(source.shape[1], 1)
-            yield from (read_frame(source.iloc[start : start + step]) for start in range(0, len(source) or 1, step))
-            return
-        expected = Expected(names, self.schema.header, self.schema.label, self.schema.sheet)
-        # Thousands of small site files are encoded together.
-        waiting: list[Table] = []
-        cells = 0
-        for piece in readers.stream(source, expected):
-            waiting.append(piece)
-            cells += len(piece) * len(piece.cells)
-            if cells > _CHUNK_CELLS / 2:
-                yield Table.join(waiting)
-                waiting, cells = [], 0
-        if waiting:
-            yield Table.join(waiting)
+    def _tables(self, source: Source, *also: str) -> Iterator[Table]:
+        return read_tables(source, expected_by(self.schema, [*also, *self.needed]))
 
-    def _unlisted_pictures(self, path: Path) -> tuple[Table, Album, list[str]] | None:
+    def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:
         """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
-        album = album_at(path)
-        if album and self.schema.source in _KNOWN_LAYOUTS:
+        container = container_at(path)
+        if container and self.schema.source in _KNOWN_LAYOUTS:
             try:
                 data = DataConfig(name=cast(Any, self.schema.source), path=str(path))
-                known: Source = import_module(f"afed_lightning.data.sets.{data.name}").read(data, 0)
-                return known.table, known.album or album, known.pictures
+                known: RawData = import_module(f"afed_lightning.data.sets.{data.name}").read(data, 0)
+                return known.table, known.container or container, known.pictures
             except NotThisLayout:
                 pass
-        if is_picture(path.name) and not album:
-            album, names = Folder(path.parent), [path.name]
-        elif album and album.pictures and not self._lists_its_pictures(path):
-            names = album.pictures
+        if is_picture(path.name) and not container:
+            container, names = Folder(path.parent), [path.name]
+        elif container and container.pictures and not self._lists_its_pictures(path):
+            names = container.pictures
         else:
             return None
         if self.labelled:
-            raise InputError(f"{path} holds pictures but no labels. Give a table with their paths and labels.")
-        return Table.of(str(path), ["file"], [pa.array(names)]), album, names
+            raise InputError(f"{path} holds pictures but no labels or groups. Give a table with their paths and those.")
+        return Table.of(str(path), ["file"], [pa.array(names)]), container, names
 
     def _lists_its_pictures(self, path: Path) -> bool:
         """Whether this is a folder of site files that keeps their pictures too."""
@@ -136,13 +191,13 @@ class _Reading:
         except InputError:
             return False
 
-    def _decode(self, table: Table, album: Album, names: list[str], size: int) -> Iterator[Chunk]:
+    def _decode(self, table: Table, container: Container, names: list[str], kind: Pictures) -> Iterator[Chunk]:
         self._require(table)
-        step, total = _CHUNK_PIXELS // size**2, self._done + len(names)
+        step, total = _CHUNK_PIXELS // kind.size**2, self._done + len(names)
         for start in range(0, len(names) or 1, step):
             part = names[start : start + step]
-            pixels, usable = np.zeros((len(part), size, size, 3), np.uint8), np.zeros(len(part), bool)
-            for position, _, picture in decoded(album, part, size):
+            pixels, usable = np.zeros((len(part), kind.size, kind.size, 3), np.uint8), np.zeros(len(part), bool)
+            for position, _, picture in decoded(container, part, kind.size, getattr(kind, "levels", None)):
                 pixels[position], usable[position] = picture, True
             self._done += len(part)
             if self.progress:
@@ -154,37 +209,15 @@ class _Reading:
 
     def _require(self, table: Table) -> None:
         for name, purpose in self.needed.items():
-            table.require(name, purpose)
-
-    def _unsaid(self, notes: list[str]) -> list[str]:
-        """Those that no earlier chunk had, apart from the examples after the colon."""
-        fresh = [note for note in notes if note.partition(": ")[0] not in self._said]
-        self._said.update(note.partition(": ")[0] for note in notes)
-        return fresh
+            table.require(name, purpose, self.needed)
 
     def _chunk(self, table: Table, features: Features, usable: np.ndarray, notes: list[str]) -> Chunk:
         carried = pd.DataFrame({name: table.text(name) for name in self.carry}, pd.RangeIndex(len(table)))
-        chunk = Chunk(features, usable, carried, notes)
+        chunk = Chunk(table, features, usable, carried, [*table.notes, *notes])
         if self.labelled:
-            schema = self.schema
-            chunk.label = schema.outcome.read(table[schema.label])
-            chunk.group, new = schema.grouping.read(table)
-            chunk.site = self._site_names(table)
-            if new.any():
-                example = " & ".join(table[name].cell(int(new.argmax())) for name in schema.sensitive)
-                notes += self._unsaid(
-                    [f"Rows of groups that training did not have count towards no gap: {example!r} is one."]
-                )
+            chunk.label = self.schema.outcome.read(table[self.schema.label])
+            chunk.group, new = self._membership.groups(table)
+            chunk.notes += new
+        if self.labelled or self.sited:
+            chunk.site = self._membership.sites(table)
         return chunk
-
-    def _site_names(self, table: Table) -> np.ndarray | None:
-        site = self.schema.site
-        if site and any(name_key(site) in file.keys for file in table.files):
-            column = table[site]
-            spellings = zip(column.keys, column.text.to_pylist(), strict=True)
-            return np.array([key and self._sites.setdefault(key, text) for key, text in spellings], object)[
-                column.codes
-            ]
-        if table.files[0].site is None:
-            return None
-        return np.array([file.site for file in table.files], object)[table.origin]

@@ -7,8 +7,9 @@ from pathlib import Path
 from afed_lightning.config import Config
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.files import replacing, write_json
+from afed_lightning.models.classifier import weights_to_save
 from afed_lightning.models.decision import Decision
-from afed_lightning.models.networks import Tensors, part
+from afed_lightning.models.networks import Tensors
 from afed_lightning.runs.folder import FORMAT, MODEL, WEIGHTS
 from afed_lightning.runs.tensors import write_tensors
 
@@ -23,9 +24,8 @@ def save_model(
     own_extractor: bool = False,
 ) -> None:
     """Keep those of the weights that the decision needs. With `sites`, each has its own along the first axis."""
-    needed = ["extractor", "label_head"] + (["attribute_head"] if decision.budget is not None else [])
     with replacing(folder / WEIGHTS) as scratch:
-        write_tensors(scratch, part(weights, *needed))
+        write_tensors(scratch, weights_to_save(weights, decision))
     record = {
         "format": FORMAT,
         "model": asdict(config.model),

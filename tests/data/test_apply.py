@@ -38,7 +38,7 @@ def test_no_rows_give_one_empty_chunk(trained, tmp_path):
     ("frame", "options", "name"),
     [
         (INPUTS.drop(columns="age"), {}, "age"),
-        (INPUTS, {"labelled": True}, "approved"),
+        (INPUTS, {"labelled": True}, "sex"),
         (INPUTS, {"carry": ["id"]}, "id"),
     ],
 )
@@ -95,3 +95,31 @@ def test_training_settles_what_one_row_cannot(training, cell, meant):
 def test_a_date_that_nothing_settles_is_refused(trained):
     with pytest.raises(InputError, match="'03/04/2020'"):
         one_chunk(trained.schema, INPUTS[:1].assign(opened="03/04/2020"))
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"age": np.nan}, "'age' is empty in every row"),
+        ({"job title": "?"}, "'job title' is empty in every row"),
+        ({"age": INPUTS.age * 12}, "'age' has numbers far outside the training range"),
+        ({"age": [-999, *INPUTS.age[1:]]}, ": '-999'."),
+        ({"opened": "2190-01-01"}, "'opened' has dates far outside"),
+        ({"age": ["old", *INPUTS.age[1:]]}, "no number to read, taken as missing: 'old'"),
+    ],
+)
+def test_what_training_did_not_prepare_for_is_noted(trained, change, said):
+    (note,) = one_chunk(trained.schema, INPUTS.assign(**change)).notes
+    assert said in note
+
+
+def test_a_column_that_is_empty_in_one_chunk_only_is_not_called_empty(trained, monkeypatch):
+    monkeypatch.setattr(apply, "_CHUNK_CELLS", 120)
+    chunks = list(read_inputs(trained.schema, INPUTS.assign(age=INPUTS.age.where(INPUTS.index.isin(range(50, 60))))))
+    assert len(chunks) > 3
+    assert not any(chunk.notes for chunk in chunks)
+
+
+def test_a_row_with_no_value_at_all_is_noted(trained):
+    (note,) = one_chunk(trained.schema, INPUTS.reindex([0, 1, -1, 3])).notes
+    assert "row 3 is the first" in note

@@ -1,0 +1,88 @@
+"""Which columns moved a row's margin, and which matter most overall."""
+
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from afed_lightning.data.apply import Chunk
+from afed_lightning.data.columns.encoding import Encoded, Input, Numeric, TableFeatures
+from afed_lightning.data.dataset import Features
+from afed_lightning.models.attribution import completed, integrated_gradients
+from afed_lightning.runs.scoring import Scorer
+
+_DRAWS = 1024
+
+
+class Reasons:
+    """Integrated gradients from the mean training row, added up by column."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._inputs = scorer, scorer.schema.inputs
+        # Three decimals are shown, and float32 takes half the time.
+        self._classifier = deepcopy(scorer.classifier).float()
+        generator = np.random.default_rng(0)
+        self._drawn = TableFeatures(self._inputs, [_draw(column, generator) for column in self._inputs])
+        self._baseline = torch.stack([x.sum(0) for _, x, _ in scorer.batches(self._drawn, None)]).sum(0) / _DRAWS
+        widths = [column.levels for column in self._inputs] + [column.indicators for column in self._inputs]
+        self._column = torch.arange(len(self._inputs)).repeat(2).repeat_interleave(torch.tensor(widths))
+
+    def columns(self, chunk: Chunk, margin: np.ndarray, most: int) -> dict[str, pd.Series]:
+        """`reason_1` and so on, each as `age = 23 (-0.412)`. All columns' parts add up to the lead on the mean row."""
+        sites = self._scorer.sites(chunk)
+        base = self._base(len(margin), sites)
+        parts = completed(self._parts(chunk.features, sites), torch.from_numpy(margin) - base).numpy()
+        cells = pa.concat_arrays([_cells(chunk, column.name) for column in self._inputs])
+        found, rows = {}, np.arange(len(margin))
+        for rank, column in enumerate(np.argsort(-np.abs(parts), kind="stable").T[:most], start=1):
+            text = pc.binary_join_element_wise(cells.take(column * len(rows) + rows), _signed(parts[rows, column]), " ")
+            found[f"reason_{rank}"] = text.to_pandas()
+        return found
+
+    def importance(self) -> list[dict[str, Any]]:
+        """Each column's share of the mean size of the parts, on rows whose columns are drawn independently."""
+        count = len(self._classifier.sites)
+        sizes = self._parts(self._drawn, torch.arange(_DRAWS) % count if count else None).abs().mean(0)
+        shares = (sizes / sizes.sum()).tolist() if sizes.any() else []
+        found = [{"column": column.name, "share": share} for column, share in zip(self._inputs, shares, strict=False)]
+        return sorted(found, key=lambda entry: -entry["share"])
+
+    def _parts(self, features: Features, sites: Tensor | None) -> Tensor:
+        parts = torch.zeros(len(features), len(self._inputs))
+        for rows, x, site in self._scorer.batches(features, sites):
+            each = integrated_gradients(partial(self._margin, site=site), x, self._baseline)
+            parts[rows].index_add_(1, self._column, each)
+        return parts.double()
+
+    def _margin(self, x: Tensor, site: Tensor | None) -> Tensor:
+        return self._classifier(x, site).margin
+
+    def _base(self, rows: int, sites: Tensor | None) -> Tensor:
+        """The mean row's margin, under each row's own site's rule."""
+        if sites is None:
+            return self._scorer.classifier(self._baseline.double()[None]).margin.expand(rows)
+        distinct, index = sites.unique(return_inverse=True)
+        return self._scorer.classifier(self._baseline.double().expand(len(distinct), -1), distinct).margin[index]
+
+
+def _cells(chunk: Chunk, name: str) -> pa.Array:
+    column = chunk.table[name]
+    shown = pc.if_else(pc.equal(column.text, ""), "empty", column.text)
+    return pc.binary_join_element_wise(name, shown, " = ").take(column.codes)
+
+
+def _signed(parts: np.ndarray) -> pa.Array:
+    distinct, index = np.unique(parts.round(3) + 0.0, return_inverse=True)
+    return pa.array([f"({part:+.3f})" for part in distinct.tolist()], pa.string()).take(index)
+
+
+def _draw(column: Input, generator: np.random.Generator) -> Encoded:
+    if isinstance(column, Numeric):
+        return column.encode(np.full(_DRAWS, column.fill))
+    return Encoded(None, generator.permutation(_DRAWS) % len(column.categories))
