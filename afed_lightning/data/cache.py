@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
+import platformdirs
+
 from afed_lightning.config import DataConfig
 from afed_lightning.errors import InputError
 
 
 def cache_folder(data: DataConfig) -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = Path(data.cache or shared / "afed").expanduser().absolute()
+    folder = Path(data.cache or platformdirs.user_cache_dir("afed", appauthor=False)).expanduser().absolute()
     try:
         # Private, since it holds the user's pictures.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,12 +1,17 @@
 """However a table is written, training and prediction see the same rows as in the clean file."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import tempfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,6 +59,26 @@ def zipped():
     return content.getvalue()
 
 
+def saved_by(write, **options):
+    """As a statistics program saves it: names with no spaces, real dates, and the groups as labelled codes."""
+    frame = FRAME.rename(columns={"job title": "job_title"})
+    with tempfile.TemporaryDirectory() as folder:
+        write(frame.assign(opened=pd.to_datetime(frame.opened).dt.date), f"{folder}/saved", **options)
+        return Path(folder, "saved").read_bytes()
+
+
+def coded(write, **options):
+    labels = {"variable_value_labels": {"sex": {1: "Male", 2: "Female"}}}
+    return saved_by(lambda f, path: write(f.assign(sex=1 + (f.sex == "Female")), path, **labels | options))
+
+
+def arff():
+    kinds = {"opened": 'date "yyyy-MM-dd"', "job title": "string", "sex": "{Male,Female}", "branch": "string"}
+    columns = "".join(f"@ATTRIBUTE '{name}' {kinds.get(name, 'numeric')}\n" for name in FRAME)
+    rows = FRAME.to_csv(index=False, header=False, quotechar="'").replace("\n", "\n% It's a comment\n", 1)
+    return f"% Loans\n\n@relation loans\n{columns}\n@data\n{rows}".encode()
+
+
 FORMS = {
     "semicolons": lambda: written(sep=";"),
     "tabs": lambda: written(sep="\t"),
@@ -75,12 +100,20 @@ FORMS = {
     "byte-order mark": lambda: TEXT.encode("utf-8-sig"),
     "UTF-16": lambda: TEXT.encode("utf-16"),
     "UTF-16 with no mark": lambda: TEXT.encode("utf-16-be"),
+    "UTF-16 with no mark, little-endian": lambda: TEXT.encode("utf-16-le"),
+    "UTF-32": lambda: TEXT.encode("utf-32"),
     "Windows-1252": lambda: TEXT.encode("cp1252"),
     "separate accents": lambda: TEXT.replace("é", "e\u0301").encode(),
     "CRLF": lambda: written(lineterminator="\r\n"),
     "CR": lambda: written(lineterminator="\r"),
     "gzip": lambda: gzip.compress(written()),
+    "bzip2": lambda: bz2.compress(written()),
+    "xz": lambda: lzma.compress(written()),
     "zip": zipped,
+    "Stata": lambda: coded(pyreadstat.write_dta),
+    "SPSS": lambda: coded(pyreadstat.write_sav),
+    "SAS": lambda: saved_by(pyreadstat.write_sas7bdat),
+    "ARFF": arff,
     "Parquet": lambda: FRAME.assign(opened=pd.to_datetime(FRAME.opened)).astype({"sex": "category"}).to_parquet(),
     "Parquet with an index": lambda: FRAME.set_axis(FRAME.index[::-1].to_list()).to_parquet(),
     "xlsx": workbook,
@@ -88,6 +121,9 @@ FORMS = {
     "Excel's separator line": lambda: b"sep=;\n" + written(sep=";"),
     "empty rows": lambda: written().replace(b"\n", b"\n\n,,,,,,,\n  \n", 3),
     "the header again": lambda: written(FRAME[:50]) + written(FRAME[50:]),
+    "two files joined, each with its mark": lambda: b"".join(
+        written(part).decode().encode("utf-8-sig") for part in (FRAME[:50], FRAME[50:])
+    ),
     "an empty last column": lambda: written().replace(b"\n", b",\n"),
     "a pandas index": lambda: written(index=True),
     "a pandas index, saved twice": lambda: written(pd.read_csv(io.BytesIO(written(index=True))), index=True),

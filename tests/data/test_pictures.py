@@ -13,6 +13,8 @@ from PIL import Image
 from afed_lightning.data import apply, limits
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
+from afed_lightning.data.pictures import store
+from afed_lightning.data.pictures.containers import Folder
 from afed_lightning.data.pictures.decode import decode
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
@@ -151,6 +153,48 @@ def encoded(picture, kind="PNG", **options):
 def test_colour_modes(mode, colour, kind, expected):
     pixels, _ = decode(encoded(Image.new(mode, (30, 20), colour), kind), 8, own_range=False)
     np.testing.assert_allclose(pixels, np.broadcast_to(expected, (8, 8, 3)), atol=2)
+
+
+def greys(folder, values, dtype):
+    """Flat TIFFs of these values."""
+    names = [f"{np.dtype(dtype)} {value}.tif" for value in values]
+    for name, value in zip(names, values, strict=True):
+        Image.fromarray(np.full((4, 4), value, dtype)).save(folder / name)
+    return names
+
+
+def predicted_greys(folder, names, levels):
+    return [pixels[0, 0, 0] for _, _, pixels in store.decoded(Folder(folder), names, 2, levels)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "expected"),
+    [
+        (np.uint16, [0, 200, 1600, 4095], [0, 12, 100, 255]),
+        (np.uint16, [200, 25_600, 65_535], [0, 100, 255]),
+        (np.int32, [-1024, 0, 1023], [0, 128, 255]),
+        (np.float32, [np.nan, 0.125, 0.5, 1.002], [0, 32, 128, 255]),
+        (np.float32, [3, 100, 255], [3, 100, 255]),
+    ],
+)
+def test_deep_pictures_share_one_range_in_training_and_prediction(dtype, values, expected, tmp_path):
+    names = greys(tmp_path, values, dtype) + greys(tmp_path, [77], np.uint8)
+    path, digests = store.cached(Folder(tmp_path), names, 2, tmp_path, None)
+    places = np.arange(len(names))
+    levels = store.levels(store.range_counts(path, places[:2]) + store.range_counts(path, places[2:]))
+    trained = store.PictureFeatures(path, 2, places, digests, levels)[places][:, 0, 0, 0]
+    np.testing.assert_allclose(trained, [*expected, 77], atol=1)
+    assert [predicted_greys(tmp_path, [name], levels)[0] for name in names] == trained.tolist()
+
+
+def test_a_deep_picture_outside_the_trained_range_is_clipped_and_a_new_kind_keeps_its_own(tmp_path):
+    names = greys(tmp_path, [9000], np.uint16) + greys(tmp_path, [0.75], np.float32)
+    assert predicted_greys(tmp_path, names, {"integer": [0, 4096]}) == [255, 192]
+
+
+def test_a_format_1_model_gets_deep_pictures_as_it_was_trained_on_them(tmp_path):
+    names = greys(tmp_path, [4095], np.uint16) + greys(tmp_path, [0.75, 90], np.float32)
+    assert predicted_greys(tmp_path, names, None) == [15, 0, 90]
 
 
 def test_exif_rotation():

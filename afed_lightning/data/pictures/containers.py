@@ -2,18 +2,18 @@
 
 import os
 import tarfile
-import zipfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from fsspec.implementations.zip import ZipFileSystem
+
 from afed_lightning.data import limits
-from afed_lightning.data.readers.packing import DAMAGE
+from afed_lightning.data.readers.packing import DAMAGE, refusing_damage
 from afed_lightning.data.spelling import natural
-from afed_lightning.errors import InputError
 
 PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -80,31 +80,32 @@ class Folder(Container):
 
 class Zip(Container):
     @cached_property
-    def _archive(self) -> zipfile.ZipFile:
-        with _whole(self.path):
-            return zipfile.ZipFile(self.path)
+    def _archive(self) -> ZipFileSystem:
+        with refusing_damage(self.path):
+            # An open file, since fsspec would take some paths for patterns or URLs.
+            return ZipFileSystem(self.path.open("rb"))
 
     def _list(self) -> list[str]:
-        return [member.filename for member in self._archive.infolist() if not member.is_dir()]
+        return self._archive.find("")
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
         for position, name in enumerate(names):
-            try:
-                if self._archive.getinfo(name).file_size <= limits.PICTURE_BYTES:
-                    yield position, self._archive.read(name)
-            except (KeyError, *DAMAGE):
-                continue
+            with suppress(*DAMAGE):
+                if self._archive.size(name) <= limits.PICTURE_BYTES:
+                    yield position, self._archive.cat_file(name)
 
 
 class Tar(Container):
+    """Not through fsspec, which searches the whole list of members for each one that it opens."""
+
     @cached_property
     def _archive(self) -> tarfile.TarFile:
-        with _whole(self.path):
+        with refusing_damage(self.path):
             return tarfile.open(self.path)
 
     @cached_property
     def _members(self) -> dict[str, tarfile.TarInfo]:
-        with _whole(self.path):
+        with refusing_damage(self.path):
             return {member.name: member for member in self._archive if member.isfile()}
 
     def _list(self) -> list[str]:
@@ -115,7 +116,7 @@ class Tar(Container):
         for position, name in enumerate(names):
             positions[name].append(position)
         # In the archive's own order, since going back in a compressed stream starts it again.
-        with _whole(self.path):
+        with refusing_damage(self.path):
             for name, member in self._members.items():
                 wanted = name in positions and member.size <= limits.PICTURE_BYTES
                 if wanted and (file := self._archive.extractfile(member)):
@@ -138,12 +139,3 @@ def _stamp(path: Path) -> tuple[int, ...]:
     except (OSError, ValueError):
         return ()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (*DAMAGE, tarfile.TarError) as error:
-        reason = str(error).splitlines()[0]
-        raise InputError(f"{path} is damaged or cut short ({reason}). Download it again.") from None

@@ -9,6 +9,7 @@ from afed_lightning.data import limits
 from afed_lightning.data.readers.delimited import read_delimited
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.packing import unpacked
+from afed_lightning.data.readers.statistical import read_statistical
 from afed_lightning.data.readers.typed import read_parquet
 from afed_lightning.data.readers.workbook import is_workbook, read_workbook
 from afed_lightning.data.spelling import listing, natural
@@ -16,8 +17,9 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError, nearest
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
-_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data")
-_TABLES = (*_TEXT, ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods")
+_TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data", ".arff")
+_STATISTICAL = (".dta", ".sas7bdat", ".xpt", ".sav", ".zsav")
+_TABLES = (*_TEXT, ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", *_STATISTICAL)
 
 
 def existing(path: str | Path, key: str) -> Path:
@@ -74,13 +76,15 @@ def _pieces(path: Path, expected: Expected) -> Iterator[Table]:
         raise InputError(f"{path} is not a regular file. Save its content to one first.")
     try:
         with path.open("rb") as content:
-            start = content.read(8)
+            start = content.read(32)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if start.startswith(b"PAR1"):
         yield from read_parquet(path, expected.format)
     elif is_workbook(path, start):
         yield from read_workbook(path, expected)
+    elif (table := read_statistical(path, start)) is not None:
+        yield table
     else:
         with unpacked(path, start) as content:
             yield from read_delimited(content, str(path), expected)

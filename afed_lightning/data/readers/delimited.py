@@ -1,72 +1,41 @@
-"""CSV and its relatives, in whatever encoding and with whatever separator."""
+"""CSV and its relatives, with whatever separator, and ARFF, which is CSV under a list of its columns.
 
-import codecs
+Python's `csv` reads any dialect and knows its line. Arrow is several times faster, and takes over in a long file for
+as long as the rows are so regular that the two cannot differ.
+"""
+
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
-from typing import IO
+from typing import IO, Any
 
-from afed_lightning.data import limits
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
 from afed_lightning.data.readers.header import PREAMBLE, Expected, Record, tabulate, usual_width
+from afed_lightning.data.readers.text import Text
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TABLES = {
-    r"<(!doctype|html|head|body|\?xml|!--|table|h1)": "a web page, not a table. Did a download fail?",
-    r"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
-    r"\{\s*\"|\[\s*(\{|\[\s*[\"\d])": "JSON. Save it as CSV, Parquet or xlsx.",
-    r"%PDF|SQLite format|.{0,999}?([\x00-\x08][^\n]{0,3}){4}": "not a table. It can be CSV, Parquet or xlsx.",
-}
-_SAMPLE = 2**16
-_LONGEST_LINE = 2**24
 #: Read after the last line: if it does not come back as a row of its own, a quote was left open.
 _END = "\x1fend\x1f"
+_BLOCK = 2**22
+#: A file's last characters are left to `csv`, since they may be a line of totals.
+_TAIL = 2**15
+_ARFF = re.compile(r"(?:%.*|\s)*+@relation\s", re.IGNORECASE)
+_ARFF_COLUMN = re.compile(r"""\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))""", re.IGNORECASE)
 
 
 def read_delimited(content: IO[bytes], name: str, expected: Expected) -> Iterator[Table]:
-    with io.TextIOWrapper(content, _encoding(content, name), errors="replace", newline="") as text:
-        lines = _lines(text, name)
-        head = list(islice(lines, 2 * PREAMBLE))
-        start = "".join(head)[:_SAMPLE].lstrip()
-        for pattern, what in _NOT_TABLES.items():
-            if re.match(pattern, start, re.IGNORECASE | re.DOTALL):
-                raise InputError(f"{name} is {what}")
-        yield from tabulate(_records(chain(head, lines), _separator(head, expected), name), name, expected)
-
-
-def _encoding(content: IO[bytes], name: str) -> str:
-    """By the byte-order mark; else UTF-8 if the whole file is valid as that; else Windows-1252."""
-    start = content.read(_SAMPLE)
-    encoding = next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
-    if not encoding and start.count(0) > len(start) / 4:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    decoder, size = codecs.getincrementaldecoder("utf-8")(), 0
-    for block in chain([start], iter(lambda: content.read(2**20), b""), [b""]):
-        size += len(block)
-        limits.check(size, limits.FILE_BYTES, "bytes", name, "Split it, or save it as Parquet.")
-        try:
-            if not encoding:
-                decoder.decode(block, final=not block)
-        except UnicodeDecodeError:
-            encoding = "cp1252"
-    content.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
-    return encoding or "utf-8"
-
-
-def _lines(text: IO[str], name: str) -> Iterator[str]:
-    while line := text.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            raise InputError(f"{name} has a line of over {_LONGEST_LINE:,} characters, so it is not a table.")
-        # DOS programs end a file with Ctrl-Z.
-        yield line.rstrip("\x1a")
+    text = Text(content, name)
+    if _ARFF.match(text.start):
+        return tabulate(_arff_records(text), name, expected)
+    head = list(islice(io.StringIO(text.start, newline=""), 2 * PREAMBLE))
+    reader = _Reader(text, _separator(head, expected))
+    return tabulate(reader.records(), name, expected, reader.regular_blocks)
 
 
 def _separator(lines: list[str], expected: Expected) -> str:
@@ -91,18 +60,74 @@ def _separator(lines: list[str], expected: Expected) -> str:
     return present[0] if len(present) == 1 else max(present, key=merit)
 
 
-def _records(lines: Iterable[str], separator: str, name: str) -> Iterator[Record]:
-    reader = csv.reader(chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            if row and row[-1].endswith(_END):
-                if row == [_END]:
-                    return
-                break
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error:
-        long = f"a cell has over {csv.field_size_limit():,} characters"
-        raise InputError(f"{name}, line {line}: a quote is never closed, or {long}.") from None
-    raise InputError(f"{name}, line {line}: a quote is never closed.")
+class _Reader:
+    def __init__(self, text: Text, separator: str, lines_taken: int = 0) -> None:
+        self.text, self.separator = text, separator
+        #: Lines that `csv` did not see, and so did not count.
+        self.lines_taken = lines_taken
+
+    def records(self, **dialect: Any) -> Iterator[Record]:
+        reader = csv.reader(chain(self.text, [_END]), delimiter=self.separator, skipinitialspace=True, **dialect)
+        line, fault = self.lines_taken + 1, "a quote is never closed"
+        try:
+            for row in reader:
+                if row and row[-1].endswith(_END):
+                    if row == [_END]:
+                        return
+                    break
+                yield line, row
+                line = self.lines_taken + reader.line_num + 1
+        except csv.Error:
+            fault += f", or a cell has over {csv.field_size_limit():,} characters"
+        raise InputError(f"{self.text.name}, line {line}: {fault}.")
+
+    def regular_blocks(self, header: list[str]) -> Iterator[list[pa.Array]]:
+        """The columns of the next rows, up to the first block that needs a closer look."""
+        while True:
+            block = self.text.block(_BLOCK)
+            body = block[: block.rfind("\n", 0, -_TAIL) + 1]
+            columns = self._parse(body, header)
+            self.text.put_back(block[len(body) :] if columns else block)
+            if not columns:
+                return
+            self.lines_taken += body.count("\n") + ("\r" in body and body.count("\r") - body.count("\r\n"))
+            yield columns
+
+    def _parse(self, body: str, header: list[str]) -> list[pa.Array] | None:
+        """None if there is a stray quote, a space before a cell, a ragged or empty row, or the header again."""
+        ends, content = re.escape(self.separator) + r"\r\n", body.encode()
+        regular = rf'^(?:(?:"(?:[^"]|"")*"|[^ "{ends}][^"{ends}]*|)[{ends}])+$'
+        if self.separator == " " or "\ufeff" in body or not pc.match_substring_regex(content, regular).as_py():
+            return None
+        names = list(map(str, range(len(header))))
+        try:
+            table = suspects = pyarrow.csv.read_csv(
+                pa.py_buffer(content),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        for name, title in zip(names, header, strict=True):
+            cells = pc.utf8_trim_whitespace(suspects[name])
+            if not len(suspects := suspects.filter(pc.is_in(cells, pa.array(["", title.strip()])))):
+                return [column.combine_chunks() for column in table.columns]
+        return None
+
+
+def _arff_records(text: Text) -> Iterator[Record]:
+    """SciPy's reader takes no string attribute, no accent, and no quoted value unless the first row has one."""
+    names, number = [], 0
+    for number, line in enumerate(text, 1):  # noqa: B007
+        if found := _ARFF_COLUMN.match(line):
+            names.append("".join(found.groups("")))
+        elif line.strip().lower() == "@data":
+            break
+    yield number, names
+    quoted = re.search(r"""(?m)^(?!%)(?:.*?[{,] *)?(['"])""", text.start)
+    for start, row in _Reader(text, ",", number).records(quotechar=quoted[1] if quoted else "'", escapechar="\\"):
+        if row and row[0].startswith("{"):
+            raise InputError(f"{text.name} is sparse ARFF. Save it as dense ARFF, or as CSV.")
+        if row and not row[0].startswith("%"):
+            yield start, row

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.data import limits
-from afed_lightning.data.spelling import name_key
+from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
@@ -23,6 +23,13 @@ FORMAT = 2
 #: How far down the header may be.
 PREAMBLE = 50
 _PIECE_CELLS = 1_000_000
+#: A spreadsheet pads its rows with up to 16,384 empty cells.
+_WIDEST_ROW = 2**15
+_FOOTER_LINES = 10
+_FOOTER = re.compile(
+    r"\W*(((grand )?totals?|summe|gesamt\w*)(\W+\d.*)?|(totals?|sum|source|notes?) ?:.*|\d+ (row|record)s?\b.*)",
+    re.IGNORECASE,
+)
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
@@ -61,23 +68,50 @@ def usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def tabulate(records: Iterator[Record], name: str, expected: Expected) -> Iterator[Table]:
-    """At least one table, with no rows if the file has only a header."""
+def tabulate(
+    records: Iterator[Record],
+    name: str,
+    expected: Expected,
+    blocks: Callable[[list[str]], Iterable[list[pa.Array]]] = lambda header: (),
+) -> Iterator[Table]:
+    """At least one table, with no rows if the file has only a header.
+
+    Given the header, `blocks` may read on from the last record in a faster way, and yield columns.
+    """
     records = (record for record in records if any(map(str.strip, record[1])))
-    head = list(islice(records, 2 * PREAMBLE))
+    head = []
+    for line, row in islice(records, 2 * PREAMBLE):
+        limits.check_columns(len(row) if len(row) > _WIDEST_ROW else 0, name)
+        head.append((line, row))
     if not head:
         raise InputError(f"{name} is empty.")
     header, start = _header([row for _, row in head], name, expected)
-    limits.check(len(header), limits.COLUMNS, "columns", name, "Keep the ones that matter.")
+    limits.check_columns(width := len(header), name)
 
-    rows = _even(chain(head[start:], records), header, name)
-    width, first = len(header), True
     # One flat list of strings, since millions of little lists keep the garbage collector busy.
-    while (piece := list(chain.from_iterable(islice(rows, _PIECE_CELLS // width)))) or first:
-        height = len(piece) // width
-        cells = pa.array(piece, pa.string()).take(np.arange(len(piece)).reshape(height, width).T.ravel())
-        yield titled(name, header, [cells.slice(column * height, height) for column in range(width)])
-        first = False
+    cells: list[str] = []
+    footer: list[Record] = []
+    started = False
+    for line, row in chain(head[start:], records):
+        if len(row) < width and row[0].startswith(("#", "```")):
+            continue
+        if (len(row) < width or "" in row) and len(footer) < _FOOTER_LINES and _could_be_footer(row, width):
+            footer.append((line, row))
+            continue
+        while footer:
+            cells += _fitted(*footer.pop(0), header, name)
+        cells += _fitted(line, row, header, name)
+        if len(cells) >= _PIECE_CELLS:
+            yield _piece(name, header, cells)
+            cells, started = [], True
+            if line >= head[-1][0]:
+                yield from (titled(name, header, columns) for columns in blocks(header))
+    if footer:
+        lines = listing(" ".join(filter(None, row)) for _, row in footer)
+        note = f"{name}, line {footer[0][0]}: passed over as a total or a remark below the table: {lines}."
+        yield replace(_piece(name, header, cells), notes=[note])
+    elif cells or not started:
+        yield _piece(name, header, cells)
 
 
 def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array]) -> Table:
@@ -109,27 +143,38 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
     if len(below) > 1 and all(len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)):
         # R writes row numbers with no title above them.
         header = ["", *header]
-    while not header[-1].strip() and not any("".join(row[len(header) - 1 :]).strip() for row in below):
-        header = header[:-1]
-    return header, position + 1
+    return header[: max(map(_reach, [header, *(row[: len(header)] for row in below)]))], position + 1
 
 
 def _filled(row: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
-def _even(records: Iterable[Record], header: list[str], name: str) -> Iterator[list[str]]:
-    """Rows as wide as the header, without comments and without the header repeated."""
+def _reach(row: list[str]) -> int:
+    """How wide it is without the empty cells at its end."""
+    return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
+
+
+def _could_be_footer(row: list[str], width: int) -> bool:
+    """Of a row that lacks cells: whether it starts like a total, or is one sentence."""
+    first = next(filter(None, row)).strip()
+    return bool(_FOOTER.fullmatch(first)) or (first.count(" ") > 1 and width > 2 and _filled(row) == 1)
+
+
+def _fitted(line: int, row: list[str], header: list[str], name: str) -> list[str]:
+    """A row's cells, as many as the header's; none if it is the header again."""
     width = len(header)
-    for line, row in records:
-        if len(row) != width:
-            if row[0].startswith(("#", "```")) and len(row) < width:
-                continue
-            if len(row) < width or _filled(row[width:]):
-                raise InputError(
-                    f"{name}, line {line}: {len(row)} cells where there are {width} columns. "
-                    "Is a cell missing, or a separator inside one not quoted?"
-                )
-            row = row[:width]
-        if row != header:
-            yield row
+    if len(row) != width:
+        if len(row) < width or "".join(row[width:]).strip():
+            raise InputError(
+                f"{name}, line {line}: {len(row)} cells where there are {width} columns. "
+                "Is a cell missing, or a separator inside one not quoted?"
+            )
+        row = row[:width]
+    return [] if row == header else row
+
+
+def _piece(name: str, header: list[str], cells: list[str]) -> Table:
+    width, height = len(header), len(cells) // len(header)
+    by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(height, width).T.ravel())
+    return titled(name, header, [by_column.slice(column * height, height) for column in range(width)])

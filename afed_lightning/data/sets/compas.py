@@ -1,13 +1,10 @@
 """COMPAS (Angwin, Larson, Mattu and Kirchner 2016): a new charge within two years, by race."""
 
-import hashlib
-import http.client
-import urllib.request
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+import pooch
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.cache import cache_folder
@@ -17,19 +14,17 @@ from afed_lightning.data.sets import table as own_table
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
-from afed_lightning.files import replacing
 
 FILE = "compas-scores-two-years.csv"
 URL = f"https://raw.githubusercontent.com/propublica/compas-analysis/master/{FILE}"
 SHA256 = "c451db85908b2f7fef1d83203bedf6b71ecda0d5af468d82ae62178f91d0cc7d"
 
-_MOST_BYTES = 2**24
 #: Most other columns describe the later charge, and so give the label away.
 _USUAL = "sex age race juv_fel_count juv_misd_count juv_other_count priors_count c_charge_degree"
 
 
 def read(data: DataConfig, seed: int) -> RawData:
-    path = Path(data.path) if data.path else _download(cache_folder(data) / FILE)
+    path = Path(data.path) if data.path else _download(cache_folder(data))
     data = with_defaults(data, label="two_year_recid", sensitive=["race"])
     raw = own_table.read(replace(data, path=str(path / FILE if path.is_dir() else path)), seed)
     usual = _usual_rows(raw.table)
@@ -51,17 +46,11 @@ def _usual_rows(table: Table) -> np.ndarray:
     )
 
 
-def _download(path: Path) -> Path:
-    if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == SHA256:
-        return path
+def _download(folder: Path) -> Path:
     advice = f"Get {FILE} from github.com/propublica/compas-analysis, and set data.path to it."
     try:
-        with urllib.request.urlopen(URL, timeout=30) as response:
-            content = response.read(_MOST_BYTES)
-    except (OSError, http.client.HTTPException) as error:
+        return Path(pooch.retrieve(URL, f"sha256:{SHA256}", FILE, folder))
+    except OSError as error:
         raise InputError(f"COMPAS could not be downloaded ({error}). {advice}") from None
-    if hashlib.sha256(content).hexdigest() != SHA256:
-        raise InputError(f"What was downloaded is not the published COMPAS file: its SHA-256 differs. {advice}")
-    with FileLock(path.with_suffix(".lock")), replacing(path) as scratch:
-        scratch.write_bytes(content)
-    return path
+    except ValueError:
+        raise InputError(f"The download is not the published COMPAS file: its SHA-256 differs. {advice}") from None
