@@ -10,22 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from statistics import NormalDist
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from afed_lightning.config.privacy import DELTA, PrivacyConfig
 from afed_lightning.errors import InputError
-
-#: The part of δ that pays for the chance that a name which one row alone has passes its threshold.
-_NAMES = 0.01
-
-
-class Cost(NamedTuple):
-    """What some releases spent. Costs add up, field by field."""
-
-    mu_squared: float
-    #: The chance that a lone name got out.
-    slip: float
 
 
 @dataclass(frozen=True)
@@ -41,43 +29,31 @@ class Terms:
 
     @cached_property
     def mu(self) -> float:
-        slip, pld = _NAMES * self.delta, library()
-        gaussian = pld.common.DifferentialPrivacyParameters(self.epsilon + math.log1p(-slip), self.delta - slip)
-        return 1 / float(pld.accountant.get_smallest_gaussian_noise(gaussian))
-
-    def cost(self, share: float = 1.0) -> Cost:
-        return Cost(share * self.mu**2, share * _NAMES * self.delta)
+        pld = library()
+        guarantee = pld.common.DifferentialPrivacyParameters(self.epsilon, self.delta)
+        return 1 / float(pld.accountant.get_smallest_gaussian_noise(guarantee))
 
     def sigma(self, bound: float, share: float) -> float:
         """The noise for a release with this L2 sensitivity."""
         return bound / (self.mu * math.sqrt(share))
 
-    def threshold(self, bound: float, share: float, sigma: float) -> float:
-        """The noisy count that a name must exceed. A row brings at most bound² names, each with a count of 1."""
-        return 1.5 - sigma * NormalDist().inv_cdf(self.cost(share).slip / max(bound**2, 1))
 
-
-def epsilon_of(costs: Iterable[Cost], delta: float) -> float:
-    """The ε that these costs come to together, at this δ."""
-    mu_squared, slip = map(math.fsum, zip(Cost(0, 0), *costs, strict=True))
-    if not mu_squared:
+def epsilon_of(spent: Iterable[tuple[Terms, float]], delta: float) -> float:
+    """The ε, at this δ, of some jobs together. Each comes with the share of its budget that it has spent."""
+    mu = math.sqrt(math.fsum(share * terms.mu**2 for terms, share in spent))
+    if not mu:
         return 0.0
-    if slip >= delta:
-        return math.inf
     pld = library()
-    loss = pld.privacy_loss_mechanism.GaussianPrivacyLoss(mu_squared**-0.5)
+    loss = pld.privacy_loss_mechanism.GaussianPrivacyLoss(1 / mu)
     search = pld.common.BinarySearchParameters(0, math.inf, initial_guess=1)
-    return float(pld.common.inverse_monotone_function(loss.get_delta_for_epsilon, delta - slip, search)) - math.log1p(
-        -slip
-    )
+    return float(pld.common.inverse_monotone_function(loss.get_delta_for_epsilon, delta, search))
 
 
 def together(runs: Iterable[Terms]) -> Terms:
     """The guarantee that is left to a row which took part in all of these runs."""
-    runs = list(runs)
-    costs = [run.cost() for run in runs]
-    delta = (1 - _NAMES) * max(run.delta for run in runs) + sum(cost.slip for cost in costs)
-    return Terms(round(epsilon_of(costs, delta), 4), float(f"{delta:.4g}"))
+    spent = [(run, 1.0) for run in runs]
+    delta = max(run.delta for run, _ in spent)
+    return Terms(round(epsilon_of(spent, delta), 4), delta)
 
 
 def library() -> Any:

@@ -17,10 +17,9 @@ class Guard:
     """Wraps the sites of one process. What it does with a field follows from the field's declaration:
 
     - summed, with a bound: it adds 1 / `parts` of the variance, since at least `parts` guards add to any sum;
-    - by site, with a bound: a tally of names. It adds the whole noise, and keeps the names that stand clear of it;
     - a bound of 0: public, and sent as it is;
     - `shared`: withheld;
-    - no bound: the question is refused.
+    - any other: the question is refused.
     """
 
     def __init__(self, sites: Answerer, journal: Journal, parts: int = 1) -> None:
@@ -47,13 +46,10 @@ class Guard:
                 continue
             if name not in exact:
                 raise TrainingError(f"The answer to {question.name!r} lacks {name!r}, and a gap would get no noise.")
-            if name not in releases:
-                answer[name] = exact[name]
-            elif field.seen == "sum":
+            if name in releases:
                 answer[name] = _blurred(exact[name], releases[name].sigma / field.unit / math.sqrt(self.parts))
             else:
-                bound, sigma, share = releases[name]
-                answer[name] = _common(exact[name], sigma, self.journal.terms.threshold(bound, share, sigma))
+                answer[name] = exact[name]
         return answer
 
 
@@ -62,15 +58,3 @@ def _blurred(value: Any, sigma: float) -> Any:
         return {name: _blurred(inner, sigma) for name, inner in value.items()}
     counts = np.asarray(value).astype(np.int64, casting="safe")
     return np.asarray(counts + gaussian(sigma, counts.shape))
-
-
-def _common(tally: dict[str, Any], sigma: float, threshold: float) -> dict[str, Any]:
-    """Nested dicts of counts, less the rare names and what they leave empty. Sorted, since order would follow rows."""
-    kept: dict[str, Any] = {}
-    for name, noise in zip(sorted(tally), gaussian(sigma, (len(tally),)).tolist(), strict=True):
-        if isinstance(tally[name], dict):
-            if inner := _common(tally[name], sigma, threshold):
-                kept[name] = inner
-        elif tally[name] > 0 and tally[name] + noise > threshold:
-            kept[name] = int(tally[name]) + noise
-    return kept

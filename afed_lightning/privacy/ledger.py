@@ -78,13 +78,13 @@ class Ledger:
         """The ε of these files once the job has spent this share."""
         jobs, marks = dict(book["jobs"]), set(self._marks)
         own = jobs.pop(_key(job, terms), {"share": 0})
-        costs = [terms.cost(max(share, own["share"]))]
+        spent = [(terms, max(share, own["share"]))]
         # A file that was edited and later moved is still the same file.
         while related := [key for key, entry in jobs.items() if marks.intersection(entry["files"])]:
             for entry in map(jobs.pop, related):
                 marks.update(entry["files"])
-                costs.append(Terms(entry["epsilon"], entry["delta"]).cost(entry["share"]))
-        return epsilon_of(costs, book["limit"]["delta"] if book["limit"] else terms.delta)
+                spent.append((Terms(entry["epsilon"], entry["delta"]), entry["share"]))
+        return epsilon_of(spent, book["limit"]["delta"] if book["limit"] else terms.delta)
 
     @contextmanager
     def _opened(self) -> Iterator[dict[str, Any]]:

@@ -19,12 +19,10 @@ class PrivateLink(Link):
         self.link, self.journal, self.parts, self.guards = link, journal, parts, guards or parts
 
     def noise(self, question: Question, arguments: Arguments | None = None) -> dict[str, float]:
-        """For a sum, when every guard answers. For a tally, on each site's own count."""
-        noise = dict.fromkeys(question.fields, 0.0)
-        for name, release in releases_of(question, arguments or {}, self.journal.terms, self.parts).items():
-            summed = question.fields[name].seen == "sum"
-            noise[name] = release.sigma * math.sqrt(self.guards / self.parts if summed else 1)
-        return noise
+        """When every guard answers. With some absent there is less, but never less than the accountant needs."""
+        releases = releases_of(question, arguments or {}, self.journal.terms, self.parts)
+        surplus = math.sqrt(self.guards / self.parts)
+        return super().noise(question) | {name: surplus * release.sigma for name, release in releases.items()}
 
     def tell(self, notice: Question, arguments: Arguments) -> None:
         self.journal.note(notice.name, arguments)

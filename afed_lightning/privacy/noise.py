@@ -36,11 +36,13 @@ def releases_of(question: Question, arguments: Arguments, terms: Terms, parts: i
     for name, field in question.fields.items():
         if field.seen == "shared":
             continue
-        if field.bound is None:
+        bound = None if field.bound is None else float(field.bound(arguments))
+        if bound is None or (bound and field.seen != "sum"):
             raise TrainingError(
-                f"Under privacy.epsilon, {question.name!r} is refused: nothing bounds what one row adds to {name!r}."
+                f"Under privacy.epsilon, {question.name!r} is refused: its field {name!r} is no sum with a bound on "
+                "what one row adds."
             )
-        if bound := float(field.bound(arguments)):
+        if bound:
             bounds[name] = bound
     share = arguments.get(SHARE)
     if bounds and not (isinstance(share, int | float) and 0 < share <= 1):
@@ -52,7 +54,7 @@ def releases_of(question: Question, arguments: Arguments, terms: Terms, parts: i
         sigma = terms.sigma(bound, own)
         if not 0 < sigma / field.unit < _MOST:
             raise TrainingError(f"No sound noise can be drawn for {name!r} of {question.name!r}: its σ is {sigma:g}.")
-        least = _LEAST * field.unit * math.sqrt(parts if field.seen == "sum" else 1)
+        least = _LEAST * field.unit * math.sqrt(parts)
         releases[name] = Release(bound, max(sigma, least), own)
     return releases
 

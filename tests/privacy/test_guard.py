@@ -29,9 +29,6 @@ class Site:
     def cells(self, size=8):
         return {"rows": np.full(size, 100), "own": {"north": 3}}
 
-    def names(self):
-        return {"names": {"north": {"job": {"nurse": 900, "astronaut": 2, "clerk": 800}, "id": {"17": 1}}}}
-
     def header(self):
         return {"columns": {"north": ["age"]}}
 
@@ -90,20 +87,10 @@ def test_shared_fields_are_withheld_and_public_ones_are_free():
     assert site.answer("cells", {"share": 0.1}).keys() == {"rows"}
 
 
-def test_a_tally_keeps_only_common_names_in_sorted_order():
-    names = guard().answer("names", {"share": 0.1})["names"]["north"]
-    assert list(names) == ["job"]
-    assert list(names["job"]) == ["clerk", "nurse"]
-
-
-def test_lone_names_pass_the_threshold_no_more_often_than_their_part_of_delta():
-    sigma = ONE.sigma(3, 0.1)
-    assert 9 * stats.norm.sf((ONE.threshold(3, 0.1, sigma) - 1.5) / sigma) == pytest.approx(ONE.cost(0.1).slip)
-
-
-def test_a_field_without_a_bound_cannot_be_sent():
-    with pytest.raises(TrainingError, match="nothing bounds what one row adds to 'most'"):
-        guard().answer("loose", {"share": 0.1})
+@pytest.mark.parametrize(("question", "field"), [("loose", "most"), ("names", "names")])
+def test_a_field_that_is_no_bounded_sum_cannot_be_sent(question, field):
+    with pytest.raises(TrainingError, match=f"{field}' is no sum with a bound"):
+        guard().answer(question, {"share": 0.1})
 
 
 @pytest.mark.parametrize("share", [None, 0, -0.5, 1.5, math.nan, "0.1", 1e-300])
@@ -142,14 +129,13 @@ def test_the_same_question_after_another_notice_is_paid_for_again():
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-12), (0.5, 1e-5), (1, 1e-5), (8, 1e-7), (100, 0.01)])
 def test_the_whole_budget_comes_to_the_named_epsilon(epsilon, delta):
     terms = Terms(epsilon, delta)
-    assert 0.99 * epsilon < epsilon_by_formula(terms.mu, 0.99 * delta) <= epsilon
-    assert epsilon_of([terms.cost(0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
+    assert 0.9999 * epsilon < epsilon_by_formula(terms.mu, delta) <= epsilon
+    assert epsilon_of([(terms, 0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
 
 
 def test_runs_together_spend_as_one_gaussian_mechanism():
     four = together([ONE] * 4)
-    assert four.epsilon == pytest.approx(epsilon_by_formula(2 * ONE.mu, 0.99e-5), abs=1e-3)
-    assert four.delta == 1.03e-5
+    assert four.epsilon == pytest.approx(epsilon_by_formula(2 * ONE.mu, 1e-5), abs=1e-3)
     assert together([ONE]) == ONE
 
 
@@ -178,7 +164,7 @@ def test_the_ledger_refuses_the_job_that_would_pass_the_sites_limit(tmp_path, fi
     assert "spent ε = 1 of this file. With this one it is 1.47, of the 1.5" in restarted.admit("second", ONE)
     spend(restarted, "second")
     assert "With this one it is 1.47" in restarted.admit("second", ONE)
-    with pytest.raises(InputError, match=r"to ε = 1\.84 .* allows 1\.5"):
+    with pytest.raises(InputError, match=r"to ε = 1\.83 .* allows 1\.5"):
         restarted.admit("third", ONE)
     with pytest.raises(InputError, match=r"allows 1\.5"):
         spend(restarted, "third")
