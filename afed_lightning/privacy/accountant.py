@@ -31,7 +31,8 @@ class Terms:
     def mu(self) -> float:
         pld = library()
         guarantee = pld.common.DifferentialPrivacyParameters(self.epsilon, self.delta)
-        return 1 / float(pld.accountant.get_smallest_gaussian_noise(guarantee))
+        # A hair less, so that rounding cannot take a run over.
+        return (1 - 1e-7) / float(pld.accountant.get_smallest_gaussian_noise(guarantee))
 
     def sigma(self, bound: float, share: float) -> float:
         """The noise for a release with this L2 sensitivity."""
