@@ -4,7 +4,7 @@ from typing import Any
 
 from afed_lightning.reports.model_charts import calibration_chart
 from afed_lightning.reports.page import render
-from afed_lightning.reports.wording import decimal, percent
+from afed_lightning.reports.wording import counted, decimal, percent
 
 _FOUR_FIFTHS = 0.8
 
@@ -47,6 +47,8 @@ def _finding(attribute: str, figures: dict[str, Any]) -> list[str]:
     ]
     if groups := [group for group in figures.get("by_group", []) if group.get("selection_rate") is not None]:
         ends = (end(groups, key=lambda group: group["selection_rate"]) for end in (min, max))
-        least, most = (f"{percent(group['selection_rate'])} for {group['group']}" for group in ends)
+        least, most = (
+            f"{percent(g['selection_rate'])} for {g['group']} ({counted(g.get('rows'), 'row')})" for g in ends
+        )
         sentences.append(f"The share selected runs from {least} to {most}.")
     return sentences

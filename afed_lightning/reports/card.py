@@ -87,12 +87,14 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
 
 def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, Any] | None, str]:
     if baseline is None:
-        loosest = summary["front"][-1]["test"] if "front" in summary else None
-        return (summary.get("rule") or {}).get("unconstrained") or loosest, "With no limit, the model"
+        loosest = summary["front"][-1]["test"] if len(summary.get("front", [])) > 1 else None
+        return (summary.get("rule") or {}).get("unconstrained") or loosest, "the same model with no limit"
     other = read_summary(baseline)
-    if differing := [key for key in ("label", "groups", "seed", "sites") if other[key] != summary[key]]:
+    # A private run's counts by site are noisy.
+    counts = [] if summary.get("privacy") or other.get("privacy") else ["sites"]
+    if differing := [key for key in ("label", "groups", "seed", *counts) if other[key] != summary[key]]:
         raise InputError(f"--baseline {baseline} was measured on other rows: the runs differ in their {differing[0]}.")
-    return other["test"], f"The {other['method']} model in {baseline.resolve().name}"
+    return other["test"], f"the {other['method']} model in {baseline.resolve().name}"
 
 
 def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> dict[str, str]:

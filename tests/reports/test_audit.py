@@ -32,7 +32,7 @@ def test_an_audit_page_opens_with_the_four_fifths_rule_and_keeps_names_as_text(a
     page = audited([0.2, 0.5])
     assert page.inner_text(".answer") == (
         "By sex, the ratio of selection rates is 0.400, which falls short of four-fifths. "
-        f"The share selected runs from 20.0% for {AWKWARD[0]} to 50.0% for {AWKWARD[1]}."
+        f"The share selected runs from 20.0% for {AWKWARD[0]} (1,000 rows) to 50.0% for {AWKWARD[1]} (1,000 rows)."
     )
     assert page.inner_text("h1") == f"</title><b> in {AWKWARD[0]}"
     assert page.locator("#groups tbody th, #sites tbody th").all_inner_texts() == AWKWARD[:3]

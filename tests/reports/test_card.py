@@ -67,7 +67,7 @@ def test_a_penalised_models_cost_comes_from_a_baseline_on_the_same_rows(card, sw
     )
     assert "--baseline" in card(run).inner_text("#cost")
     accuracy = RunFolder(baseline).summary()["test"]["accuracy"]
-    assert f"fedavg-seed-0 has {accuracy:.1%} accuracy" in card(run, "--baseline", baseline).inner_text("#cost")
+    assert f"fedavg-seed-0, which has {accuracy:.1%} accuracy" in card(run, "--baseline", baseline).inner_text("#cost")
     assert main(["card", str(run), "--baseline", str(other)]) == 2
     assert "differ in their seed" in capsys.readouterr().err
 
