@@ -11,6 +11,7 @@ from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import BudgetKind, Limit, point_within
 from afed_lightning.models.networks import Networks
 
+_TINY = 1e-30
 _LIMITS = {
     "gap": "a gap of at most",
     "ratio": "a ratio of selection rates of at least",
@@ -45,12 +46,17 @@ class Decision:
     notes: list[str] = field(default_factory=list)
 
     def margin(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
-        """Positive exactly for the rows that are selected: the logit's lead on the threshold, or Σ q·w. [rows]."""
+        """Positive exactly for the rows that are selected, [rows].
+
+        It is the logit's lead on the threshold. Under a rule it is the log of the expected gain over the expected
+        loss, which has the sign of Σ q·w, and is the logit again where no limit binds.
+        """
         if self.budget is None:
             return logit - math.log(self.threshold / (1 - self.threshold))
         q = joint(logit, nets.attribute_head(z, site))
         gains = q.new_tensor(self.point["gains"]).flatten(-2)
-        return (q * (gains[site] if self.sites else gains)).sum(-1)
+        expected = q * (gains[site] if self.sites else gains)
+        return (expected.relu().sum(-1) + _TINY).log() - ((-expected).relu().sum(-1) + _TINY).log()
 
     def select(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
         return self.margin(nets, z, logit, site) > 0

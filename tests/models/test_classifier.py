@@ -25,11 +25,11 @@ def test_a_format_1_budget_becomes_a_limit_that_follows_the_point_in_force():
     assert classifier.within(0.03).limits[0]["limit"] == 0.03
 
 
-def test_with_no_limit_in_force_the_margin_is_twice_the_score_less_one():
+def test_with_no_limit_in_force_the_margin_is_the_logit():
     record, weights, schema = stored("budget")
     record["decision"]["front"] = [{"budget": 0.1, "gains": [[-1, 1], [-1, 1]]}]
     logit, margin = Classifier.from_record(record, weights, schema)(torch.rand(9, *schema.shape))
-    torch.testing.assert_close(margin, 2 * logit.sigmoid() - 1)
+    torch.testing.assert_close(margin, logit)
 
 
 def test_weights_that_are_not_numbers_are_refused_by_name():
