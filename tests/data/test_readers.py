@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 import subprocess
 import sys
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -49,6 +51,26 @@ def book(*rows, merged=()):
     for cells in merged:
         workbook.active.merge_cells(cells)
     return workbook
+
+
+def ods(*rows):
+    """Each row as its XML, with [text] for a filled cell."""
+    xml = "".join(
+        row if row.startswith("<table:table-row") else f"<table:table-row>{row}</table:table-row>" for row in rows
+    )
+    xml = re.sub(
+        r"\[(\w+)(.*?)\]", r'<table:table-cell office:value-type="string"\2><text:p>\1</text:p></table:table-cell>', xml
+    )
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            '<sheets xmlns:office="o" xmlns:table="t" xmlns:text="x">'
+            f'<table:table table:name="Loans">{xml}</table:table></sheets>',
+        )
+    return content.getvalue()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -113,6 +135,23 @@ def test_merged_cells_give_their_value_to_each_row(read):
     rows += [[None, None, "m", 3], [None, None, None, 4]]
     table = read(book(*rows, merged=["B1:D1", "B3:B5", "C3:C4", "C5:C9"]))
     assert columns(table) == {"town": ["Bonn"] * 3 + [""], "sex": ["f", "f", "m", "m"], "age": ["1", "2", "3", "4"]}
+
+
+def test_merged_cells_of_an_ods_file_give_their_value_to_each_row(read):
+    content = ods("[age][town]", '[1][Ulm table:number-rows-spanned="2"]', "[2]<table:covered-table-cell/>", "[3]")
+    assert read(content).text("town") == ["Ulm", "Ulm", ""]
+
+
+@pytest.mark.parametrize("units", [",years,-", "name,(a),[kg/m2]", ",,mg/dl"])
+def test_a_row_of_units_is_passed_over_and_named(read, units):
+    table = read(f"town,age,dose\n{units}\nUlm,30,1.5\n")
+    assert table.text("age") == ["30"]
+    assert table.notes[0].endswith("line 2: passed over as a row of units.")
+
+
+@pytest.mark.parametrize("first", ["m,refused,n/a", "Ulm,(40),?", "Ulm,30,kg"])
+def test_a_first_row_with_odd_cells_is_no_row_of_units(read, first):
+    assert len(read(f"town,age,dose\n{first}\nUlm,30,1.5\n")) == 2
 
 
 @pytest.mark.parametrize("ages", [[20, 70], [20, np.nan, 70]])
@@ -264,9 +303,12 @@ def test_small_files_that_span_gigabytes_are_read_or_refused_under_a_memory_cap(
     formatted.save(tmp_path / "formatted")
     (tmp_path / "padded").write_text("".join(f"{row}{',' * 16_000}\n" for row in ["town,age", *["Ulm,1"] * 120]))
     (tmp_path / "endless").write_text(f"town,age{',' * 1_000_000}\n" * 3)
-    paths = [tmp_path / name for name in ("stray", "formatted", "padded", "endless")]
+    gap = '<table:table-row table:number-rows-repeated="1000000"><table:table-cell/></table:table-row>'
+    (tmp_path / "ods").write_bytes(ods("[town][age]", gap, '<table:table-cell table:number-columns-repeated="89"/>[x]'))
+    paths = [tmp_path / name for name in ("stray", "ods", "formatted", "padded", "endless")]
     said = subprocess.run([sys.executable, "-c", CAPPED, *paths], capture_output=True, text=True, check=True).stdout
-    first, second, third, fourth = said.splitlines()
-    assert "column ZZ and row 1,048,576. Delete the stray cells" in first
-    assert second == third == "['town', 'age']"
-    assert "more than 2,000 columns" in fourth
+    xlsx_refusal, ods_refusal, *headers, csv_refusal = said.splitlines()
+    assert "row 1,048,576 and column 702. Delete the stray cells" in xlsx_refusal
+    assert "row 1,000,002 and column 90" in ods_refusal
+    assert headers == ["['town', 'age']"] * 2
+    assert "more than 2,000 columns" in csv_refusal

@@ -30,6 +30,8 @@ _FOOTER = re.compile(
     r"\W*(((grand )?totals?|summe|gesamt\w*)(\W+\d.*)?|(totals?|sum|source|notes?) ?:.*|\d+ (row|record)s?\b.*)",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
+_UNIT = re.compile(r"[(\[]\D.*[)\]]|[$€£¥%°].?|(?!n/a)\D+/\D+\d?|[cmk]?[gm]|lbs?|years?|days?|mmhg|usd|eur", re.I)
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
@@ -81,12 +83,16 @@ def tabulate(
     records = (record for record in records if any(map(str.strip, record[1])))
     head = []
     for line, row in islice(records, 2 * PREAMBLE):
-        limits.check_columns(len(row) if len(row) > _WIDEST_ROW else 0, name)
+        if len(row) > _WIDEST_ROW:
+            limits.check_columns(len(row), name)
         head.append((line, row))
     if not head:
         raise InputError(f"{name} is empty.")
     header, start = _header([row for _, row in head], name, expected)
     limits.check_columns(width := len(header), name)
+    notes = []
+    if start and _starts_with_units([row for _, row in head[start:]]):
+        notes.append(f"{name}, line {head.pop(start)[0]}: passed over as a row of units.")
 
     # One flat list of strings, since millions of little lists keep the garbage collector busy.
     cells: list[str] = []
@@ -108,10 +114,9 @@ def tabulate(
                 yield from (titled(name, header, columns) for columns in blocks(header))
     if footer:
         lines = listing(" ".join(filter(None, row)) for _, row in footer)
-        note = f"{name}, line {footer[0][0]}: passed over as a total or a remark below the table: {lines}."
-        yield replace(_piece(name, header, cells), notes=[note])
-    elif cells or not started:
-        yield _piece(name, header, cells)
+        notes.append(f"{name}, line {footer[0][0]}: passed over as a total or a remark below the table: {lines}.")
+    if cells or notes or not started:
+        yield replace(_piece(name, header, cells), notes=notes)
 
 
 def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array]) -> Table:
@@ -138,12 +143,14 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
         fullest = max(map(_filled, rows))
         position = next(i for i, row in enumerate(rows) if _filled(row) > fullest / 2)
     header, below = rows[position], rows[position + 1 :]
-    if not hits and sum(bool(re.fullmatch(r"\s*-?[\d.,]+\s*", title)) for title in header) > len(header) / 4:
+    if not hits and sum(bool(_NUMBER.fullmatch(title)) for title in header) > len(header) / 4:
         raise InputError(f"{name} seems to have no header. Give its column names in data.columns.")
     if len(below) > 1 and all(len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)):
         # R writes row numbers with no title above them.
         header = ["", *header]
-    return header[: max(map(_reach, [header, *(row[: len(header)] for row in below)]))], position + 1
+    if not header[-1].strip():
+        header = header[: max(_reach(row[: len(header)]) for row in [header, *below])]
+    return header, position + 1
 
 
 def _filled(row: list[str]) -> int:
@@ -153,6 +160,13 @@ def _filled(row: list[str]) -> int:
 def _reach(row: list[str]) -> int:
     """How wide it is without the empty cells at its end."""
     return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has no number, and a unit such as `kg` or `(years)` above a number."""
+    if len(rows) < 2 or any(map(_NUMBER.fullmatch, rows[0])):
+        return False
+    return any(_UNIT.fullmatch(unit.strip()) and _NUMBER.fullmatch(cell) for unit, cell in zip(*rows[:2], strict=False))
 
 
 def _could_be_footer(row: list[str], width: int) -> bool:

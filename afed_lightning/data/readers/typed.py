@@ -19,6 +19,7 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 FRAME = "The DataFrame"
+_LIKE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")
 
 
 def read_parquet(path: Path, format: int = FORMAT) -> Iterator[Table]:
@@ -82,7 +83,7 @@ def cell_text(value: Any) -> str:
     """One cell of a column of mixed types, as text that reads back as the same value."""
     if isinstance(value, float):
         text = repr(float(value)).removesuffix(".0")
-        return f"{text}0" if re.fullmatch(r"-?\d{1,3}\.\d{3}", text) else text
+        return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text
     return "" if value is None else str(value)
 
 
