@@ -114,6 +114,7 @@ FORMS = {
     "SPSS": lambda: coded(pyreadstat.write_sav),
     "SAS": lambda: saved_by(pyreadstat.write_sas7bdat),
     "ARFF": arff,
+    "ARFF with CR": lambda: arff().replace(b"\n", b"\r"),
     "Parquet": lambda: FRAME.assign(opened=pd.to_datetime(FRAME.opened)).astype({"sex": "category"}).to_parquet(),
     "Parquet with an index": lambda: FRAME.set_axis(FRAME.index[::-1].to_list()).to_parquet(),
     "xlsx": workbook,
@@ -175,8 +176,9 @@ def test_dataframe_types(clean):
     assert dataset.schema.classes == [False, True]
 
 
-def test_a_file_with_no_header(clean, tmp_path):
-    (tmp_path / "all").write_bytes(written(header=False))
+@pytest.mark.parametrize("ending", [b"\n", b",\n"])
+def test_a_file_with_no_header(ending, clean, tmp_path):
+    (tmp_path / "all").write_bytes(written(header=False).replace(b"\n", ending))
     (tmp_path / "unlabelled").write_bytes(written(FRAME.drop(columns="approved"), header=False))
     dataset = load(tmp_path / "all", columns=list(FRAME))
     np.testing.assert_array_equal(dense(dataset), dense(clean))

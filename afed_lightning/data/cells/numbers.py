@@ -18,7 +18,9 @@ _TIDYING = (
     (r"(?i)^true$", "1"),
     (r"(?i)^false$", "0"),
 )
+#: Most cells, which need no tidying; and those of them whose point could also separate thousands.
 _PLAIN = r"^[+-]?\d*\.?\d+$"
+_LIKE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _BLANK = r"(?i)^(|\?|[-–—.]+|#?n[/.]?a\.?|<na>|na[nt]|null|none|missing|unknown|\\n|[+-]?inf(inity)?|#.*[!?])$"
 
 
@@ -37,7 +39,7 @@ def _read(text: pa.Array, mark: str, separator: str) -> np.ndarray:
     values = np.full(len(text), np.nan)
     plain = pc.replace_substring(pc.replace_substring(text.filter(pa.array(fits)), separator, ""), mark, ".")
     values[fits] = plain.cast(pa.float64()).to_numpy()
-    return _finite(values)
+    return values
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -50,13 +52,19 @@ def read_numbers(column: Column) -> Readings:
     if column.distinct.type == pa.float64():
         values = _finite(column.distinct.to_numpy(zero_copy_only=False))
         return Readings(column, values, values, read_numbers)
-    text = column.text
-    dressed = pa.array(~matches(text, _PLAIN))
-    tidied = pc.utf8_normalize(text.filter(dressed), "NFKC")
-    for pattern, replacement in _TIDYING:
-        tidied = pc.replace_substring_regex(tidied, pattern, replacement)
-    text = pc.replace_with_mask(text, dressed, tidied)
-    return Readings(column, _read(text, ".", ","), _read(text, ",", "."), read_numbers)
+    text, plain = column.text, matches(column.text, _PLAIN)
+    point, comma = np.full((2, len(text)), np.nan)
+    digits = text.filter(plain)
+    point[plain] = digits.cast(pa.float64()).to_numpy()
+    comma[plain] = np.where(pc.find_substring(digits, ".").to_numpy() < 0, point[plain], np.nan)
+    grouped = matches(digits, _LIKE_THOUSANDS)
+    comma[np.flatnonzero(plain)[grouped]] = np.round(1000 * point[plain][grouped])
+    if not plain.all():
+        tidied = pc.utf8_normalize(text.filter(~plain), "NFKC")
+        for pattern, replacement in _TIDYING:
+            tidied = pc.replace_substring_regex(tidied, pattern, replacement)
+        point[~plain], comma[~plain] = _read(tidied, ".", ","), _read(tidied, ",", ".")
+    return Readings(column, _finite(point), _finite(comma), read_numbers)
 
 
 def percentages(column: Column) -> np.ndarray:

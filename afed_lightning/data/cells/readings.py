@@ -8,6 +8,9 @@ import numpy as np
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
 
+#: Enough to show how a file is written, and few enough that a wide one costs no quadratic time.
+_COLUMNS_CONSULTED = 30
+
 
 @dataclass(frozen=True)
 class Readings:
@@ -68,5 +71,8 @@ class Readings:
         """[files, 2]: whether a convention is more than a slip: common in this column, or the usual one of the file."""
         table, own = self.column.table, self._witnesses()
         common = (own > 1) & (own >= self._by_file(self.ambiguous)[:, None] / 10)
-        elsewhere = sum(self.reader(table[name])._witnesses() for name in table.names.values()) - own
+        if np.array_equal(common, own > 0):
+            return common
+        others = [name for name in table.names.values() if name != self.column.name][:_COLUMNS_CONSULTED]
+        elsewhere = sum((self.reader(table[name])._witnesses() for name in others), np.zeros_like(own))
         return common | (elsewhere > elsewhere[:, ::-1] + 1)

@@ -25,7 +25,7 @@ _END = "\x1fend\x1f"
 _BLOCK = 2**22
 #: A file's last characters are left to `csv`, since they may be a line of totals.
 _TAIL = 2**15
-_ARFF = re.compile(r"(?:%.*|\s)*+@relation\s", re.IGNORECASE)
+_ARFF = re.compile(r"(?:%[^\r\n]*|\s)*+@relation\s", re.IGNORECASE)
 _ARFF_COLUMN = re.compile(r"""\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))""", re.IGNORECASE)
 
 
@@ -125,7 +125,7 @@ def _arff_records(text: Text) -> Iterator[Record]:
         elif line.strip().lower() == "@data":
             break
     yield number, names
-    quoted = re.search(r"""(?m)^(?!%)(?:.*?[{,] *)?(['"])""", text.start)
+    quoted = re.search(r"""(?m)^(?!%)(?:.*?[{,] *)?(['"])""", text.start.replace("\r", "\n"))
     for start, row in _Reader(text, ",", number).records(quotechar=quoted[1] if quoted else "'", escapechar="\\"):
         if row and row[0].startswith("{"):
             raise InputError(f"{text.name} is sparse ARFF. Save it as dense ARFF, or as CSV.")

@@ -31,7 +31,9 @@ _FOOTER = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
-_UNIT = re.compile(r"[(\[]\D.*[)\]]|[$€£¥%°].?|(?!n/a)\D+/\D+\d?|[cmk]?[gm]|lbs?|years?|days?|mmhg|usd|eur", re.I)
+_UNIT = re.compile(
+    r"[(\[]\D.*[)\]]|[$€£¥%°].?|(?!n/a)\D{1,9}/\D{1,9}\d?|[cmk]?[gm]|lbs?|years?|days?|mmhg|usd|eur", re.I
+)
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
@@ -131,6 +133,9 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
     hits, position = expected.find(rows)
     if expected.header and hits < min(2, len(expected.header)):
         width = usual_width(rows)[1]
+        if width > len(expected.header):
+            # A separator at the end of each line is no column.
+            width = max(len(expected.header), *(_reach(row[:width]) for row in rows))
         shorter = [title for title in expected.header if title != expected.optional]
         header = list(expected.header) if width == len(expected.header) else shorter
         if width != len(header):

@@ -29,8 +29,8 @@ def is_workbook(path: Path, start: bytes) -> bool:
 
 def read_workbook(path: Path, expected: Expected) -> Iterator[Table]:
     try:
-        sheets = _checked_outlines(path) if zipfile.is_zipfile(path) else {}
         with path.open("rb") as content:
+            sheets = _checked_outlines(path) if content.peek().startswith(b"PK") else {}
             sheet = _choose(CalamineWorkbook.from_filelike(content), path, expected)
             head = list(islice(_records(sheet), PREAMBLE))
             header_line = head[expected.find([row for _, row in head])[1]][0] if head else 0
