@@ -158,7 +158,7 @@ class Table:
         A format 1 model may have taken both, as `age` and `age.1`. Then the second is among the names `beside`.
         """
         key = name_key(name)
-        namesakes = {}
+        namesakes: dict[str, File] = {}
         for file in self.files:
             if key not in file.keys:
                 present = [title for other, title in self.names.items() if other in file.keys]

@@ -28,7 +28,7 @@ def to_bytes(values: np.ndarray) -> tuple[np.ndarray, Range]:
 def range_counts(ranges: np.ndarray) -> np.ndarray:
     """From [pictures, 3]: counts by kind, side of zero and bound, as a vector that adds up over sites."""
     counts = np.zeros((len(_KINDS), 2, len(_BOUNDS)), np.int64)
-    np.add.at(counts, (ranges[:, :1], [0, 1], ranges[:, 1:]), 1)
+    np.add.at(counts, (ranges[:, :1], np.arange(2), ranges[:, 1:]), 1)
     return counts.ravel()
 
 
