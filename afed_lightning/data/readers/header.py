@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.data import limits
+from afed_lightning.data.readers.remarks import NUMBER, could_be_footer, starts_with_units
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -26,14 +27,6 @@ _PIECE_CELLS = 1_000_000
 #: A spreadsheet pads its rows with up to 16,384 empty cells.
 _WIDEST_ROW = 2**15
 _FOOTER_LINES = 10
-_FOOTER = re.compile(
-    r"\W*(((grand )?totals?|summe|gesamt\w*)(\W+\d.*)?|(totals?|sum|source|notes?) ?:.*|\d+ (row|record)s?\b.*)",
-    re.IGNORECASE,
-)
-_NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
-_UNIT = re.compile(
-    r"[(\[]\D.*[)\]]|[$€£¥%°].?|(?!n/a)\D{1,9}/\D{1,9}\d?|[cmk]?[gm]|lbs?|years?|days?|mmhg|usd|eur", re.I
-)
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
@@ -93,7 +86,7 @@ def tabulate(
     header, start = _header([row for _, row in head], name, expected)
     limits.check_columns(width := len(header), name)
     notes = []
-    if start and _starts_with_units([row for _, row in head[start:]]):
+    if start and starts_with_units([row for _, row in head[start:]]):
         notes.append(f"{name}, line {head.pop(start)[0]}: passed over as a row of units.")
 
     # One flat list of strings, since millions of little lists keep the garbage collector busy.
@@ -103,7 +96,7 @@ def tabulate(
     for line, row in chain(head[start:], records):
         if len(row) < width and row[0].startswith(("#", "```")):
             continue
-        if (len(row) < width or "" in row) and len(footer) < _FOOTER_LINES and _could_be_footer(row, width):
+        if (len(row) < width or "" in row) and len(footer) < _FOOTER_LINES and could_be_footer(row, width):
             footer.append((line, row))
             continue
         while footer:
@@ -148,7 +141,7 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
         fullest = max(map(_filled, rows))
         position = next(i for i, row in enumerate(rows) if _filled(row) > fullest / 2)
     header, below = rows[position], rows[position + 1 :]
-    if not hits and sum(bool(_NUMBER.fullmatch(title)) for title in header) > len(header) / 4:
+    if not hits and sum(bool(NUMBER.fullmatch(title)) for title in header) > len(header) / 4:
         raise InputError(f"{name} seems to have no header. Give its column names in data.columns.")
     if len(below) > 1 and all(len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)):
         # R writes row numbers with no title above them.
@@ -165,19 +158,6 @@ def _filled(row: list[str]) -> int:
 def _reach(row: list[str]) -> int:
     """How wide it is without the empty cells at its end."""
     return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
-
-
-def _starts_with_units(rows: list[list[str]]) -> bool:
-    """Whether the first row has no number, and a unit such as `kg` or `(years)` above a number."""
-    if len(rows) < 2 or any(map(_NUMBER.fullmatch, rows[0])):
-        return False
-    return any(_UNIT.fullmatch(unit.strip()) and _NUMBER.fullmatch(cell) for unit, cell in zip(*rows[:2], strict=False))
-
-
-def _could_be_footer(row: list[str], width: int) -> bool:
-    """Of a row that lacks cells: whether it starts like a total, or is one sentence."""
-    first = next(filter(None, row)).strip()
-    return bool(_FOOTER.fullmatch(first)) or (first.count(" ") > 1 and width > 2 and _filled(row) == 1)
 
 
 def _fitted(line: int, row: list[str], header: list[str], name: str) -> list[str]:
