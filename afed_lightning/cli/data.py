@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
@@ -12,13 +11,14 @@ from rich.text import Text
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
+from afed_lightning.terminal import make_console, printable
 
 if TYPE_CHECKING:
     import numpy as np
 
     from afed_lightning.data.columns.encoding import Input
     from afed_lightning.data.dataset import Dataset
-    from afed_lightning.data.load import Account
+    from afed_lightning.data.preparation import Preparation
 
 _FIRST_SITES = 20
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -30,23 +30,30 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--all", action="store_true", help=f"List every site, not the first {_FIRST_SITES}.")
     options, files, flags = parse_with_config(parser, argv)
     config = resolve(*files, flags)
+    # It shows the user their own rows and saves no model, so it adds no noise.
+    config.privacy.epsilon = None
     plot = Path(options.plot).expanduser() if options.plot else None
     if plot and (plot.suffix.lower() not in _PLOT_FORMATS or not plot.parent.is_dir()):
         raise InputError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, not {plot}.")
 
-    from afed_lightning.data.load import survey
+    from afed_lightning.data.load import prepared
+    from afed_lightning.data.preparation import Preparation
 
-    console = Console(highlight=False)
+    console = make_console()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=None)
-        dataset, account = survey(
-            config, lambda what, done, total: bar.update(task, description=what, completed=done, total=total)
+        preparation = Preparation(
+            config,
+            name="rank 0",
+            progress=lambda what, done, total: bar.update(task, description=what, completed=done, total=total),
+            decode=False,
         )
+        dataset = prepared(preparation)
 
-    for line in _headline(dataset, account):
+    for line in _headline(dataset, preparation):
         console.print(_text(line), soft_wrap=True)
     shown = len(dataset.sites) if options.all else _FIRST_SITES
-    for table in (_columns(dataset, account), _groups(dataset), _sites(dataset, shown)):
+    for table in (_columns(dataset), _groups(dataset), _sites(dataset, shown)):
         console.print()
         console.print(table)
     if dataset.warnings:
@@ -62,7 +69,7 @@ def main(argv: list[str]) -> None:
 
 def _text(text: str) -> Text:
     """The user's text as it is: no markup, and no control character that a terminal would obey."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text))
+    return Text(printable(text))
 
 
 def _table(words: list[str], numbers: list[str]) -> Table:
@@ -75,28 +82,28 @@ def _table(words: list[str], numbers: list[str]) -> Table:
     )
 
 
-def _headline(dataset: "Dataset", account: "Account") -> tuple[str, str]:
-    schema, files = dataset.schema, account.files
+def _headline(dataset: "Dataset", preparation: "Preparation") -> tuple[str, str]:
+    schema, files = dataset.schema, preparation.files
     where = " and ".join(Path(file).name for file in files) if len(files) < 3 else f"{len(files):,} files"
     if schema.pictures:
         inputs = f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
     else:
         inputs = f"{schema.shape[0]:,} inputs"
     return (
-        f"Read {account.rows_read:,} rows from {where}, and kept {dataset.counts.sum():,}.",
+        f"Read {preparation.rows_read:,} rows from {where}, and kept {dataset.totals.sum():,}.",
         f"Each becomes {inputs}. A row is selected where {schema.label} is {schema.classes[1]}.",
     )
 
 
-def _columns(dataset: "Dataset", account: "Account") -> Table:
+def _columns(dataset: "Dataset") -> Table:
     table = _table(["Column", "Treated as"], ["Missing"])
-    trained = dataset.counts[:, 0].sum()
+    trained = dataset.totals[0].sum()
     for column in dataset.schema.inputs:
-        missing = account.missing[column.name]
+        missing = column.counts[-1] if column.counts else 0
         table.add_row(_text(column.name), _treatment(column), f"{missing / trained:.1%}" if missing else "")
     if dataset.schema.pictures:
         table.add_row(_text(dataset.schema.pictures.column), "picture")
-    for name, role in sorted(account.roles.items(), key=lambda entry: entry[1].startswith("left out")):
+    for name, role in sorted(dataset.roles.items(), key=lambda entry: entry[1].startswith("left out")):
         table.add_row(_text(name), role, style="dim" if role.startswith("left out") else None)
     return table
 
@@ -118,7 +125,7 @@ def _split_sizes(counts: "np.ndarray") -> list[str]:
 
 def _groups(dataset: "Dataset") -> Table:
     table = _table(["Group"], ["Train", "Validation", "Test", "Selected"])
-    counts = dataset.counts.sum(axis=0)
+    counts = dataset.totals
     for group, name in enumerate([*dataset.schema.groups, "(no group)"]):
         if counts[:, group].any():
             table.add_row(_text(name), *_split_sizes(counts[:, group]))

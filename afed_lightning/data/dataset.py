@@ -43,6 +43,8 @@ class Survey:
     digest: str
     #: Sentences on what the user should know: rows left out, a site that lacks a group, a leaking column.
     warnings: list[str] = field(default_factory=list)
+    #: What each column that is no input is for, or why it is left out.
+    roles: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -1,76 +1,96 @@
-"""What is checked before the rows are prepared, and once they are."""
+"""What the server refuses, and warns of, once it has the counts."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
+from afed_lightning.boundary.question import Answer
 from afed_lightning.config import DataConfig
-from afed_lightning.data.census import Census
+from afed_lightning.data.columns.encoding import Numeric
+from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.schema import Schema
-from afed_lightning.data.placement.rows import TEST, TRAIN, VALIDATION
-from afed_lightning.data.source import Source
-from afed_lightning.data.spelling import counted, listing, name_key, natural
+from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION
+from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.errors import InputError, nearest
 
 #: A rate measured on fewer rows than this has a 95% interval wider than ±0.18.
 _FEW_ROWS = 30
 
 
-def check_columns(source: Source, census: Census) -> dict[str, str]:
-    """Check the columns that the settings name. Returns all training columns, sorted by key."""
-    table, data = source.table, source.data
-    named = [("label", data.label), *(("sensitive", name) for name in data.sensitive)]
-    seen: dict[str, str] = {}
-    for key, name in named:
-        table.require(str(name), f"data.{key}")
-        if name_key(str(name)) in seen:
-            raise InputError(f"{name!r} is named twice: in data.{seen[name_key(str(name))]} and in data.{key}.")
-        seen[name_key(str(name))] = key
-    training = table.without_files(set(table.origin[source.split == TEST].tolist()) if data.test_path else set())
-    for key, name in (("site", data.site), ("unit", data.unit), ("time", data.time)):
-        if name:
-            training.require(name, f"data.{key}")
-            if seen.get(name_key(name)) == "label":
-                raise InputError(f"{name!r} is named twice: in data.label and in data.{key}.")
-
-    # The first site's spelling of each name, whichever process holds it.
-    first = min((file.site or "" for file in training.files), key=natural)
-    present = frozenset().union(*(file.keys for file in training.files))
-    columns: dict[str, str] = {}
-    for _, names in sorted(
-        census.ask((natural(first), {key: table.names[key] for key in present})), key=lambda a: a[0]
-    ):
-        columns = names | columns
+def check_named_columns(data: DataConfig, columns: Mapping[str, str]) -> None:
     for key in ("drop", "categorical", "continuous"):
         for name in getattr(data, key):
             if name_key(name) not in columns:
                 raise InputError(f"data.{key} names {name!r}, which is no column.{nearest(name, columns.values())}")
     if both := set(map(name_key, data.categorical)) & set(map(name_key, data.continuous)):
         raise InputError(f"{columns[min(both)]!r} is in both data.categorical and data.continuous. Keep one.")
-    return dict(sorted(columns.items()))
 
 
-def check_counts(counts: np.ndarray, sites: list[str], schema: Schema, data: DataConfig) -> list[str]:
-    """Refuse a training set with one class or one group, and say where the rows are thin."""
-    groups, trained = np.array(schema.groups, object), counts[:, TRAIN, :-1].sum(axis=2)
-    if not counts[:, TRAIN].sum(axis=(0, 1)).all():
-        raise InputError(f"All training rows have the same {schema.label!r}. Hold out fewer rows, or add more.")
-    if np.count_nonzero(trained.sum(axis=0)) < 2:
-        raise InputError("The training rows have only one group. Hold out fewer rows, or add more.")
+def check_trainable(totals: np.ndarray, inquiry: Inquiry) -> None:
+    """Refuse a training set with one class or one group."""
+    advice = f"Hold out fewer rows, or add more.{inquiry.hidden_by_noise}"
+    if not totals[TRAIN].any():
+        raise InputError(f"No rows are left to train on. {advice}")
+    if not totals[TRAIN].sum(axis=0).all():
+        if totals.sum(axis=(0, 1)).all():
+            raise InputError(f"All training rows have the same {inquiry.data.label!r}. {advice}")
+        raise InputError(f"data.positive leaves all rows with the same {inquiry.data.label!r}. Choose another.")
+    if np.count_nonzero(totals[TRAIN, :-1].sum(axis=1)) < 2:
+        raise InputError(f"The training rows have only one group. {advice}")
 
-    warnings = []
-    if none := counts[:, :, -1].sum():
+
+def of_counts(totals: np.ndarray, by_site: Mapping[str, np.ndarray], schema: Schema, data: DataConfig) -> list[str]:
+    """Warnings on where the rows are thin."""
+    groups, warnings = np.array(schema.groups, object), []
+    if none := totals[:, -1].sum():
         warnings.append(f"Rows with no group: {none:,}. They train the label, and count towards no gap.")
-    lacking = [[sites[i] for i in np.flatnonzero(column == 0)] for column in trained.T]
-    gaps = [(group, where) for group, where in zip(groups, lacking, strict=True) if where]
+    sites = np.array(list(by_site), object)
+    trained = np.array([counts[TRAIN, :-1].any(axis=1) for counts in by_site.values()], bool).reshape(-1, len(groups))
+    gaps = [(group, sites[~has]) for group, has in zip(groups, trained.T, strict=True) if not has.all()]
     for group, where in gaps[:4]:
         warnings.append(f"The group {group!r} has no training rows at {counted(len(where), 'site')}: {listing(where)}.")
     if gaps[4:]:
         warnings.append(f"Further groups are absent from some sites: {listing(group for group, _ in gaps[4:])}.")
-    tested = counts[:, TEST, :-1].sum(axis=(0, 2))
+    tested = totals[TEST, :-1].sum(axis=1)
     if tested.any() and (tested < _FEW_ROWS).any():
         warnings.append(
             f"Gaps will be rough, with under {_FEW_ROWS} test rows in: {listing(groups[tested < _FEW_ROWS])}."
         )
     for split, name, share in ((VALIDATION, "validation", data.validation), (TEST, "test", data.test)):
-        if share and not counts[:, split].any():
+        if share and not totals[split].any():
             warnings.append(f"There are too few rows or units to hold any out for {name}.")
     return warnings
+
+
+def of_review(review: Answer, schema: Schema) -> list[str]:
+    """Warnings on the rows that were left out, and on the inputs."""
+    notes = list(review["notes"].values())
+    warnings = list(dict.fromkeys(note for own in notes for note in own["files"]))
+    for reason, rows in zip(LEFT_OUT, review["left_out"].tolist(), strict=True):
+        named = sorted({name for own in notes for name in own["left_out"].get(reason, [])})
+        if rows:
+            warnings.append(f"Left out {counted(rows, 'row')} with {reason}{f': {listing(named)}' if named else ''}.")
+    for column, odd in zip(schema.inputs, review["unreadable"].tolist(), strict=True):
+        if _gives_label_away(review["by_label"][column.name], ordered=isinstance(column, Numeric)):
+            warnings.append(
+                f"{column.name!r} all but copies the label. If it is known only later, put it in data.drop."
+            )
+        if odd and isinstance(column, Numeric):
+            cells = sorted(own["unreadable"][column.name] for own in notes if column.name in own["unreadable"])
+            example = f", such as {listing(cells[:1])}" if cells else ""
+            warnings.append(
+                f"{column.name!r} has {counted(odd, 'cell')} with no {column.notation.type} to read{example}, taken as "
+                "missing. If the column holds codes, name it in data.categorical."
+            )
+    return warnings
+
+
+def _gives_label_away(counts: np.ndarray, *, ordered: bool) -> bool:
+    """From rows by [part, label]: whether the part makes under 2% of the errors of a constant guess."""
+    total = counts.sum(axis=0)
+    # Parts of a few rows each agree with the label by chance. One threshold over ordered parts does not.
+    errors = counts.min(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.min()
+    if ordered:
+        below = counts.cumsum(axis=0)
+        errors = min(errors, (below.min(axis=1) + (total - below).min(axis=1)).min())
+    return errors < 0.02 * total.min()

@@ -6,13 +6,13 @@ indicators: one for each category, and one for a missing value where training sa
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks
-from afed_lightning.data.spelling import listing
-from afed_lightning.data.table import Column, Table
+from afed_lightning.data.table import Column
 
 #: In place of an indicator's index, for a row that sets none.
 NO_INDICATOR = -1
@@ -38,6 +38,8 @@ class Numeric:
     flags_missing: bool
     mean: float | None = None
     scale: float | None = None
+    #: The training rows, as `tally` counts them. Format 1 has none.
+    counts: list[int] | None = None
 
     @property
     def levels(self) -> int:
@@ -58,11 +60,16 @@ class Numeric:
         flag = np.where(missing & self.flags_missing, 0, NO_INDICATOR)
         return Encoded(level.astype(np.float32), flag.astype(np.int32))
 
-    def read(self, column: Column) -> tuple[Encoded, list[str]]:
-        values = self.notation.read(column)
-        odd = np.unique(column.codes[unreadable(column, values)])
-        note = f"{self.name!r} has cells with no {self.notation.type} to read, taken as missing"
-        return self.encode(values), _note(note, column.text.take(odd).to_pylist())
+    @property
+    def slots(self) -> int:
+        return len(self.edges) + 2
+
+    def slot(self, values: np.ndarray) -> np.ndarray:
+        """0 below the first edge, then one from each edge up to the next, and the last for a missing value."""
+        return np.where(np.isnan(values), self.slots - 1, np.searchsorted(self.edges, values, side="right"))
+
+    def tally(self, column: Column) -> np.ndarray:
+        return np.bincount(self.slot(self.notation.read(column)), minlength=self.slots)
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Categorical:
     name: str
     categories: list[str]
     flags_missing: bool
+    #: The training rows, as `tally` counts them. Format 1 has none.
+    counts: list[int] | None = None
 
     levels = 0
 
@@ -84,24 +93,31 @@ class Categorical:
         index = {"": missing, "na": missing} | {key: i for i, key in enumerate(self.categories)}
         return Encoded(None, column.lookup(lambda key: index.get(key, NO_INDICATOR)).astype(np.int32))
 
-    def read(self, column: Column) -> tuple[Encoded, list[str]]:
-        known = {"", "na", *self.categories}
-        new = [column.text[i].as_py() for i, key in enumerate(column.keys) if key not in known]
-        note = f"{self.name!r} has categories that were rare or absent in training, and count for nothing"
-        return self.encode(column), _note(note, new)
+    @property
+    def slots(self) -> int:
+        return len(self.categories) + 2
+
+    def slot(self, column: Column) -> np.ndarray:
+        """One for each category, then one for all others, and the last for a missing value."""
+        index = dict.fromkeys(("", "na"), self.slots - 1) | {key: i for i, key in enumerate(self.categories)}
+        return column.lookup(lambda key: index.get(key, self.slots - 2))
+
+    def tally(self, column: Column) -> np.ndarray:
+        return np.bincount(self.slot(column), minlength=self.slots)
 
 
 Input = Numeric | Categorical
+
+
+def with_notation(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored entry, with its notation made an object again."""
+    return stored | {"notation": stored.get("notation") and Notation(**stored["notation"])}
 
 
 def unreadable(column: Column, values: np.ndarray) -> np.ndarray:
     """Which rows hold something, but no value came of it."""
     missing = np.isnan(values)
     return missing & ~blanks(column)[column.codes] if missing.any() else missing
-
-
-def _note(sentence: str, examples: list[str]) -> list[str]:
-    return [f"{sentence}: {listing(examples)}."] if examples else []
 
 
 def width_of(inputs: Sequence[Input]) -> int:
@@ -151,9 +167,3 @@ class TableFeatures:
 
     def content(self, rows: np.ndarray) -> bytes:
         return self._levels[rows].tobytes() + self._indicators[rows].tobytes()
-
-
-def encode_table(inputs: Sequence[Input], table: Table) -> tuple[TableFeatures, list[str]]:
-    """New rows under a trained model's encoding, and what was odd about them."""
-    read = [column.read(table[column.name]) for column in inputs]
-    return TableFeatures(inputs, [cells for cells, _ in read]), [note for _, notes in read for note in notes]

@@ -1,22 +1,28 @@
 """From the sensitive columns to one group a row."""
 
+import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from afed_lightning.config import DataConfig
-from afed_lightning.data import limits
+from afed_lightning.data import limits, questions
 from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.census import Census
-from afed_lightning.data.columns.quantities import settle_quantity
-from afed_lightning.data.spelling import commonest, listing, na_is_a_value, name_key, value_key
+from afed_lightning.data.columns.encoding import with_notation
+from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
+from afed_lightning.data.columns.quantities import describe, settle_quantities
+from afed_lightning.data.columns.sketch import sketched
+from afed_lightning.data.columns.values import common_spellings, spreads
+from afed_lightning.data.spelling import commonest, counted, listing, na_is_a_value, name_key, value_key
 from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError, nearest
 
 T = TypeVar("T")
+#: Gives each row's number under a notation.
+NumberReader = Callable[[Notation, Column], np.ndarray]
 
 _GAP, _NEW = -1, -2
 #: More distinct numbers than this are a measurement, not codes.
@@ -36,11 +42,14 @@ class Attribute:
     rest: int | None = None
     cuts: list[float] = field(default_factory=list)
     notation: Notation | None = None
+    #: The part of each interval between the cuts, if some were merged.
+    intervals: list[int] | None = None
 
-    def read(self, column: Column) -> np.ndarray:
+    def read(self, column: Column, numbers: NumberReader = Notation.read) -> np.ndarray:
         if self.notation:
-            values = self.notation.read(column)
-            return np.where(np.isnan(values), _GAP, np.searchsorted(self.cuts, values, side="right"))
+            values = numbers(self.notation, column)
+            interval = np.searchsorted(self.cuts, values, side="right")
+            return np.where(np.isnan(values), _GAP, np.take(self.intervals, interval) if self.intervals else interval)
         index = {"": _GAP, "na": _GAP} | self.members
         return column.lookup(lambda key: index.get(key, _NEW if self.rest is None else self.rest))
 
@@ -76,46 +85,61 @@ class Grouping:
         parts = np.array(self.intersections, np.int64).T
         return [Division(a.column, a.parts, part) for a, part in zip(self.attributes, parts, strict=True)]
 
-    def read(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's group, `len(names)` if it has none; and which rows have none because theirs is new."""
-        found, index = _intersect(self.attributes, table)
-        known = {tuple(parts): group for group, parts in enumerate(self.intersections)}
-        groups = np.array([known.get(parts, len(known)) for parts in found], np.int64)
-        new = np.array([parts not in known and _is_group(parts, self.separate) for parts in found], bool)
-        return groups[index], new[index]
+    def read(self, table: Table, numbers: NumberReader = Notation.read) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's group, `len(names)` if it has none; and which rows have a value or an intersection that is new."""
+        parts = self._parts(table, numbers)
+        cells, index = np.unique(self._cells(parts), return_inverse=True)
+        known = {cell: group for group, cell in enumerate(self._cells(np.array(self.intersections).T).tolist())}
+        groups = np.array([known.get(cell, len(known)) for cell in cells.tolist()], np.int64)[index]
+        return groups, self._is_group(parts) & ((groups == len(known)) | (parts == _NEW).any(axis=0))
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the table of all possible intersections. Each axis starts with the rows that lack the attribute."""
+        return [len(attribute.parts) + 1 for attribute in self.attributes]
+
+    def cells(self, table: Table, numbers: NumberReader) -> np.ndarray:
+        """Each row's place in that table."""
+        return self._cells(self._parts(table, numbers))
+
+    def with_rows(self, counts: np.ndarray) -> "Grouping":
+        """With the intersections that have rows in that table."""
+        parts = np.argwhere(counts.reshape(self.shape)) - 1
+        return replace(self, intersections=parts[self._is_group(parts.T)].tolist())
+
+    def _parts(self, table: Table, numbers: NumberReader) -> np.ndarray:
+        return np.array([attribute.read(table[attribute.column], numbers) for attribute in self.attributes])
+
+    def _cells(self, parts: np.ndarray) -> np.ndarray:
+        return np.asarray(np.ravel_multi_index(tuple(np.maximum(parts, _GAP) + 1), self.shape))
+
+    def _is_group(self, parts: np.ndarray) -> np.ndarray:
+        return np.asarray((np.any if self.separate else np.all)(parts != _GAP, axis=0))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Grouping":
+        return cls(**stored | {"attributes": [Attribute(**with_notation(entry)) for entry in stored["attributes"]]})
 
 
-def _is_group(parts: tuple[int, ...], separate: bool) -> bool:
-    return (any if separate else all)(part != _GAP for part in parts)
-
-
-def _intersect(attributes: list[Attribute], table: Table) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """The combinations of parts that occur, and each row's index among them."""
-    parts = np.column_stack([attribute.read(table[attribute.column]) for attribute in attributes])
-    index = np.zeros(len(table), np.int64)
-    for attribute, part in zip(attributes, parts.T, strict=True):
-        combined = index * (len(attribute.parts) - _NEW) + part - _NEW
-        _, first, index = np.unique(combined, return_index=True, return_inverse=True)
-    return [tuple(row) for row in parts[first].tolist()], index
-
-
-def settle_groups(table: Table, speaks: np.ndarray, census: Census, data: DataConfig) -> Grouping:
+def settle_groups(inquiry: Inquiry) -> Grouping:
+    data = inquiry.data
     for key, columns in (("groups", data.groups), ("cuts", data.cuts)):
         for name in columns:
             if name_key(name) not in map(name_key, data.sensitive):
                 raise InputError(f"data.{key} names {name!r}, which is not in data.sensitive.")
-    attributes = [_settle_attribute(name, table[name], speaks, census, data) for name in data.sensitive]
-    found, index = _intersect(attributes, table)
-    counts = census.total(dict(zip(found, np.bincount(index[speaks], minlength=len(found)).tolist(), strict=True)))
-    separate = data.separate and len(attributes) > 1
-    grouping = Grouping(attributes, sorted(list(parts) for parts in +counts if _is_group(parts, separate)), separate)
-    names, where = grouping.names, f"data.sensitive ({listing(data.sensitive)})"
-    limits.check(
-        len(names), _MOST_SEPARATE if separate else limits.GROUPS, "groups", where, "Merge some with data.groups."
-    )
+    cuts = {name: sorted(set(points)) for name in data.sensitive if (points := _given_for(name, data.cuts))}
+    attributes = _cut(inquiry, cuts) | _by_values(inquiry, [name for name in data.sensitive if name not in cuts])
+    grouping = Grouping([attributes[name] for name in data.sensitive], [], data.separate and len(attributes) > 1)
+
+    where, fix = f"data.sensitive ({listing(data.sensitive)})", "Merge some with data.groups."
+    limits.check(math.prod(grouping.shape), MOST_VALUES, "possible intersections", where, fix)
+    counts, noise = inquiry.sum(questions.COUNT_GROUPS, 0.005, grouping=asdict(grouping))
+    grouping = grouping.with_rows(denoised(counts, noise))
+    names = grouping.names
+    limits.check(len(names), _MOST_SEPARATE if grouping.separate else limits.GROUPS, "groups", where, fix)
     if len(names) < 2:
         found_only = f"only one group, {names[0]!r}" if names else "no groups"
-        raise InputError(f"{where} gives {found_only}. A gap needs at least two.")
+        raise InputError(f"{where} gives {found_only}. A gap needs at least two.{inquiry.hidden_by_noise}")
     return grouping
 
 
@@ -123,24 +147,60 @@ def _given_for(name: str, settings: dict[str, T]) -> T | None:
     return next((value for other, value in settings.items() if name_key(other) == name_key(name)), None)
 
 
-def _settle_attribute(name: str, column: Column, speaks: np.ndarray, census: Census, data: DataConfig) -> Attribute:
-    if cuts := sorted(set(_given_for(name, data.cuts) or [])):
-        quantity = settle_quantity(column, speaks, census, data)
-        if quantity is None or quantity.notation.type != "number" or not np.isfinite(cuts).all():
+def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attribute]:
+    if not columns:
+        return {}
+    cells = describe(inquiry, list(columns), 0.002, training=False)
+    for name, cuts in columns.items():
+        if cells[name].type() != "number" or not np.isfinite(cuts).all():
             raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
+    quantities = settle_quantities(inquiry, {name: ("number", cells[name]) for name in columns}, training=False)
+    reach = dict(columns)
+    if inquiry.format_1:
+        sketches = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
+        reach = {name: list(sketch.span) for name, sketch in sketches.items()}
+
+    found = {}
+    for name, cuts in columns.items():
         between = [f"{low:.10g} ≤ {name} < {high:.10g}" for low, high in pairwise(cuts)]
         parts = [f"{name} < {cuts[0]:.10g}", *between, f"{name} ≥ {cuts[-1]:.10g}"]
-        return Attribute(name, parts, cuts=cuts, notation=quantity.notation)
+        found[name] = Attribute(name, parts, cuts=cuts, notation=quantities[name].up_to(np.abs(reach[name]).max()))
+        if (merged := _given_for(name, inquiry.data.groups)) and not inquiry.format_1:
+            keys = {_interval_key(name, part): part for part in parts}
+            joined = _merge(inquiry, name, keys, merged, lambda text, name=name: _interval_key(name, text))  # type: ignore[misc]
+            found[name] = replace(found[name], parts=joined.parts, intervals=[joined.members[key] for key in keys])
+    return found
 
-    advice = f'Give cut points, as in --data.cuts "{{{name}: [25, 60]}}", or merge values with data.groups.'
-    limits.check(len(column.distinct), limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice)
-    values = commonest(census.total(column.spellings(speaks)))
-    if not na_is_a_value(name, values):
-        values.pop("na", None)
-    merged = _given_for(name, data.groups) or {}
-    if not merged and name_key(name) not in map(name_key, data.categorical) and _continuous(list(values)):
-        raise InputError(f"The sensitive column {name!r} is a number with {len(values):,} values. {advice}")
-    return _merge(name, values, merged)
+
+def _interval_key(column: str, text: str) -> str:
+    """`25 ≤ age < 60`, `25<=age<60` and `25-60` are one interval, as are `age ≥ 60`, `>=60` and `60+`."""
+    text = text.casefold().replace(column.casefold(), "").replace(" ", "").replace("≥", ">=").replace("≤", "<=")
+    return re.sub(r"^(.*)\+$", r">=\1", re.sub(r"(?<=\d)[-–]", "<=<", text))
+
+
+def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
+    if not names:
+        return {}
+    data, columns = inquiry.data, spreads(inquiry, names, 0.005, training=False)
+    advice = 'Give cut points, as in --data.cuts "{{{}: [25, 60]}}", or merge values with data.groups.'.format
+    for name, spread in columns.items():
+        limits.check(spread.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
+    found = {}
+    for name, spellings in common_spellings(inquiry, columns, 0.025).items():
+        values = commonest({(value_key(text), text): count for text, count in spellings.items()})
+        if not na_is_a_value(name, values):
+            values.pop("na", None)
+        merged = _given_for(name, data.groups) or {}
+        if not merged and name_key(name) not in map(name_key, data.categorical) and _continuous(list(values)):
+            raise InputError(f"The sensitive column {name!r} is a number with {len(values):,} values. {advice(name)}")
+        found[name] = _merge(inquiry, name, values, merged, value_key)
+        unnamed = columns[name].filled - spellings.total()
+        if unnamed > 0 and found[name].rest is None:
+            inquiry.warnings.append(
+                f"{name!r} has values too rare to be named, in {'about ' * inquiry.private}{counted(unnamed, 'row')}. "
+                "They count towards no gap, unless data.groups lists them or has a group that takes the rest."
+            )
+    return found
 
 
 def _continuous(keys: list[str]) -> bool:
@@ -149,15 +209,17 @@ def _continuous(keys: list[str]) -> bool:
     return len(numbers) > _MOST_CODES or len(fractions) > 2
 
 
-def _merge(name: str, values: dict[str, str], merged: dict[str, list[str]]) -> Attribute:
+def _merge(
+    inquiry: Inquiry, name: str, values: dict[str, str], merged: dict[str, list[str]], key_of: Callable[[str], str]
+) -> Attribute:
     """The parts that `merged` names, in its order, and then one for each value that it leaves."""
     parts, members = list(merged), dict[str, int]()
     for part, listed in enumerate(merged.values()):
         for value in listed:
-            if value_key(value) not in values:
+            if key_of(value) not in values:
                 hint = nearest(value, values.values()) or f" It has {listing(values.values(), 10)}."
-                raise InputError(f"data.groups lists {value!r}, which is no value of {name!r}.{hint}")
-            if members.setdefault(value_key(value), part) != part:
+                inquiry.warnings.append(f"data.groups lists {value!r}, which was not found in {name!r}.{hint}")
+            if members.setdefault(key_of(value), part) != part:
                 raise InputError(f"data.groups puts {value!r} in two groups of {name!r}.")
     open_parts = [part for part, listed in enumerate(merged.values()) if not listed]
     if len(open_parts) > 1:

@@ -1,173 +1,162 @@
 """Deciding what each column is, and fitting its encoding to the training rows of all sites."""
 
-import math
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
 
-from afed_lightning.config import DataConfig
-from afed_lightning.data import limits
-from afed_lightning.data.census import Census
+from afed_lightning.data import limits, questions
 from afed_lightning.data.columns import quantiles
-from afed_lightning.data.columns.encoding import Categorical, Encoded, Input, Numeric, unreadable
-from afed_lightning.data.columns.quantities import Quantity, settle_quantity
-from afed_lightning.data.placement.rows import TRAIN, Rows
-from afed_lightning.data.spelling import counted, na_is_a_value, name_key
-from afed_lightning.data.table import Column
+from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
+from afed_lightning.data.columns.inquiry import Inquiry
+from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, settle_quantities
+from afed_lightning.data.columns.sketch import sketched
+from afed_lightning.data.columns.values import Spread, common_keys, spreads
+from afed_lightning.data.spelling import na_is_a_value, name_key
 from afed_lightning.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$|^id[ _.-]|^(index|idx|key)$)|[a-z](Id|ID)$")
-#: Few enough that a bucket does not identify a value, and enough to count categories up to the limit.
-_BUCKETS = 2**16
 #: Fewer rows than this cannot tell an identifier from a column that just has no repeats.
 _ENOUGH_ROWS = 20
 #: A column with an identifier's name is taken for codes up to this many values, and left out beyond.
 _MOST_NAMED_CODES = 50
-
-
-class _LeftOut(Exception):
-    """The reason why a column is no input."""
-
-
-def _gives_label_away(counts: np.ndarray, *, ordered: bool) -> bool:
-    """From rows by [part, label]: whether the part makes under 2% of the errors of a constant guess."""
-    total = counts.sum(axis=0)
-    # Parts of a few rows each agree with the label by chance. One threshold over ordered parts does not.
-    errors = counts.min(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.min()
-    if ordered:
-        below = counts.cumsum(axis=0)
-        errors = min(errors, (below.min(axis=1) + (total - below).min(axis=1)).min())
-    return errors < 0.02 * total.min()
+#: Numbers among words such as `refused` are categories up to this many values, and a measurement beyond.
+_MOST_GRADES = 20
+#: Every bin gets noise of its own, so under differential privacy more than these do not pay.
+_MOST_PRIVATE_BINS = 16
 
 
 @dataclass
 class Inference:
-    """Feed it columns with `add`. Every process must add the same ones, in the same order."""
+    """Settles all inputs together, in a number of exchanges that does not depend on how many there are."""
 
-    rows: Rows
-    census: Census
-    data: DataConfig
-    inputs: list[Input] = field(default_factory=list)
-    encoded: list[Encoded] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    #: Training rows with no value, by input.
-    missing: dict[str, int] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    _assumed_points: list[str] = field(default_factory=list)
+    inquiry: Inquiry
+    #: The number of training rows.
+    rows: int
+    #: What each column that is no input is for, or why it is left out.
+    roles: dict[str, str] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self._fitting = np.flatnonzero(self.rows.speaks & (self.rows.split == TRAIN))
+    def inputs(self, names: list[str], reserved: list[str]) -> list[Input]:
+        """`reserved` are the columns that may not be inputs, and nor may their copies."""
+        inquiry, data = self.inquiry, self.inquiry.data
+        cut = set(map(name_key, data.cuts))
+        codes = _among(names, [*data.categorical, *(name for name in data.sensitive if name_key(name) not in cut)])
+        insisted = _among(names, data.continuous)
+        names = self._without_copies(names, reserved, codes | insisted)
 
-    def add(self, name: str, *, codes: bool = False) -> None:
-        column = self.rows.table[name]
-        codes = codes or name_key(name) in map(name_key, self.data.categorical)
-        insist = name_key(name) in map(name_key, self.data.continuous)
-        try:
-            if not insist and (codes or _ID_NAME.search(name)):
-                self._add_categorical(name, column, insist=codes)
-            elif quantity := settle_quantity(column, self.rows.speaks, self.census, self.data, insist=insist):
-                self._add_numeric(name, column, quantity, insist=insist)
-            elif insist:
+        open_names = [name for name in names if name in insisted or not (name in codes or _ID_NAME.search(name))]
+        cells = describe(inquiry, open_names, 0.01, training=True)
+        typed: dict[str, tuple[Type, Cells]] = {}
+        for name in open_names:
+            if type := cells[name].type(insist=name in insisted):
+                typed[name] = type, cells[name]
+            elif name in insisted:
                 raise InputError(f"data.continuous names {name!r}, but no cell of it is a number or a date.")
-            else:
-                self._add_categorical(name, column, insist=False)
-        except _LeftOut as reason:
-            self.left_out[name] = str(reason)
+        texts = spreads(inquiry, [name for name in names if name not in typed], 0.012, training=True)
+        for name, spread in list(texts.items()):
+            many = inquiry.private or spread.distinct > min(_MOST_GRADES, spread.filled / 2)
+            if name in cells and cells[name].numbers_with_excuses and many and not inquiry.format_1:
+                typed[name] = "number", cells[name]
+                del texts[name]
 
-    def _add_numeric(self, name: str, column: Column, quantity: Quantity, *, insist: bool) -> None:
-        values = quantity.values
-        if not insist and quantity.notation.whole_up_to and self._counts_rows_off(values):
-            raise self._identifier(name, "an identifier", "continuous")
-        present = self._fitting[~np.isnan(values[self._fitting])]
-        known, site = values[present], self.rows.site[present]
-        points, counts = quantiles.merge(self.census.pool(quantiles.sketch(known, site)))
-        gaps = len(self._fitting) - len(present)
-        gaps, odd = self.census.add(np.array([gaps, unreadable(column, values)[self.rows.speaks].sum()]))
-        if not len(points):
-            raise _LeftOut("empty")
-        if len(points) == 1 and not gaps:
-            raise _LeftOut("the same in every row")
+        fitted = self._numeric(typed, insisted) | self._categorical(texts, codes)
+        inputs = [column for name in names if (column := fitted.get(name))]
+        if not inputs:
+            reasons = "".join(f" {name!r} is {why}." for name, why in list(self.roles.items())[:5])
+            raise InputError(f"No column is left to predict from.{reasons}{inquiry.hidden_by_noise}")
+        limits.check(width_of(inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns.")
+        return inputs
 
-        mean = scale = None
-        if self.data.numeric == "standard":
-            total = float(counts.sum())
-            mean = self.census.sum_by_site(known, site) / total
-            scale = math.sqrt(self.census.sum_by_site((known - mean) ** 2, site) / total) or 1.0
-        edges = quantiles.bin_edges(points, counts, self.data.bins)
-        median = float(quantiles.quantile(points, counts, 0.5))
-        fitted = Numeric(name, quantity.notation, edges.tolist(), median, bool(gaps), mean, scale)
-        self._keep(fitted, fitted.encode(values), np.searchsorted(edges, values), len(edges) + 1, gaps)
-        if odd:
-            cells = f"{counted(odd, 'cell')} with no {quantity.notation.type} to read"
-            self.warnings.append(f"{name!r} has {cells}, taken as missing.")
-        if quantity.assumed:
-            self._assumed_points.append(name)
+    def _without_copies(self, names: list[str], reserved: list[str], wanted: set[str]) -> list[str]:
+        """Leave out `sex.1` beside `sex`, and any column that repeats a reserved one cell by cell."""
+        if self.inquiry.format_1:
+            return names
+        suspects = [name for name in names if name not in wanted]
+        originals = {name_key(name): name for name in reserved}
+        copied = {name: originals.get(re.sub(r"\.\d+$", "", name_key(name))) for name in suspects}
+        if not self.inquiry.private:
+            differs = self.inquiry.ask(questions.FIND_COPIES, columns=suspects, originals=reserved)["differs"]
+            for name, row in zip(suspects, differs, strict=True):
+                if not row.all():
+                    copied[name] = [*reserved, re.sub(r"\.\d+$", "", name)][row.argmin()]
+        for name, original in copied.items():
+            if original:
+                self._leave_out(name, f"a copy of {original!r}", "categorical")
+        return [name for name in names if not copied.get(name)]
 
-    def _counts_rows_off(self, values: np.ndarray) -> bool:
-        """Whether these whole numbers never repeat, and leave hardly a gap."""
-        present = self.rows.speaks & ~np.isnan(values)
-        known = values[present]
-        distinct = len(pd.unique(known + 1j * self.rows.site[present]))
-        rows, distinct = self.census.add(np.array([len(known), distinct]))
-        span = np.ptp(self.census.pool(np.array([known.min(), known.max()]) if len(known) else known)) + 1
-        return _ENOUGH_ROWS <= rows == distinct <= span <= 1.1 * rows
+    def _leave_out(self, name: str, reason: str, keeping_key: str | None = None) -> None:
+        self.roles[name] = f"left out: {reason}"
+        if keeping_key:
+            advice = f"Naming it in data.{keeping_key} keeps it."
+            self.inquiry.warnings.append(f"{name!r} looks like {reason}, and is left out. {advice}")
 
-    def _identifier(self, name: str, what: str, key: str) -> _LeftOut:
-        self.warnings.append(f"{name!r} looks like {what}, and is left out. Naming it in data.{key} keeps it.")
-        return _LeftOut(what)
+    def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], insisted: set[str]) -> dict[str, Input | None]:
+        inquiry = self.inquiry
+        quantities = settle_quantities(inquiry, columns, training=True)
+        if inquiry.format_1:
+            histograms = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
+        else:
+            histograms = quantiles.histograms(inquiry, quantities)
+        return {name: self._fit_numbers(name, quantities[name], histograms[name], name in insisted) for name in columns}
 
-    def _add_categorical(self, name: str, column: Column, *, insist: bool) -> None:
-        counts: Counter[str] = Counter()
-        for key, count in zip(column.keys, column.counts(self._fitting).tolist(), strict=True):
-            counts[key] += count
-        gaps = int(self.census.add(np.array(counts.pop("", 0))))
+    def _fit_numbers(
+        self, name: str, quantity: Quantity, histogram: quantiles.Histogram, insist: bool
+    ) -> Numeric | None:
+        inquiry, data = self.inquiry, self.inquiry.data
+        (low, high), gaps = histogram.span, histogram.gaps
+        counts_rows_off = quantity.unrepeated >= _ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
+        if not insist and quantity.whole and counts_rows_off:
+            return self._leave_out(name, "an identifier", "continuous")
+        values, counts = histogram.within_span()
+        if not len(values):
+            return self._leave_out(name, "too thinly spread for privacy.epsilon" if inquiry.private else "empty")
+        if len(values) == 1 and not gaps:
+            return self._leave_out(name, f"the same in {'nearly ' * (len(histogram.values) > 1)}every row")
 
-        # Sites first count by hash bucket, and then name only the values whose bucket is common enough.
-        keys = np.array(list(counts), object)
-        bucket = (pd.util.hash_array(keys, categorize=False) % _BUCKETS).astype(np.intp)
-        totals = self.census.add(np.bincount(bucket, list(counts.values()), _BUCKETS).astype(np.int32))
-        distinct, filled = int(np.count_nonzero(totals)), int(totals.sum())
-        if insist:
-            limits.check(distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
-        elif (filled >= _ENOUGH_ROWS and distinct > filled / 2) or distinct > (
-            _MOST_NAMED_CODES if _ID_NAME.search(name) else limits.CATEGORIES
-        ):
-            raise self._identifier(name, "an identifier or free text", "categorical")
-        common = keys[(totals[bucket] >= self.data.min_count) | (keys == "na")]
-        named = self.census.total({key: counts[key] for key in common})
+        edges = quantiles.bin_edges(
+            values, counts, min(data.bins, _MOST_PRIVATE_BINS) if inquiry.private else data.bins
+        )
+        median = float(quantiles.quantile(values, counts, 0.5))
+        mean, scale = (histogram.mean, histogram.deviation or 1.0) if data.numeric == "standard" else (None, None)
+        binned = np.bincount(np.searchsorted(edges, histogram.values, side="right"), histogram.counts, len(edges) + 1)
+        tally = None if inquiry.format_1 else [*binned.astype(int).tolist(), gaps]
+        notation = quantity.up_to(max(-low, high))
+        return Numeric(name, notation, edges.tolist(), median, bool(gaps), mean, scale, tally)
+
+    def _categorical(self, columns: Mapping[str, Spread], insisted: set[str]) -> dict[str, Input | None]:
+        kept = {}
+        for name, spread in columns.items():
+            most = _MOST_NAMED_CODES if _ID_NAME.search(name) else limits.CATEGORIES
+            if name in insisted:
+                limits.check(spread.distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
+            elif (spread.filled >= _ENOUGH_ROWS and spread.distinct > spread.filled / 2) or spread.distinct > most:
+                self._leave_out(name, "an identifier or free text", "categorical")
+                continue
+            kept[name] = spread
+        named = common_keys(self.inquiry, kept, 0.055)
+        return {name: self._fit_categories(name, spread, named[name]) for name, spread in kept.items()}
+
+    def _fit_categories(self, name: str, spread: Spread, named: Counter[str]) -> Categorical | None:
+        inquiry, fewest = self.inquiry, self.inquiry.data.min_count
         limits.check(len(named), limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
-        if not na_is_a_value(name, named):
-            gaps += named.pop("na", 0)
-
-        categories = sorted(key for key, count in named.items() if count >= self.data.min_count)
+        na = 0 if na_is_a_value(name, named) else named.pop("na", 0)
+        gaps = spread.gaps + na
+        categories = sorted(key for key, count in named.items() if count >= fewest)
+        if not categories and inquiry.private:
+            return self._leave_out(name, "no value is common enough for privacy.epsilon")
         if not categories:
-            raise _LeftOut(f"no value is in {self.data.min_count} training rows" if filled > gaps else "empty")
-        if distinct == 1 and not gaps:
-            raise _LeftOut("the same in every row")
-        fitted = Categorical(name, categories, bool(gaps))
-        encoded = fitted.encode(column)
-        self._keep(fitted, encoded, encoded.indicator + 1, fitted.indicators + 1, gaps)
+            return self._leave_out(name, f"no value is in {fewest} training rows" if spread.filled > na else "empty")
+        counts = [named[key] for key in categories]
+        # An `NA` that is a value, but a rare one, is encoded as missing.
+        missing = gaps + named["na"] * ("na" not in categories)
+        others = max(self.rows - sum(counts) - missing, 0)
+        if spread.distinct == 1 and not gaps and not inquiry.private:
+            return self._leave_out(name, "the same in every row")
+        return Categorical(name, categories, bool(gaps), None if inquiry.format_1 else [*counts, others, missing])
 
-    def _keep(self, fitted: Input, encoded: Encoded, part: np.ndarray, parts: int, gaps: int) -> None:
-        """Take the column, and warn if the `part` of it that a row falls in all but gives the label away."""
-        self.inputs.append(fitted)
-        self.encoded.append(encoded)
-        self.missing[fitted.name] = int(gaps)
-        cells = part[self._fitting] * 2 + self.rows.label[self._fitting]
-        table = self.census.add(np.bincount(cells, minlength=2 * parts)).reshape(parts, 2)
-        if _gives_label_away(table, ordered=isinstance(fitted, Numeric)):
-            self.warnings.append(
-                f"{fitted.name!r} all but copies the label. If it is known only later, put it in data.drop."
-            )
 
-    def check_notations(self) -> None:
-        """Beside a column with decimal commas, 1.234 can no longer be taken to have a decimal point."""
-        commas = [c.name for c in self.inputs if isinstance(c, Numeric) and c.notation.decimal_comma]
-        if commas and self._assumed_points:
-            raise InputError(
-                f"Numbers such as 1.234 in column {self._assumed_points[0]!r} can be read in two ways, since "
-                f"{commas[0]!r} has decimal commas. Set data.decimal to point or comma."
-            )
+def _among(names: list[str], listed: list[str]) -> set[str]:
+    keys = set(map(name_key, listed))
+    return {name for name in names if name_key(name) in keys}

@@ -1,26 +1,35 @@
-"""Which of the label's values counts as selected."""
+"""Which of the label's values count as selected."""
 
+import operator
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from afed_lightning.data.census import Census
-from afed_lightning.data.spelling import commonest, listing, value_key
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.encoding import with_notation
+from afed_lightning.data.columns.groups import NumberReader
+from afed_lightning.data.columns.inquiry import Inquiry
+from afed_lightning.data.columns.quantities import settle_quantity
+from afed_lightning.data.columns.values import common_spellings, count_values, spreads
+from afed_lightning.data.spelling import commonest, counted, listing, value_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError, nearest
 
 MISSING = -1
-_ANSWERS = dict.fromkeys(("yes", "y", "t"), "1") | dict.fromkeys(("no", "n", "f"), "0") | {"na": ""}
+_ANSWERS = dict.fromkeys(("yes", "y", "t"), "1") | dict.fromkeys(("no", "n", "f"), "0")
 _PAIRS = (("0", "1"), ("-1", "1"), ("negative", "positive"), ("neg", "pos"))
 _MOST_VALUES = 1000
+_COMPARISON = re.compile(r"\s*(<=|>=|<|>|≤|≥)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*")
+#: Each sign's test, and the sign of the opposite.
+_SIGNS = {">": (operator.gt, "<="), ">=": (operator.ge, "<"), "<": (operator.lt, ">="), "<=": (operator.le, ">")}
 
 
-def _key(key: str) -> str:
-    """In a label, `yes` is one more spelling of 1."""
-    return _ANSWERS.get(key, key)
+def _key(key: str, answers: bool) -> str:
+    return "" if key == "na" else _ANSWERS.get(key, key) if answers else key
 
 
 @dataclass(frozen=True)
@@ -30,41 +39,112 @@ class Label:
     classes: list[Any]
     #: For each class, the keys of the values that belong to it.
     keys: list[list[str]]
+    #: What becomes of any other value.
+    others: Literal["refused", "negative", "missing"] = "refused"
+    #: Whether `yes`, `Y` and `T` are spellings of 1, and their opposites of 0.
+    answers: bool = True
+    #: For a label of numbers, the sign and the bound of those that are positive.
+    comparison: list[Any] | None = None
+    notation: Notation | None = None
 
-    def read(self, column: Column) -> np.ndarray:
+    def read(self, column: Column, numbers: NumberReader = Notation.read) -> np.ndarray:
         """0 or 1 for each row, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
-        new = [column.text[i].as_py() for i, key in enumerate(column.keys) if _key(key) not in index]
-        if new and len(self.keys[0]) == 1:
-            raise InputError(
-                f"The label {self.column!r} has {listing(new)}, but the model knows {listing(self.classes)}."
-            )
-        return column.lookup(lambda key: index.get(_key(key), 0))
+        new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
+        if new and self.others == "refused":
+            found = listing(column.text.take(new).to_pylist())
+            raise InputError(f"The label {self.column!r} has {found}, but the model knows {listing(self.classes)}.")
+        other = 0 if self.others == "negative" else MISSING
+        label = column.lookup(lambda key: index.get(_key(key, self.answers), other))
+        if self.comparison and self.notation:
+            values, (sign, bound) = numbers(self.notation, column), self.comparison
+            return np.where(np.isnan(values), label, _SIGNS[sign][0](values, bound))
+        return label
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Label":
+        in_format_1 = {"others": "refused" if len(stored["keys"][0]) == 1 else "negative"}
+        return cls(**in_format_1 | with_notation(stored))
 
 
-def settle_label(name: str, column: Column, speaks: np.ndarray, census: Census, positive: str | None) -> Label:
-    if len(column.distinct) > _MOST_VALUES:
-        raise InputError(f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no.")
-    spellings: Counter[tuple[str, str]] = Counter()
-    for (key, text), count in census.total(column.spellings(speaks)).items():
-        if _key(key):
-            spellings[_key(key), text] += count
-    values = commonest(spellings)
-    shown = listing(values.values())
+def settle_label(inquiry: Inquiry) -> Label:
+    name, positive = str(inquiry.data.label), inquiry.data.positive
+    if isinstance(positive, str) and (label := _compared(inquiry, name, positive)):
+        return label
+    spread = spreads(inquiry, [name], 0.005, training=False)[name]
+    if spread.distinct > _MOST_VALUES:
+        raise InputError(
+            f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no, "
+            "or a number with a comparison, as in --data.positive '>=10'."
+        )
+    found = common_spellings(inquiry, {name: spread}, 0.012)[name]
+    unnamed = max(spread.filled - found.total(), 0)
+    answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.format_1)
+    spellings = Counter({(_key(value_key(text), answers), text): count for text, count in found.items()})
+    values = commonest({(key, text): count for (key, text), count in spellings.items() if key})
+    shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")
     if len(values) < 2:
-        found = f"only one value, {shown}" if values else "no values"
-        raise InputError(f"The label {name!r} has {found}, so there is nothing to learn.")
+        found_only = f"only one value, {shown}" if values else "no values"
+        raise InputError(f"The label {name!r} has {found_only}, so there is nothing to learn.{inquiry.hidden_by_noise}")
 
-    chosen = _obvious_positive(list(values)) if positive is None else _key(value_key(positive))
-    if chosen is None:
-        raise InputError(f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected.")
-    if chosen not in values:
-        hint = nearest(str(positive), values.values())
-        raise InputError(f"data.positive is {positive!r}, but the label {name!r} has {shown}.{hint}")
-    others = [key for key in values if key != chosen]
-    if len(others) > 1:
-        return Label(name, [f"not {values[chosen]}", values[chosen]], [others, [chosen]])
-    return Label(name, _typed(values[others[0]], values[chosen]), [others, [chosen]])
+    if positive is not None:
+        chosen = _chosen(inquiry, name, positive, values, answers)
+    elif (obvious := _obvious_positive(list(values))) and not unnamed:
+        chosen = [obvious]
+    else:
+        raise InputError(
+            f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected, "
+            "to several, or to a comparison such as '>0'."
+        )
+    rest = [key for key in values if key not in chosen]
+    if not rest:
+        raise InputError(f"data.positive takes every value of the label {name!r}, so there is nothing to learn.")
+    selected = " or ".join(values[key] for key in chosen)
+    if len(rest) > 1 or unnamed:
+        return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", answers)
+    # Under privacy one odd row may not end the job, since that would show that it is there.
+    others: Literal["refused", "missing"] = "missing" if inquiry.private else "refused"
+    return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, answers)
+
+
+def _compared(inquiry: Inquiry, name: str, positive: str) -> Label | None:
+    """The label that a comparison gives, unless it is a value that the column really has."""
+    found = _COMPARISON.fullmatch(positive)
+    if not found or count_values(inquiry, {name: [positive.strip()]}, training=False)[name]:
+        return None
+    quantity = settle_quantity(inquiry, name)
+    if quantity is None or quantity.notation.type != "number":
+        return None
+    sign, bound = found[1].replace("≤", "<=").replace("≥", ">="), found[2]
+    classes = [_SIGNS[sign][1] + bound, sign + bound]
+    keys = [[value_key(text)] for text in classes]
+    return Label(name, classes, keys, "missing", False, [sign, float(bound)], quantity.up_to(abs(float(bound))))
+
+
+def _are_answers(keys: Collection[str], format_1: bool) -> bool:
+    """Whether the column is two-valued however it is spelt. N, V and F are three classes, and so are T, F and N."""
+    merged = {_key(key, True) for key in keys}
+    if format_1 and len(merged) == len(keys):
+        return True
+    letters = set(keys) & set("yntf")
+    return merged <= {"0", "1"} and (len(letters) == 4 or not (letters >= set("nf") or letters >= set("yt")))
+
+
+def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict[str, str], answers: bool) -> list[str]:
+    def key_of(value: str) -> str:
+        return _key(value_key(value), answers)
+
+    if isinstance(positive, str):
+        positive = [positive] if key_of(positive) in values else positive.split(",")
+    absent = [value for value in positive if key_of(value) not in values]
+    if absent:
+        hint = nearest(absent[0], values.values())
+        problem = f"data.positive has {listing(absent)}, but the label {name!r} has {listing(values.values())}.{hint}"
+        if len(absent) == len(positive):
+            raise InputError(problem + inquiry.hidden_by_noise)
+        inquiry.warnings.append(problem)
+        values |= {key_of(value): value.strip() for value in absent if key_of(value)}
+    return [key for key in values if key in map(key_of, positive)]
 
 
 def _obvious_positive(keys: list[str]) -> str | None:

@@ -1,40 +1,103 @@
-"""Bin edges for all sites from a sketch of each."""
+"""Bin edges for all sites, from their summed counts between round numbers.
+
+The first count is by power of ten. Each further one divides the intervals that proved to hold many rows, so a narrow
+range far from zero is resolved as well as a wide one, while a lone value stays inside a wide interval.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
-#: A site's sketch is exact up to this many distinct values, and never has more than twice as many points.
-_RESOLUTION = 512
+from afed_lightning.data import questions
+from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
+from afed_lightning.data.columns.quantities import Quantity
+
+_POWERS = np.array([float(f"1e{exponent}") for exponent in range(-30, 101)])
+_FIRST_GRID = np.concatenate([-_POWERS[::-1], [0], _POWERS])
+#: The most points that one refinement adds to a column's grid.
+_MOST_POINTS = 2048
+#: For each count, its share of the privacy budget, and how many deviations of noise an interval must hold.
+_PRIVATE_COUNTS = ((0.01, 4), (0.025, 3), (0.035, 2))
+_EXACT_COUNTS = ((0, 0),) * 4
 #: A value that fills this share of a column, such as a zero for "none", gets edges of its own.
 _DOMINANT = 0.25
 
 
-def sketch(values: np.ndarray, site: np.ndarray) -> np.ndarray:
-    """Rows of (value, count) for every site at once. Each value stands for itself and the next few above it.
+@dataclass(frozen=True)
+class Histogram:
+    """A column's training rows. Each of `values` stands for those from it up to the next."""
 
-    A new point starts whenever either the rank among distinct values or the rank among rows passes a
-    multiple of 1/resolution. So frequent values stay exact, and so do the rare ones beside a dominant one.
-    """
+    values: np.ndarray
+    counts: np.ndarray
+    gaps: int
+    #: The range that the bins cover.
+    span: tuple[float, float]
+    mean: float
+    deviation: float
+
+    def within_span(self) -> tuple[np.ndarray, np.ndarray]:
+        values, index = np.unique(np.clip(self.values, *self.span), return_inverse=True)
+        return values, np.bincount(index, self.counts)
+
+
+def histograms(inquiry: Inquiry, quantities: Mapping[str, Quantity]) -> dict[str, Histogram]:
+    grids = dict.fromkeys(quantities, _FIRST_GRID)
+    points = min(_MOST_POINTS, MOST_VALUES // (4 * max(len(grids), 1)))
+    counts: dict[str, np.ndarray] = {}
+    for share, deviations in _PRIVATE_COUNTS if inquiry.private else _EXACT_COUNTS:
+        noise = 0.0
+        if counts:
+            asked = {"columns": grids, "share": share}
+            noise = inquiry.link.noise(questions.COUNT_INTERVALS, asked)["counts"]
+        for name, rows in counts.items():
+            parts = _parts(grids[name], rows[:-1], quantities[name].whole, points, inquiry.data.min_count, noise)
+            grids[name] = _refined(grids[name], rows[:-1], parts)
+        columns = {name: {"notation": asdict(quantities[name].notation), "grid": grids[name]} for name in grids}
+        sums, noise = inquiry.sum(questions.COUNT_INTERVALS, share, columns=columns)
+        counts = {name: denoised(sums[name], noise, deviations) for name in grids}
+    return {name: _histogram(grids[name], counts[name], inquiry.data.min_count) for name in grids}
+
+
+def _parts(grid: np.ndarray, counts: np.ndarray, whole: bool, points: int, fewest: int, noise: float) -> np.ndarray:
+    """Into how many parts each interval may be divided: more for more rows, but none that noise would drown."""
+    low, high = grid[:-1], grid[1:]
+    finest = np.maximum(float(whole), 1e-12 * np.abs(low))
+    rows = np.where((counts >= fewest) & (low != 0) & (high != 0) & (high - low > finest), counts, 0)
+    parts = np.minimum(points * rows / max(rows.sum(), 1), np.clip(rows / 4, 100, 1000))
+    parts = np.minimum(parts, rows / (2 * noise)) if noise else parts
+    return np.minimum(parts, (high - low) / np.maximum(finest, 1e-300).clip((high - low) / 1000))
+
+
+def _refined(grid: np.ndarray, counts: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """The ends of the intervals that hold rows, and between them the multiples of 1, 2 or 5 times a power of ten."""
+    low, high = grid[:-1][parts >= 2], grid[1:][parts >= 2]
+    least = (high - low) / parts[parts >= 2] * (1 - 1e-9)
+    exponent = np.floor(np.log10(least))
+    digit = np.array([1, 2, 5, 10])[np.searchsorted([1, 2, 5], least / 10**exponent)]
+    step = digit * 10**exponent
+    first = np.floor(low / step) + 1
+    inside = np.maximum(np.ceil(high / step) - first, 0).astype(int)
+    own = np.repeat(np.arange(len(low)), inside)
+    multiples = (first[own] + np.arange(len(own)) - (np.cumsum(inside) - inside)[own]) * digit[own]
+    # Dividing whole numbers gives the very float that the text 0.3 does, which multiplying by 0.1 does not.
+    points = multiples * 10 ** np.maximum(exponent[own], 0) / 10 ** np.maximum(-exponent[own], 0)
+    return np.unique(np.concatenate([grid[:-1][counts > 0], grid[1:][counts > 0], points])) if counts.any() else grid
+
+
+def _histogram(grid: np.ndarray, counts: np.ndarray, fewest: int) -> Histogram:
+    gaps, held = int(counts[-1]), counts[:-1] > 0
+    values, counts = grid[:-1][held] + 0.0, counts[:-1][held]
     if not len(values):
-        return np.empty((0, 2))
-    order = np.argsort(values)
-    order = order[np.argsort(site[order].astype(np.uint16), kind="stable")]
-    values, site = values[order], site[order]
-    starts = np.flatnonzero(_changes(values) | _changes(site))
-    values, site, counts = values[starts], site[starts], np.diff(starts, append=len(order))
-
-    opens = _changes(site)
-    keep = opens | np.roll(opens, -1)
-    for weights in (np.ones_like(counts), counts):
-        totals = np.bincount(site, weights).astype(np.int64)
-        rank = np.cumsum(weights) - (np.cumsum(totals) - totals)[site]
-        keep |= _changes(rank * _RESOLUTION // totals[site])
-    return np.column_stack([values[keep], np.add.reduceat(counts, np.flatnonzero(keep))])
-
-
-def merge(sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values of stacked sketches, in order, and their counts."""
-    values, index = np.unique(sketches[:, 0] + 0.0, return_inverse=True)
-    return values, np.bincount(index, sketches[:, 1])
+        return Histogram(values, counts, gaps, (0.0, 0.0), 0.0, 0.0)
+    # The bins end where a few rows are still beyond, so that no edge is one row's extreme.
+    below = np.cumsum(counts)
+    tail = min(fewest, math.ceil(below[-1] / 20))
+    low, high = values[np.searchsorted(below, [tail, below[-1] - tail + 1])]
+    mean = float(np.average(values, weights=counts))
+    deviation = math.sqrt(np.average((values - mean) ** 2, weights=counts))
+    return Histogram(values, counts, gaps, (low, high), mean, deviation)
 
 
 def quantile(values: np.ndarray, counts: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
@@ -55,7 +118,3 @@ def bin_edges(values: np.ndarray, counts: np.ndarray, bins: int) -> np.ndarray:
     for _ in range(8):
         counts = np.minimum(counts, counts.sum() / (spare + 1))
     return np.union1d(edges, quantile(values, counts, np.arange(1, spare + 1) / (spare + 1)))
-
-
-def _changes(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([[True], values[1:] != values[:-1]])

@@ -1,80 +1,185 @@
 """Reading a column of numbers or dates the same way at every site, and again at prediction time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from afed_lightning.config import DataConfig
-from afed_lightning.data.cells.dates import read_dates
+from afed_lightning.data import questions
+from afed_lightning.data.cells.dates import last_year
 from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.cells.numbers import blanks, matches, percentages, read_numbers
+from afed_lightning.data.cells.numbers import blanks, matches, percentages
 from afed_lightning.data.cells.readings import Readings
-from afed_lightning.data.census import Census
-from afed_lightning.data.table import Column
+from afed_lightning.data.columns.inquiry import Inquiry, denoised
+from afed_lightning.errors import InputError
+
+Type = Literal["number", "date"]
 
 #: A column is one of numbers, or of dates, if this share of its filled cells are.
 _MOSTLY = 0.9
-_FIXES = {
+#: The last year that two digits stand for, where the rows' own years may not be counted.
+_LAST_YEAR = 2035
+FIXES = {
     "number": "Set data.decimal to point or comma.",
     "date": "Set data.day_first to true or false, or write dates as 2020-04-03.",
 }
 
 
+class Cells(NamedTuple):
+    """A column's rows by how they are written. A row is in at most four of these counts."""
+
+    numbers: int
+    dates: int
+    #: Other filled cells: those with no digit, such as `refused`, and those with one.
+    words: int
+    codes: int
+    #: Those that fit only one convention, and those that mean something else under each.
+    point: int
+    comma: int
+    either_mark: int
+    month_first: int
+    day_first: int
+    either_order: int
+    #: Cells such as 987 or 1,234, beside which 1.234 may well have a thousands separator.
+    doubts: int
+    #: Numbers with no `%` that lie between 0 and 1, and above 1.
+    fractions: int
+    larger: int
+
+    @property
+    def filled(self) -> int:
+        return self.numbers + self.dates + self.words + self.codes
+
+    def type(self, *, insist: bool = False) -> Type | None:
+        """Numbers or dates, if most of the column is either; under `insist`, if any of it is."""
+        most = max(self.numbers, self.dates)
+        if most and (insist or most >= _MOSTLY * self.filled):
+            return "date" if self.dates > self.numbers else "number"
+        return None
+
+    @property
+    def numbers_with_excuses(self) -> bool:
+        """Whether it is numbers, apart from words such as `refused` in up to half of its rows."""
+        return self.numbers > 0 and self.numbers >= max(self.filled / 2, _MOSTLY * self.filled - self.words)
+
+
+def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
+    """[len(Cells), distinct]: the counts that each distinct cell is in. `dates` is None if there can be none."""
+    column, nothing = numbers.column, np.zeros(len(numbers.first), bool)
+    is_number = numbers.readable
+    is_date = dates.readable & ~is_number if dates else nothing
+    other = ~(is_number | is_date | blanks(column)) if dates else nothing
+    has_digit = matches(column.text, r"\d") if dates else nothing
+
+    def conventions(readings: Readings | None, own: np.ndarray) -> list[np.ndarray]:
+        if readings is None:
+            return [nothing] * 3
+        return [own & np.isnan(readings.second), own & np.isnan(readings.first), own & readings.ambiguous]
+
+    doubts = (numbers.ambiguous & matches(column.text, ",")) | matches(column.text, r"^\D*\d{3}\D*$")
+    marked = nothing.copy()
+    marked[column.codes[percentages(column)]] = True
+    size = np.where(marked, 0, np.abs(np.fmax(numbers.first, numbers.second)))
+    kinds = [is_number, is_date, other & ~has_digit, other & has_digit]
+    marks = [*conventions(numbers, is_number), *conventions(dates, is_date)]
+    return np.array([*kinds, *marks, doubts, (size > 0) & (size < 1), size > 1])
+
+
+def describe(inquiry: Inquiry, names: Sequence[str], share: float, *, training: bool) -> dict[str, Cells]:
+    training = training and not inquiry.format_1
+    sums, noise = inquiry.sum(questions.DESCRIBE_CELLS, share, columns=list(names), training=training)
+    return {name: Cells(*denoised(sums[name], noise).tolist()) for name in names}
+
+
 @dataclass(frozen=True)
 class Quantity:
     notation: Notation
-    values: np.ndarray
+    #: Whether its numbers are known to be whole, and its rows if no number comes twice at a site.
+    whole: bool = False
+    unrepeated: int = 0
     #: Whether cells such as 1.234 were taken to have a decimal point, with nothing to confirm it.
-    assumed: bool
+    assumed: bool = False
+
+    def up_to(self, largest: float) -> Notation:
+        """The notation of a column whose numbers reach this size."""
+        return replace(self.notation, whole_up_to=float(largest) if self.whole else None)
 
 
-def settle_quantity(
-    column: Column, speaks: np.ndarray, census: Census, data: DataConfig, *, insist: bool = False
-) -> Quantity | None:
-    """The column as numbers or dates, if most of it is either; under `insist`, if any of it is."""
-    counts = column.counts(speaks)
-    readings = read_numbers(column)
-    filled = counts.sum() if readings.readable.all() else counts[~blanks(column)].sum()
-    filled, numbers = census.add(np.array([filled, counts[readings.readable].sum()]))
-    if numbers and numbers >= _MOSTLY * filled:
-        return _numbers(readings, speaks, census, data)
-    as_dates = read_dates(column)
-    dates = census.add(counts[as_dates.readable].sum())
-    if dates > numbers and (insist or dates >= _MOSTLY * filled):
-        day_first = data.day_first if data.day_first is not None else _agreed(as_dates, census)
-        return Quantity(Notation("date", day_first=day_first), as_dates.values(day_first, _FIXES["date"]), False)
-    return _numbers(readings, speaks, census, data) if insist and numbers else None
+def settle_quantities(
+    inquiry: Inquiry, columns: Mapping[str, tuple[Type, Cells]], *, training: bool
+) -> dict[str, Quantity]:
+    """How each of these columns is written. One that can be read in two ways is refused."""
+    numeric = {name: cells for name, (type, cells) in columns.items() if type == "number"}
+    found = _numbers(inquiry, numeric) | {
+        name: _dates(inquiry, cells) for name, (type, cells) in columns.items() if type == "date"
+    }
+    undecided = [
+        name
+        for name, quantity in found.items()
+        if quantity.notation.decimal_comma is None and quantity.notation.day_first is None and not quantity.assumed
+    ]
+    if inquiry.private:
+        for name in undecided:
+            type, cells = columns[name]
+            if cells.either_mark if type == "number" else cells.either_order:
+                raise InputError(f"The {type}s in column {name!r} can be read in two ways. {FIXES[type]}")
+        return found
+
+    notations = {name: asdict(quantity.notation) for name, quantity in found.items()}
+    training = training and not inquiry.format_1
+    answer = inquiry.ask(questions.INSPECT_QUANTITIES, columns=notations, undecided=undecided, training=training)
+    for name, quantity in found.items():
+        if name in numeric:
+            fractions, repeats, rows = answer["numbers"][name].tolist()
+            # 1.000 is whole only because it was taken to have a point, and must not become 1000 later.
+            whole = not fractions and (inquiry.format_1 or not quantity.assumed)
+            found[name] = replace(quantity, whole=whole, unrepeated=0 if repeats else rows)
+        elif not inquiry.format_1:
+            found[name] = Quantity(replace(quantity.notation, last_year=last_year(answer["years"][name])))
+    return found
 
 
-def _agreed(readings: Readings, census: Census) -> bool | None:
-    """Whether the second convention is the one, if all the files that show theirs agree."""
-    first, second = census.add(readings.evidence().sum(axis=0)) > 0
-    return None if first == second else bool(second)
+def _agreed(first: int, second: int) -> bool | None:
+    """Whether the second convention is the one, if all the cells that show theirs agree."""
+    return None if bool(first) == bool(second) else bool(second)
 
 
-def _numbers(readings: Readings, speaks: np.ndarray, census: Census, data: DataConfig) -> Quantity:
-    column = readings.column
-    comma = data.decimal == "comma" if data.decimal else _agreed(readings, census)
-    assumed = comma is None and _surely_points(readings, census)
-    values = readings.values(False if assumed else comma, _FIXES["number"])
-
-    marked = percentages(column)
-    bare = np.abs(values[speaks & ~marked])
-    fractions, larger = census.add(np.array([np.sum((bare > 0) & (bare < 1)), np.sum(bare > 1)]))
-    percent = 0.01 if fractions > larger else 1.0
-    values *= np.where(marked, percent, 1)
-
-    known = values[speaks & ~np.isnan(values)]
-    whole = not census.count(known % 1 != 0)
-    largest = max(census.ask(float(np.abs(known).max(initial=0))))
-    return Quantity(Notation("number", comma, None, percent, largest if whole else None), values, assumed)
+def _dates(inquiry: Inquiry, cells: Cells) -> Quantity:
+    given = inquiry.data.day_first
+    day_first = _agreed(cells.month_first, cells.day_first) if given is None else given
+    return Quantity(Notation("date", day_first=day_first, last_year=None if inquiry.format_1 else _LAST_YEAR))
 
 
-def _surely_points(readings: Readings, census: Census) -> bool:
-    """A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands."""
-    unsure = readings.ambiguous
-    if not census.count(unsure):
-        return False
-    text = readings.column.text
-    doubts = (unsure & matches(text, ",")) | matches(text, r"^\D*\d{3}\D*$")
-    return not census.add(doubts.sum() + readings.evidence()[:, 1].sum())
+def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quantity]:
+    """The decimal mark is the one given, else the one that a column's own cells show, else the other columns'."""
+    given = inquiry.data.decimal
+    points, commas = (sum(getattr(cells, mark) for cells in columns.values()) for mark in ("point", "comma"))
+    found = {}
+    for name, cells in columns.items():
+        comma = given == "comma" if given else _agreed(cells.point, cells.comma)
+        elsewhere = _agreed(points - cells.point, commas - cells.comma)
+        # A lone cell may be a slip, so the other columns outvote it.
+        open_to_others = cells.either_mark and cells.point + cells.comma <= 1 and not given and not inquiry.format_1
+        if open_to_others and elsewhere is not None:
+            comma = elsewhere
+        # A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands.
+        assumed = comma is None and cells.either_mark > 0 and not (cells.doubts or cells.comma)
+        percent = 0.01 if cells.fractions > cells.larger else 1.0
+        found[name] = Quantity(Notation("number", comma, None, percent), assumed=assumed)
+
+    doubted = [name for name, quantity in found.items() if quantity.assumed]
+    against = [name for name, quantity in found.items() if quantity.notation.decimal_comma]
+    if doubted and against:
+        raise InputError(
+            f"Numbers such as 1.234 in column {doubted[0]!r} can be read in two ways, since "
+            f"{against[0]!r} has decimal commas. {FIXES['number']}"
+        )
+    return found
+
+
+def settle_quantity(inquiry: Inquiry, name: str) -> Quantity | None:
+    """For one column that is needed before the rows are split. None if it holds neither numbers nor dates."""
+    cells = describe(inquiry, [name], 0.002, training=False)[name]
+    type = cells.type()
+    return settle_quantities(inquiry, {name: (type, cells)}, training=False)[name] if type else None

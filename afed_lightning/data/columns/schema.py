@@ -4,13 +4,12 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from afed_lightning.config.data import Kind
-from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
-from afed_lightning.data.columns.groups import Attribute, Grouping
+from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of, with_notation
+from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import Label
 from afed_lightning.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,8 @@ class Pictures:
     #: The column of paths.
     column: str
     size: int
+    #: The values that are black and white in pictures of more than 8 bits. Format 1 has none.
+    levels: dict[str, list[float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Schema:
     #: The column names of files that have no header, and the sheet of a workbook.
     header: list[str] = field(default_factory=list)
     sheet: str | None = None
+    #: The format whose rules for reading cells the model was trained under.
+    format: int = FORMAT
 
     @property
     def kind(self) -> Kind:
@@ -63,30 +66,26 @@ class Schema:
         return [self.shape, self.outcome.keys, self.groups, inputs]
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Schema":
         try:
             if stored["format"] > FORMAT:
                 raise InputError("This model was saved by a newer version of afed. Upgrade afed to use it.")
-            attributes = [Attribute(**_with_notation(entry)) for entry in stored["grouping"]["attributes"]]
             return cls(
                 stored["source"],
-                Label(**stored["outcome"]),
-                Grouping(**stored["grouping"] | {"attributes": attributes}),
+                Label.from_json(stored["outcome"]),
+                Grouping.from_json(stored["grouping"]),
                 stored["site"],
                 [
-                    Categorical(**entry) if "categories" in entry else Numeric(**_with_notation(entry))
+                    Categorical(**entry) if "categories" in entry else Numeric(**with_notation(entry))
                     for entry in stored["inputs"]
                 ],
                 stored["pictures"] and Pictures(**stored["pictures"]),
                 stored["header"],
                 stored["sheet"],
+                stored["format"],
             )
         except (KeyError, TypeError) as error:
             raise InputError(f"The model's description of its columns is damaged ({error}).") from None
-
-
-def _with_notation(entry: dict[str, Any]) -> dict[str, Any]:
-    return entry | {"notation": entry["notation"] and Notation(**entry["notation"])}

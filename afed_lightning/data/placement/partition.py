@@ -10,6 +10,10 @@ from afed_lightning.data.placement.rows import by_value
 from afed_lightning.errors import InputError
 
 
+def client_names(count: int) -> list[str]:
+    return [f"client {number + 1}" for number in range(count)]
+
+
 def deal(
     partition: PartitionConfig, group: np.ndarray, label: np.ndarray, groups: int, random: np.random.Generator
 ) -> np.ndarray:

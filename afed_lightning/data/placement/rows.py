@@ -1,43 +1,61 @@
 """The rows of a run while they are being prepared, and what is known about each."""
 
-from dataclasses import dataclass, fields
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from afed_lightning.data.census import Census
-from afed_lightning.data.spelling import counted
 from afed_lightning.data.table import Table
 
 TRAIN, VALIDATION, TEST = range(3)
 #: In place of a split or a site that is yet to be chosen.
 OPEN = -1
+LEFT_OUT = NO_LABEL, NO_PICTURE, NO_SITE, IDLE_SITE = (
+    "no label",
+    "a picture that cannot be read",
+    "no site",
+    "no training rows at their site",
+)
 
 
 @dataclass
-class Rows:
+class RowTable:
+    """A table, and beside it an array for each thing that is decided about its rows."""
+
     table: Table
-    #: Whether this process is the one that counts the row in summaries.
-    speaks: np.ndarray
+    #: Whether this process counts the row in its answers. Of several that hold copies of a file, only one does.
+    counted: np.ndarray
     split: np.ndarray
     site: np.ndarray
     label: np.ndarray
     group: np.ndarray
-    #: For pictures, the row's place among the decoded ones.
-    picture: np.ndarray
+    #: The row's place in the files, and so among the decoded pictures.
+    place: np.ndarray
+    #: A random number that the rows of one unit share.
+    unit: np.ndarray | None = None
+    #: Counted rows that were left out, by reason, and the pictures or sites that they were.
+    left_out: Counter[str] = field(default_factory=Counter)
+    culprits: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table) -> "RowTable":
+        """With every row counted, and nothing decided."""
+        split, site, label, group = np.full((4, len(table)), OPEN)
+        return cls(table, np.ones(len(table), bool), split, site, label, group, np.arange(len(table)))
 
     def __len__(self) -> int:
         return len(self.table)
 
     def keep(self, mask: np.ndarray) -> None:
         self.table = self.table.take(mask)
-        for array in fields(self)[1:]:
-            setattr(self, array.name, getattr(self, array.name)[mask])
+        for name, array in vars(self).items():
+            if isinstance(array, np.ndarray):
+                setattr(self, name, array[mask])
 
-    def leave_out(self, mask: np.ndarray, reason: str, census: Census) -> list[str]:
-        """Drop these rows. Returns a sentence that says how many went at all sites, if any did."""
-        count = census.count(mask & self.speaks)
+    def leave_out(self, mask: np.ndarray, reason: str, culprits: list[str] | None = None) -> None:
+        self.left_out[reason] += int(np.count_nonzero(mask & self.counted))
+        self.culprits[reason] = culprits or []
         self.keep(~mask)
-        return [f"Left out {counted(count, 'row')} with {reason}."] if count else []
 
     @property
     def cell(self) -> np.ndarray:

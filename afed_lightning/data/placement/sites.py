@@ -1,17 +1,24 @@
-"""Giving every row its site and its split."""
+"""Giving each of a holder's rows its site and its split."""
 
-from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.data import limits
-from afed_lightning.data.census import Census
-from afed_lightning.data.columns.quantities import settle_quantity
 from afed_lightning.data.placement import draws, partition, splits
-from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, Rows, by_value
-from afed_lightning.data.spelling import commonest, listing, name_key, value_key
+from afed_lightning.data.placement.rows import (
+    IDLE_SITE,
+    NO_SITE,
+    OPEN,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    RowTable,
+    by_value,
+)
+from afed_lightning.data.spelling import name_key, value_key
 from afed_lightning.errors import InputError
 
 
@@ -19,59 +26,54 @@ from afed_lightning.errors import InputError
 class Placement:
     """Fills in `rows.site` and `rows.split`, and leaves out the rows that have no place."""
 
-    rows: Rows
-    census: Census
+    rows: RowTable
     config: Config
     data: DataConfig
     groups: int
+    #: For pictures, a digest of each one in the files.
+    digests: np.ndarray | None = None
     #: Every site's name, in the order that `rows.site` counts them.
     names: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
-    def place(self, *, named: bool, copies: np.ndarray | None) -> None:
-        """`named` says that the data has sites of its own. `copies` is equal for pictures that are."""
-        if named:
-            self._read_sites()
-        unit = self._units(copies)
-        self._split(unit)
-        if named:
-            self._keep_sites_that_train()
-            self._adopt_loose_rows()
-        else:
-            self._simulate(unit)
+    def __post_init__(self) -> None:
+        self._private = self.config.privacy.epsilon is not None
 
-    def _read_sites(self) -> None:
-        """Take sites from the site column, or else from file names. A test file may have neither."""
-        rows, table = self.rows, self.rows.table
-        if self.data.site:
-            column = table[self.data.site]
-            limits.check(len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?")
-            texts, codes = column.text.to_pylist(), column.codes
-            says = np.array([name_key(self.data.site) in file.keys for file in table.files])[table.origin]
-        else:
-            texts, codes = [file.site or "" for file in table.files], table.origin
-            says = np.array([file.site is not None for file in table.files])[table.origin]
-        # A file's name is taken as it is: 01.csv and 1.csv are two sites.
-        keys = [value_key(text) for text in texts] if self.data.site else texts
-        spellings: Counter[tuple[str, str]] = Counter()
-        for key, text, count in zip(keys, texts, np.bincount(codes[rows.speaks]).tolist(), strict=False):
-            spellings[key, text] += count if key else 0
-        sites = commonest(+self.census.total(spellings))
-        limits.check(len(sites), limits.SITES, "sites", "The data", "Merge the smallest.")
+    def named_sites(self) -> list[str]:
+        """The sites that its rows name, in every spelling."""
+        texts, keys, codes, _ = self._site_cells()
+        used = range(len(texts)) if self._private else np.unique(codes)
+        return sorted({texts[code] for code in used if keys[code]})
 
-        index = {key: number for number, key in enumerate(sites)}
-        rows.site = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes]
-        self.names = list(sites.values())
-        self.warnings += rows.leave_out(says & (rows.site == OPEN), "no site", self.census)
+    def take_sites(self, names: list[str]) -> None:
+        _, keys, codes, says = self._site_cells()
+        index = {value_key(name) if self.data.site else name: number for number, name in enumerate(names)}
+        self.rows.site, self.names = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes], names
+        self.rows.leave_out(says & (self.rows.site == OPEN), NO_SITE)
 
-    def _units(self, copies: np.ndarray | None) -> np.ndarray | None:
-        """A random number for each row, which the rows of one unit share."""
+    def _site_cells(self) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
+        """From the site column or the files' names: texts, keys, each row's index, and whether its file has sites."""
+        table = self.rows.table
+        if not self.data.site:
+            # A file's name is taken as it is: 01.csv and 1.csv are two sites.
+            texts = [file.site or "" for file in table.files]
+            return texts, texts, table.origin, np.array([bool(text) for text in texts])[table.origin]
+        column = table[self.data.site]
+        limits.check(len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?")
+        says = np.array([name_key(self.data.site) in file.keys for file in table.files])[table.origin]
+        return column.text.to_pylist(), column.keys, column.codes, says
+
+    def count_units(self) -> np.ndarray:
+        unit = self._units()
+        assert unit is not None
+        free = (self.rows.split == OPEN) & self.rows.counted
+        return np.bincount((unit[free] % splits.UNIT_BUCKETS).astype(np.intp), minlength=splits.UNIT_BUCKETS)
+
+    def _units(self) -> np.ndarray | None:
+        """A random number for each row, which the rows of one unit share. Copies of a picture are one unit."""
         if not self.data.unit:
-            return (
-                None
-                if copies is None
-                else draws.hashes(self.config.seed, copies.astype(str).tolist())[self.rows.picture]
-            )
+            if self.digests is None:
+                return None
+            return draws.hashes(self.config.seed, self.digests.astype(str).tolist())[self.rows.place]
         column = self.rows.table[self.data.unit]
         unit = draws.hashes(self.config.seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
@@ -81,48 +83,43 @@ class Placement:
                 unit[alone[own]] = draws.generator(self.config.seed, "unit", site).integers(2**63, size=len(own))
         return unit
 
-    def _split(self, unit: np.ndarray | None) -> None:
-        rows, data = self.rows, self.data
-        given = self.census.add(np.bincount(rows.split + 1, minlength=4))[1:] > 0
-        shares = (
-            0 if given[VALIDATION] else data.validation,
-            0 if given[TEST] or data.test_path else data.test,
-        )
-        if data.time:
-            time = settle_quantity(rows.table[data.time], rows.speaks, self.census, data)
-            if time is None:
-                raise InputError(f"data.time names {data.time!r}, which holds neither dates nor numbers.")
-            splits.split_by_site(rows, self.names, shares, self.config.seed, time.values)
-        elif unit is None:
-            splits.split_by_site(rows, self.names, shares, self.config.seed)
+    def split(self, shares: tuple[float, float], time: np.ndarray | None, unit_counts: np.ndarray | None) -> None:
+        """Hold out the (validation, test) shares. If the data names no sites, deal the rows to simulated ones."""
+        rows, unit = self.rows, self._units()
+        rows.unit = unit if self.data.unit else None
+        if self._private:
+            self._place_by_chance(shares, draws.row_hashes(self.config.seed, rows.table) if unit is None else unit)
+            return
+        if unit is None or unit_counts is None:
+            splits.split_by_site(rows, self.names, shares, self.config.seed, time)
         else:
-            splits.split_by_unit(rows, unit, shares, self.census)
+            splits.split_by_unit(rows, unit, unit_counts, shares)
+        if not self.names:
+            self._simulate(unit)
 
-    def _trained(self) -> np.ndarray:
+    def _place_by_chance(self, shares: tuple[float, float], draw: np.ndarray) -> None:
+        """Under differential privacy, where a row goes may depend on no other row."""
+        splits.split_by_chance(self.rows, (draw >> 32) / 2**32, shares)
+        self.names = self.names or partition.client_names(self.config.partition.clients)
+        self.rows.site = np.where(self.rows.site == OPEN, (draw % len(self.names)).astype(np.int64), self.rows.site)
+
+    def trained(self, among: np.ndarray | bool = True) -> np.ndarray:
         """Training rows by [site, cell]."""
         rows, cells = self.rows, 2 * (self.groups + 1)
-        index = (rows.site * cells + rows.cell)[rows.speaks & (rows.split == TRAIN)]
-        return self.census.add(np.bincount(index, minlength=len(self.names) * cells)).reshape(-1, cells)
+        index = (rows.site * cells + rows.cell)[among & (rows.split == TRAIN)]
+        return np.bincount(index, minlength=len(self.names) * cells).reshape(-1, cells)
 
-    def _keep_sites_that_train(self) -> None:
-        trains = self._trained().any(axis=1)
-        if not trains.any():
-            raise InputError(" ".join(["No rows are left to train on.", *self.warnings]))
+    def share_out(self, trained: np.ndarray, own: Collection[str], counted: Collection[str]) -> None:
+        """Drop the sites that no holder trains, deal out test rows that name no site, and keep its `own` sites."""
+        rows, trains = self.rows, trained.any(axis=1)
         idle = np.flatnonzero(~trains)
-        reason = f"no training rows at their site: {listing(self.names[i] for i in idle)}"
-        self.warnings += self.rows.leave_out(np.isin(self.rows.site, idle), reason, self.census)
-        self.rows.site = np.append(np.cumsum(trains) - 1, OPEN)[self.rows.site]
+        rows.leave_out(np.isin(rows.site, idle), IDLE_SITE, [self.names[i] for i in idle])
+        rows.site = np.append(np.cumsum(trains) - 1, OPEN)[rows.site]
         self.names = [self.names[i] for i in np.flatnonzero(trains)]
-
-    def _adopt_loose_rows(self) -> None:
-        """Deal out test rows that name no site. Each process keeps those of the sites that it holds."""
-        rows = self.rows
-        sizes = np.bincount(rows.site[rows.site != OPEN], minlength=len(self.names))
-        spoken = self.census.claim({f"the site {self.names[i]!r}": str(sizes[i]) for i in np.flatnonzero(sizes)})
-        loose = rows.site == OPEN
-        rows.site[loose] = partition.follow(self._trained(), rows.cell[loose], self._random("held out"))
-        rows.speaks = np.array([f"the site {name!r}" in spoken for name in self.names])[rows.site]
-        rows.keep(sizes[rows.site] > 0)
+        if (loose := rows.site == OPEN).any():
+            rows.site[loose] = partition.follow(trained[trains], rows.cell[loose], self._random("held out"))
+        rows.counted = np.array([name in counted for name in self.names])[rows.site]
+        rows.keep(np.array([name in own for name in self.names])[rows.site])
 
     def _simulate(self, unit: np.ndarray | None) -> None:
         rows, settings = self.rows, self.config.partition
@@ -138,8 +135,8 @@ class Placement:
             )
         else:
             rows.site[train] = partition.deal_units(settings, unit[train])
-        self.names = [f"client {number + 1}" for number in range(rows.site.max() + 1)]
-        trained = self._trained()
+        self.names = partition.client_names(rows.site.max() + 1)
+        trained = self.trained()
         for split in (VALIDATION, TEST):
             held = rows.split == split
             if settings.by == "identity" and unit is not None:

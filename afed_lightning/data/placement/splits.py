@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from afed_lightning.data.census import Census
 from afed_lightning.data.placement import draws
-from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, Rows, by_value
+from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.spelling import value_key
 
-_BUCKETS = 2**16
+UNIT_BUCKETS = 2**16
 
 
 def split_by_site(
-    rows: Rows, sites: list[str], shares: tuple[float, float], seed: int, time: np.ndarray | None = None
+    rows: RowTable, sites: list[str], shares: tuple[float, float], seed: int, time: np.ndarray | None = None
 ) -> None:
     """Hold out the (validation, test) shares of each site's open rows: at random, or the latest ones."""
     free = np.flatnonzero(rows.split == OPEN)
-    # Rows with no site yet are split as one, so that every partition of them has the same test rows.
+    # RowTable with no site yet are split as one, so that every partition of them has the same test rows.
     for site, own in zip(["", *sites], by_value(rows.site[free] + 1, len(sites) + 1), strict=True):
         if not len(own):
             continue
@@ -30,11 +29,14 @@ def split_by_site(
         rows.split[order] = np.repeat([TRAIN, VALIDATION, TEST], [len(order) - validation - test, validation, test])
 
 
-def split_by_unit(rows: Rows, unit: np.ndarray, shares: tuple[float, float], census: Census) -> None:
-    """Hold out whole units, by their hashes, so that one seen at several sites is on the same side at all."""
+def split_by_unit(rows: RowTable, unit: np.ndarray, counts: np.ndarray, shares: tuple[float, float]) -> None:
+    """Hold out whole units, by all sites' `counts` of their hashes. One seen at several is on the same side at all."""
     free = rows.split == OPEN
-    bucket = (unit % _BUCKETS).astype(np.intp)
-    counts = census.add(np.bincount(bucket[free & rows.speaks], minlength=_BUCKETS))
     middle = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
-    side = np.searchsorted([1 - sum(shares), 1 - shares[1]], middle)
-    rows.split[free] = side[bucket[free]]
+    rows.split[free] = np.searchsorted([1 - sum(shares), 1 - shares[1]], middle)[unit[free] % UNIT_BUCKETS]
+
+
+def split_by_chance(rows: RowTable, chance: np.ndarray, shares: tuple[float, float]) -> None:
+    """By a number in [0, 1) that is each row's own, so that adding a row moves no other."""
+    free = rows.split == OPEN
+    rows.split[free] = np.searchsorted([1 - sum(shares), 1 - shares[1]], chance[free], side="right")

@@ -1,0 +1,224 @@
+"""A holder's answers about its columns. Errors that quote a cell are raised here, and so stay with it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from afed_lightning.boundary.question import Answer
+from afed_lightning.config import DataConfig
+from afed_lightning.data import limits
+from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, year_counts
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.cells.numbers import blanks, percentages, read_numbers
+from afed_lightning.data.cells.readings import Readings
+from afed_lightning.data.columns import sketch
+from afed_lightning.data.columns.groups import Grouping
+from afed_lightning.data.columns.quantities import FIXES, classify
+from afed_lightning.data.columns.values import SPELLING_SHAPE, bucket_of, hashes_of, spell
+from afed_lightning.data.placement.rows import TRAIN, RowTable
+from afed_lightning.data.spelling import name_key
+from afed_lightning.data.table import Column
+from afed_lightning.errors import InputError
+
+Buckets = Mapping[str, Mapping[str, Any]]
+
+#: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
+_GLANCE = 64
+
+
+class _Values(NamedTuple):
+    """A column's distinct keys or spellings, with the hash of each one's key and its rows."""
+
+    names: np.ndarray
+    hashes: np.ndarray
+    counts: np.ndarray
+    gaps: int
+
+
+class Summaries:
+    """A part for `Responder` that answers `questions.FOR_OUTCOMES`, and the other questions on single columns.
+
+    A `real` site tells nothing about its rare values. Under `private`, each cell is read on its own, so that no row
+    changes what another contributes.
+    """
+
+    def __init__(self, *, name: str, real: bool = False, private: bool = False) -> None:
+        self.name, self.real, self.private = name, real, private
+
+    def look_at(self, rows: RowTable, data: DataConfig) -> None:
+        """Answer for these rows from now on. Call it again whenever some have been left out."""
+        self.rows, self.data, self._format_1 = rows, data, data.quantiles == "sketch"
+        #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
+        self._parsed: dict[str, tuple[Notation | None, np.ndarray]] = {}
+        self._short_columns: dict[str, Column] = {}
+
+    def column(self, name: str) -> Column:
+        if name not in self._short_columns:
+            data = self.data
+            needed = map(name_key, filter(None, [data.label, *data.sensitive, data.site, data.unit, data.time]))
+            if name_key(name) in map(name_key, data.drop) and name_key(name) not in needed:
+                raise InputError(f"The server asked about the column {name!r}, which data.drop keeps out.")
+            column = self.rows.table[name]
+            if len(column.distinct) > limits.CATEGORIES:
+                return column
+            self._short_columns[name] = column
+        return self._short_columns[name]
+
+    def numbers(self, name: str, notation: Notation, *, for_good: bool = False) -> np.ndarray:
+        """Each row's number or date, NaN if it has none. `for_good` says that they will not be needed again."""
+        under, values = self._parsed.pop(name, (None, None))
+        if values is None or not (under == notation or (under is None and notation.type == "number")):
+            under, values = notation, self.read_values(notation, self.column(name))
+        if not for_good:
+            self._parsed[name] = under, values
+        return values
+
+    def read_values(self, notation: Notation, column: Column) -> np.ndarray:
+        if not (self.private or (self._format_1 and notation.type == "date")):
+            return notation.read(column)
+        if notation.type == "date":
+            readings = read_dates(column, notation.last_year or POSIX_LAST_YEAR, any_ending=self._format_1)
+            second, scale = notation.day_first, np.ones(1)
+        else:
+            readings, second = read_numbers(column), notation.decimal_comma
+            scale = np.where(percentages(column), notation.percent, 1)
+        if not self.private:
+            return readings.values(second, FIXES["date"])
+        preferred, other = (readings.second, readings.first) if second else (readings.first, readings.second)
+        return np.where(np.isnan(preferred), other, preferred)[column.codes] * scale
+
+    def describe_cells(self, columns: list[str], training: bool) -> Answer:
+        kinds, rows = {}, self._among(training)
+        for name in columns:
+            column = self.column(name)
+            numbers = read_numbers(column)
+            all_numbers = numbers.readable.all() or (numbers.readable | blanks(column)).all()
+            counts = column.counts(rows)
+            kinds[name] = np.array(
+                [counts @ flag for flag in classify(numbers, None if all_numbers else self._dates(column))]
+            )
+            if numbers.readable.mean() > 0.5 and not numbers.ambiguous.any() and not percentages(column).any():
+                self._parsed[name] = None, numbers.values(False, "")
+        return {"kinds": kinds}
+
+    def inspect_quantities(self, columns: Mapping[str, Any], undecided: list[str], training: bool) -> Answer:
+        numbers, years, rows = {}, {}, self._among(training)
+        for name, stored in columns.items():
+            notation = Notation(**stored)
+            if name in undecided and (notation.type == "date" or name not in self._parsed):
+                readings = (self._dates if notation.type == "date" else read_numbers)(self.column(name))
+                readings.values(None, FIXES[notation.type])
+            if notation.type == "date":
+                years[name] = year_counts(self.column(name), rows)
+                continue
+            values = self.numbers(name, notation)
+            present = self.rows.counted & ~np.isnan(values)
+            fractions, repeats = np.count_nonzero(values[present & rows] % 1), 0
+            if not fractions:
+                repeats = present.sum() - len(pd.unique(values[present] + 1j * self.rows.site[present]))
+            numbers[name] = np.array([fractions, repeats, present.sum()])
+        return {"numbers": numbers, "years": years}
+
+    def count_intervals(self, columns: Mapping[str, Any]) -> Answer:
+        counts, rows = {}, self._among(True)
+        for name, asked in columns.items():
+            ordered = np.sort(self.numbers(name, Notation(**asked["notation"]))[rows])
+            counts[name] = np.append(np.diff(np.searchsorted(ordered, np.sort(asked["grid"]))), np.isnan(ordered).sum())
+        return {"counts": counts}
+
+    def sketch_numbers(self, columns: Mapping[str, Any], centres: Mapping[str, float]) -> Answer:
+        if self.real:
+            raise InputError("data.quantiles sketch shows a site's own values, so it is for simulation only.")
+        counted, sketches = self.rows.counted, {}
+        site, training = self.rows.site[counted], self._among(True)[counted]
+        for name, stored in columns.items():
+            values = self.numbers(name, Notation(**stored))[counted]
+            sketches[name] = sketch.summarise(values, site, training, centres.get(name, 0.0))
+        return {"sketches": {self.name: sketches}}
+
+    def count_hashes(self, columns: Buckets, parts: int, training: bool) -> Answer:
+        counts = {}
+        for name, buckets in columns.items():
+            values = self._values(name, training)
+            bucket = bucket_of(values.hashes, **buckets)
+            cell = bucket * parts + (values.hashes // np.uint64(buckets["modulus"]) % np.uint64(parts)).astype(int)
+            found = np.bincount(cell[bucket >= 0], values.counts[bucket >= 0], len(buckets["residues"]) * parts)
+            counts[name] = np.append(found, values.gaps).astype(np.int64)
+        return {"counts": counts}
+
+    def name_values(self, columns: Buckets, training: bool) -> Answer:
+        common, rare = {}, {}
+        for name, buckets in columns.items():
+            values = self._values(name, training)
+            asked = bucket_of(values.hashes, **buckets) >= 0
+            common[name], rare[name] = sorted(values.names[asked]), [] if training else sorted(values.names[~asked])
+        return {"common": {self.name: common}, "rare": {} if self.real else {self.name: rare}}
+
+    def spell_values(self, columns: Buckets, training: bool) -> Answer:
+        letters = {}
+        for name, buckets in columns.items():
+            values = self._values(name, training)
+            bucket = bucket_of(values.hashes, **buckets)
+            letters[name] = np.zeros((len(buckets["residues"]), *SPELLING_SHAPE), np.int64)
+            for i in np.flatnonzero(bucket >= 0):
+                letters[name][bucket[i]] += values.counts[i] * spell(values.names[i])
+        return {"letters": letters}
+
+    def count_values(self, columns: Mapping[str, list[str]], training: bool) -> Answer:
+        counts = {}
+        for name, asked in columns.items():
+            values = self._values(name, training)
+            # Each count is given once, so that asking twice for a value cannot double what a row adds.
+            found = dict(zip(values.names, values.counts.tolist(), strict=True))
+            counts[name] = np.array([found.pop(value, 0) for value in asked], np.int64)
+        return {"counts": counts}
+
+    def count_groups(self, grouping: dict[str, Any]) -> Answer:
+        proposed = Grouping.from_json(grouping)
+        for attribute in proposed.attributes:
+            self.column(attribute.column)
+        cells = proposed.cells(self.rows.table, self.read_values)[self.rows.counted]
+        return {"counts": np.bincount(cells, minlength=int(np.prod(proposed.shape)))}
+
+    def find_copies(self, columns: list[str], originals: list[str]) -> Answer:
+        """[columns, originals + 1]. The last entry is for the column that has the same name, if there is one."""
+        table = self.rows.table
+        head = table.take(np.arange(len(table)) < _GLANCE)
+
+        def keys(column: Column) -> np.ndarray:
+            return np.array(column.keys, object)[column.codes]
+
+        firsts = [keys(head[original]) for original in originals]
+        differs = np.ones((len(columns), len(originals) + 1), np.int64)
+        for row, name in zip(differs, columns, strict=True):
+            own = keys(head[name])
+            for i, (original, first) in enumerate(zip(originals, firsts, strict=True)):
+                if np.array_equal(own, first) and original in table:
+                    row[i] = not np.array_equal(keys(self.column(name)), keys(table[original]))
+            row[-1] = name_key(name) not in table.copies
+        return {"differs": differs}
+
+    def _among(self, training: bool) -> np.ndarray:
+        return self.rows.counted & (self.rows.split == TRAIN) if training else self.rows.counted
+
+    def _dates(self, column: Column) -> Readings:
+        if self._format_1 or self.private:
+            return read_dates(column, POSIX_LAST_YEAR, any_ending=self._format_1)
+        return read_dates(column)
+
+    def _values(self, name: str, training: bool) -> _Values:
+        """An input's training rows are told apart by key. Labels, groups and sites keep their spellings."""
+        column = self.column(name)
+        names = column.keys if training else column.text.to_pylist()
+        found: Counter[tuple[str, str]] = Counter()
+        gaps = 0
+        for key, shown, count in zip(column.keys, names, column.counts(self._among(training)).tolist(), strict=True):
+            if not key:
+                gaps += count
+            elif count:
+                found[key, shown] += count
+        shown_names = np.array([shown for _, shown in found], object)
+        return _Values(shown_names, hashes_of([key for key, _ in found]), np.array([*found.values()], np.int64), gaps)

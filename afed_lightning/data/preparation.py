@@ -1,0 +1,294 @@
+"""A holder's half of the survey: from its files to encoded rows, by the server's notices."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from afed_lightning.boundary.question import Answer
+from afed_lightning.config import Config
+from afed_lightning.data.cache import cache_folder
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreadable
+from afed_lightning.data.columns.groups import Grouping
+from afed_lightning.data.columns.label import MISSING, Label
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.columns.summaries import Summaries
+from afed_lightning.data.dataset import SPLITS, Holding
+from afed_lightning.data.pictures import depth, store
+from afed_lightning.data.pictures.containers import Container, base_name
+from afed_lightning.data.pictures.store import PictureFeatures, Progress
+from afed_lightning.data.placement import draws
+from afed_lightning.data.placement.rows import (
+    LEFT_OUT,
+    NO_LABEL,
+    NO_PICTURE,
+    OPEN,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    RowTable,
+    by_value,
+)
+from afed_lightning.data.placement.sites import Placement
+from afed_lightning.data.raw import RawData
+from afed_lightning.data.readers.typed import FRAME, with_digest
+from afed_lightning.data.spelling import name_key
+from afed_lightning.errors import InputError
+
+
+class Preparation(Summaries):
+    """A part for `Responder`, with a method for each of `questions`. It reads its files when it is first asked.
+
+    `name` is the holder's, such as `rank 1`. At a `real` site it is the site's, and all rows are that site's.
+    Without `decode`, pictures are only listed.
+    """
+
+    #: The encoded rows, once the schema is settled.
+    holding: Holding
+
+    def __init__(
+        self,
+        config: Config,
+        frame: pd.DataFrame | None = None,
+        *,
+        name: str,
+        progress: Progress | None = None,
+        real: bool = False,
+        decode: bool = True,
+    ) -> None:
+        super().__init__(name=name, real=real, private=config.privacy.epsilon is not None)
+        self.config, self.frame, self.progress, self.decode = config, frame, progress, decode
+
+    @cached_property
+    def raw(self) -> RawData:
+        """The cells as they were read, with the columns that the settings name."""
+        data = self.config.data
+        data = replace(data, site=None) if self.real else data
+        if self.frame is not None and data.name not in ("table", "images"):
+            raise InputError(f"A DataFrame was given, so data.name must be table or images, not {data.name}.")
+        read = import_module(f"afed_lightning.data.sets.{data.name}").read
+        raw: RawData = read(data, self.config.seed) if self.frame is None else read(data, self.config.seed, self.frame)
+        _check_roles(raw)
+        return raw
+
+    def introduce(self) -> Answer:
+        raw = self.raw
+        table, data, tests = raw.table, raw.data, _test_files(raw)
+        present = frozenset().union(*(file.keys for i, file in enumerate(table.files) if i not in tests))
+        sites = [file.site for i, file in enumerate(table.files) if i not in tests and file.site is not None]
+        completed = ("label", "positive", "sensitive", "groups", "site", "drop", "columns", "sheet", "image")
+        introduction = {
+            "real": self.real,
+            "columns": {key: table.names[key] for key in sorted(present)},
+            "settings": {key: getattr(data, key) for key in completed},
+            "pictures": raw.container is not None,
+            "files": [] if self.real else _file_names(raw),
+            "file_sites": [] if self.real else sites,
+        }
+        return {"holder": {self.name: introduction}}
+
+    def compare_files(self) -> Answer:
+        table = self.raw.table
+        files = with_digest(table).files if table.files[0].name == FRAME else table.files
+        return {"digests": {self.name: [file.digest for file in files]}}
+
+    def start_survey(self, copies: Mapping[str, list[str]]) -> None:
+        """Start afresh. `copies` are, for each holder, the files that another one counts."""
+        raw = self.raw
+        rows = RowTable.of(raw.table)
+        rows.counted = ~np.isin(_file_names(raw), copies.get(self.name, []))[raw.table.origin]
+        rows.split = raw.split.copy()
+        self.look_at(rows, raw.data)
+
+    def adopt_label(self, label: dict[str, Any]) -> None:
+        outcome, rows = Label.from_json(label), self.rows
+        rows.label = outcome.read(self.column(outcome.column), self.read_values)
+        rows.leave_out(rows.label == MISSING, NO_LABEL)
+        self.look_at(self.rows, self.data)
+
+    def adopt_groups(self, grouping: dict[str, Any]) -> None:
+        groups, rows, raw = Grouping.from_json(grouping), self.rows, self.raw
+        for attribute in groups.attributes:
+            self.column(attribute.column)
+        rows.group = groups.read(rows.table, self.read_values)[0]
+        self._widen_gap(len(groups.names))
+        digests = self._read_pictures(raw.container) if raw.container else None
+        data = replace(raw.data, site=None) if self.private else raw.data
+        self._placement = Placement(rows, self.config, data, len(groups.names), digests)
+        if self.real:
+            rows.site[:], self._placement.names = 0, [self.name]
+        self.look_at(self.rows, self.data)
+
+    def _widen_gap(self, groups: int) -> None:
+        """Thin out the first group's negatives and the others' positives, by `data.imbalance`."""
+        rows, share = self.rows, self.data.imbalance
+        if not share:
+            return
+        chance = np.empty(len(rows))
+        for file, own in zip(rows.table.files, by_value(rows.table.origin, len(rows.table.files)), strict=True):
+            chance[own] = draws.generator(self.config.seed, "imbalance", file.site or "").random(len(own))
+        against = ((rows.group == 0) != (rows.label == 1)) & (rows.group < groups)
+        rows.keep(~against | (chance >= share))
+
+    def _read_pictures(self, container: Container) -> np.ndarray:
+        """Each picture's digest. Leaves out those that cannot be read."""
+        names, data, rows = self.raw.pictures, self.data, self.rows
+        if self.decode:
+            self._pixels, digests = store.cached(container, names, data.size, cache_folder(data), self.progress)
+        else:
+            self._pixels, digests = Path(), store.digests_only(container, names, self.progress)
+        unread = digests[rows.place] == b""
+        broken = sorted(names[i] for i in rows.place[unread])
+        if broken and unread.all():
+            raise InputError(f"None of the pictures can be read. The first is {container.path / broken[0]}.")
+        rows.leave_out(unread, NO_PICTURE, [base_name(name) for name in broken])
+        return digests
+
+    def name_sites(self) -> Answer:
+        return {"sites": {self.name: self._placement.named_sites()}}
+
+    def adopt_sites(self, names: list[str]) -> None:
+        self._placement.take_sites(names)
+        self.look_at(self.rows, self.data)
+
+    def count_units(self) -> Answer:
+        return {"counts": self._placement.count_units()}
+
+    def split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
+        moments = self.numbers(str(self.data.time), Notation(**time)) if time else None
+        validation = 0 if VALIDATION in self.raw.split else self.data.validation
+        test = 0 if TEST in self.raw.split else self.data.test
+        self._placement.split((validation, test), moments, unit_counts)
+
+    def count_sites(self) -> Answer:
+        rows, placement = self.rows, self._placement
+        held = np.bincount(rows.site[rows.site != OPEN], minlength=len(placement.names))
+        return {"trained": placement.trained(rows.counted), "held": {self.name: held}}
+
+    def share_out(self, trained: np.ndarray, own: Mapping[str, list[str]], counted: Mapping[str, list[str]]) -> None:
+        self._placement.share_out(trained, set(own[self.name]), set(counted[self.name]))
+        self.look_at(self.rows, self.data)
+
+    def count_rows(self, groups: int) -> Answer:
+        rows, cells = self.rows, 2 * (groups + 1)
+        totals = np.bincount((rows.split * cells + rows.cell)[rows.counted], minlength=len(SPLITS) * cells)
+        return {"totals": totals.reshape(len(SPLITS), -1, 2)}
+
+    def count_depths(self) -> Answer:
+        rows = self.rows
+        if not self.decode:
+            return {"counts": depth.range_counts(np.zeros((0, 3), np.uint8))}
+        return {"counts": store.range_counts(self._pixels, rows.place[rows.counted & (rows.split == TRAIN)])}
+
+    def adopt_schema(self, schema: dict[str, Any]) -> None:
+        settled, rows, sites = Schema.from_json(schema), self.rows, self._placement.names
+        self._review: Answer = {"by_label": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
+        #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
+        self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.culprits, "unreadable": {}}
+        if settled.pictures and (digests := self._placement.digests) is not None:
+            size, levels = settled.pictures.size, settled.pictures.levels
+            self._features: TableFeatures | PictureFeatures = PictureFeatures(
+                self._pixels, size, rows.place, digests[rows.place], levels
+            )
+        else:
+            self._features = self._encode(settled)
+        held = {
+            site: {split: own[rows.split[own] == number] for number, split in enumerate(SPLITS)}
+            for site, own in zip(sites, by_value(rows.site, len(sites)), strict=True)
+            if len(own) or self.real or self.private
+        }
+        self.holding = Holding(
+            schema=settled, features=self._features, label=rows.label, group=rows.group, unit=rows.unit, held=held
+        )
+        self.files, self.rows_read = [file.name for file in self.raw.table.files], len(self.raw.table)
+        # The cells take several times the memory of the encoded rows. A new survey reads them again.
+        rows.table = replace(rows.table, cells={})
+        self.look_at(rows, self.data)
+        del self.raw
+
+    def _encode(self, schema: Schema) -> TableFeatures:
+        rows, encoded = self.rows, []
+        training = rows.counted & (rows.split == TRAIN)
+        names = [column.name for column in schema.inputs]
+        for i, column in enumerate(schema.inputs):
+            rows.table.require(column.name, "other files have it; data.drop leaves it out of all", beside=names)
+            if isinstance(column, Numeric):
+                # Format 1 trained without the guess about thousands that it makes at prediction.
+                notation = replace(column.notation, whole_up_to=None) if schema.format == 1 else column.notation
+                values = self.numbers(column.name, notation, for_good=True)
+                cells, slot = column.encode(values), column.slot(values)
+                if np.isnan(values).any():
+                    text = self.column(column.name)
+                    odd = np.flatnonzero(unreadable(text, values) & rows.counted)
+                    self._review["unreadable"][i] = len(odd)
+                    if len(odd):
+                        self.notes["unreadable"][column.name] = min(
+                            text.text.take(np.unique(text.codes[odd])).to_pylist()
+                        )
+            else:
+                text = self.column(column.name)
+                cells, slot = column.encode(text), column.slot(text)
+            encoded.append(cells)
+            by_label = np.bincount((2 * slot + rows.label)[training], minlength=2 * column.slots)
+            self._review["by_label"][column.name] = by_label.reshape(-1, 2)
+        return TableFeatures(schema.inputs, encoded)
+
+    def review_rows(self) -> Answer:
+        rows, sites = self.rows, self._placement.names
+        shape = (len(sites), len(SPLITS), len(self.holding.schema.groups) + 1, 2)
+        index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)
+        by_site = np.bincount(index, minlength=np.prod(shape)).reshape(shape)
+        counts, digests = {}, {}
+        for site, own, own_counts in zip(sites, by_value(rows.site, len(sites)), by_site, strict=True):
+            if self.real or (len(own) and rows.counted[own[0]]):
+                counts[site] = own_counts
+                digests[site] = hashlib.sha256(self._features.content(own) + index[own].tobytes()).hexdigest()
+        return self._review | {
+            "left_out": np.array([rows.left_out[reason] for reason in LEFT_OUT]),
+            "sizes": {site: int(own[TRAIN].sum()) for site, own in counts.items()},
+            "counts": counts,
+            "digests": digests,
+            "notes": {} if self.real else {self.name: self.notes},
+        }
+
+
+def _test_files(raw: RawData) -> set[int]:
+    return set(np.unique(raw.table.origin[raw.split == TEST]).tolist()) if raw.data.test_path else set()
+
+
+def _file_names(raw: RawData) -> list[str]:
+    """Names that are the same on every host, wherever it keeps the files."""
+    tests = _test_files(raw)
+    return [
+        ("data.test_path" if i in tests else "data.path") + (f", site {file.site!r}" if file.site else "")
+        for i, file in enumerate(raw.table.files)
+    ]
+
+
+def _check_roles(raw: RawData) -> None:
+    table, data = raw.table, raw.data
+    # Format 1 took the second of two columns of one name for a column of its own.
+    beside = list(table.names.values()) if data.quantiles == "sketch" else []
+    seen: dict[str, str] = {}
+    for key, name in [("label", str(data.label)), *(("sensitive", name) for name in data.sensitive)]:
+        table.require(name, f"data.{key}", beside)
+        if name_key(name) in seen:
+            raise InputError(f"{name!r} is named twice: in data.{seen[name_key(name)]} and in data.{key}.")
+        seen[name_key(name)] = key
+    training = table.without_files(_test_files(raw))
+    for key in ("site", "unit", "time"):
+        if name := getattr(data, key):
+            training.require(name, f"data.{key}", list(table.names.values()))
+            if seen.get(name_key(name)) == "label":
+                raise InputError(f"{name!r} is named twice: in data.label and in data.{key}.")
+    dropped = set(map(name_key, data.drop))
+    for key in {first for file in table.files for first in file.namesakes.values()} - dropped:
+        if all(key in file.keys for file in table.files):
+            table.require(table.names[key], "it stands twice", [*beside, *data.drop])
