@@ -52,6 +52,11 @@ COUNT_INTERVALS = declare(
     _FIRST,
     counts=Field("For each numeric column, its training rows between round numbers.", bound=_in_each_column(1)),
 )
+SUM_MOMENTS = declare(
+    "sum_moments",
+    "Settling the columns, under `data.numeric: standard`",
+    moments=Field("For each numeric column, the sum of its training values, and of their squares.", unit=2**-26),
+)
 COUNT_HASHES = declare(
     "count_hashes",
     _FIRST,
@@ -120,5 +125,5 @@ REVIEW_ROWS = declare(
 FOR_OUTCOMES = (DESCRIBE_CELLS, INSPECT_QUANTITIES, COUNT_HASHES, NAME_VALUES, COUNT_VALUES, COUNT_GROUPS)
 #: All that a survey may ask of a real site, without differential privacy and with it.
 _ALWAYS = (INTRODUCE, START_SURVEY, ADOPT_LABEL, ADOPT_GROUPS, SPLIT_ROWS, COUNT_ROWS, ADOPT_SCHEMA, COUNT_INTERVALS)
-AT_REAL_SITES = (*_ALWAYS, *FOR_OUTCOMES, FIND_COPIES, COUNT_UNITS, COUNT_DEPTHS, REVIEW_ROWS)
+AT_REAL_SITES = (*_ALWAYS, *FOR_OUTCOMES, FIND_COPIES, SUM_MOMENTS, COUNT_UNITS, COUNT_DEPTHS, REVIEW_ROWS)
 UNDER_PRIVACY = (*_ALWAYS, DESCRIBE_CELLS, COUNT_HASHES, SPELL_VALUES, COUNT_VALUES, COUNT_GROUPS, COUNT_DEPTHS)

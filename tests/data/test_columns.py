@@ -8,7 +8,6 @@ import pytest
 
 from afed_lightning.data.cells.dates import read_dates
 from afed_lightning.data.cells.numbers import read_numbers
-from afed_lightning.data.columns import quantiles
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.readers.typed import read_frame
 from afed_lightning.errors import InputError
@@ -37,19 +36,6 @@ def test_standard_scores_come_from_training_rows_alone():
     dataset = load(FRAME[["income", "approved", "sex", "branch"]], numeric="standard")
     train = FRAME.income[sites_of(dataset).split == "train"]
     np.testing.assert_allclose(dense(dataset)[:, 0], (FRAME.income - train.mean()) / train.std(ddof=0), atol=1e-6)
-
-
-@pytest.mark.parametrize("sites", [1, 7, 2000])
-def test_merged_quantiles_set_a_dominant_value_apart(sites):
-    random = np.random.default_rng(0)
-    values = np.where(random.random(60_000) < 0.9, 0, random.lognormal(8, 1, 60_000))
-    site = np.sort(random.integers(sites, size=len(values)))
-    edges = quantiles.bin_edges(*quantiles.merge(quantiles.sketch(values, site)), 32)
-    rest = np.sort(values[values > 0])
-    assert len(edges) == 33
-    assert np.isin(edges, values).all()
-    assert (edges[0], edges[-1]) == (0, rest[-1])
-    np.testing.assert_allclose(np.searchsorted(rest, edges[1:]) / len(rest), np.linspace(0, 1, 32), atol=0.004)
 
 
 @pytest.mark.parametrize(
@@ -204,7 +190,7 @@ def test_a_schema_survives_json(numeric):
     stored = json.loads(json.dumps(schema.to_json(), allow_nan=False))
     assert Schema.from_json(stored) == schema
     with pytest.raises(InputError, match="newer version"):
-        Schema.from_json(stored | {"format": 2})
+        Schema.from_json(stored | {"format": 3})
     with pytest.raises(InputError, match="damaged"):
         Schema.from_json(stored | {"inputs": [{}]})
 

@@ -6,7 +6,8 @@ range far from zero is resolved as well as a wide one, while a lone value stays 
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,24 @@ def histograms(inquiry: Inquiry, quantities: Mapping[str, Quantity]) -> dict[str
         columns = {name: {"notation": asdict(quantities[name].notation), "grid": grids[name]} for name in grids}
         sums, noise = inquiry.sum(questions.COUNT_INTERVALS, share, columns=columns)
         counts = {name: denoised(sums[name], noise, deviations) for name in grids}
-    return {name: _histogram(grids[name], counts[name], inquiry.data.min_count) for name in grids}
+    found = {name: _histogram(grids[name], counts[name], inquiry.data.min_count) for name in grids}
+    return _with_moments(inquiry, quantities, found) if inquiry.data.numeric == "standard" else found
+
+
+def _with_moments(
+    inquiry: Inquiry, quantities: Mapping[str, Quantity], rough: Mapping[str, Histogram]
+) -> dict[str, Histogram]:
+    """With the mean and the deviation of the values themselves, not of the grid's points."""
+    columns: dict[str, dict[str, Any]] = {
+        name: {"notation": asdict(quantities[name].notation), "centre": own.mean, "scale": own.deviation or 1.0}
+        for name, own in rough.items()
+    }
+    sums, found = inquiry.ask(questions.SUM_MOMENTS, columns=columns)["moments"], {}
+    for name, own in rough.items():
+        mean, square = (sums[name] / max(own.counts.sum(), 1)).tolist()
+        scale = columns[name]["scale"]
+        found[name] = replace(own, mean=own.mean + scale * mean, deviation=scale * max(square - mean**2, 0) ** 0.5)
+    return found
 
 
 def _parts(grid: np.ndarray, counts: np.ndarray, whole: bool, points: int, fewest: int, noise: float) -> np.ndarray:
@@ -95,8 +113,8 @@ def _histogram(grid: np.ndarray, counts: np.ndarray, fewest: int) -> Histogram:
     below = np.cumsum(counts)
     tail = min(fewest, math.ceil(below[-1] / 20))
     low, high = values[np.searchsorted(below, [tail, below[-1] - tail + 1])]
-    mean = float(np.average(values, weights=counts))
-    deviation = math.sqrt(np.average((values - mean) ** 2, weights=counts))
+    mean = float(np.average(values.clip(low, high), weights=counts))
+    deviation = math.sqrt(np.average((values.clip(low, high) - mean) ** 2, weights=counts))
     return Histogram(values, counts, gaps, (low, high), mean, deviation)
 
 

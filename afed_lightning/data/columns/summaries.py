@@ -9,7 +9,7 @@ import pandas as pd
 
 from afed_lightning.boundary.question import Answer
 from afed_lightning.config import DataConfig
-from afed_lightning.data import limits
+from afed_lightning.data import limits, questions
 from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, year_counts
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks, percentages, read_numbers
@@ -27,6 +27,8 @@ Buckets = Mapping[str, Mapping[str, Any]]
 
 #: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
 _GLANCE = 64
+#: A standard score counts up to this size, so that a column's moments do not give away one extreme row.
+_FAR = 50
 
 
 class _Values(NamedTuple):
@@ -128,6 +130,15 @@ class Summaries:
             ordered = np.sort(self.numbers(name, Notation(**asked["notation"]))[rows])
             counts[name] = np.append(np.diff(np.searchsorted(ordered, np.sort(asked["grid"]))), np.isnan(ordered).sum())
         return {"counts": counts}
+
+    def sum_moments(self, columns: Mapping[str, Any]) -> Answer:
+        moments, unit = {}, questions.SUM_MOMENTS.fields["moments"].unit
+        for name, asked in columns.items():
+            values = self.numbers(name, Notation(**asked["notation"]))[self._among(True)]
+            score = np.clip((values[~np.isnan(values)] - asked["centre"]) / asked["scale"], -_FAR, _FAR)
+            # Rounding each row makes the sum the same however the rows are spread over holders.
+            moments[name] = np.rint(np.array([score, score**2]) / unit).astype(np.int64).sum(axis=1)
+        return {"moments": moments}
 
     def sketch_numbers(self, columns: Mapping[str, Any], centres: Mapping[str, float]) -> Answer:
         if self.real:
