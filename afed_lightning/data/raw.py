@@ -24,10 +24,6 @@ class RawData:
     container: Container | None = None
     pictures: list[str] = field(default_factory=list)
 
-    @property
-    def album(self) -> Container | None:
-        return self.container
-
 
 def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:
     """A known set's choices, for the keys that the user left open."""

@@ -19,8 +19,9 @@ from hypothesis import strategies as st
 from afed_lightning.data import readers
 from afed_lightning.data.cells.numbers import read_numbers
 from afed_lightning.data.readers.header import Expected
+from afed_lightning.errors import InputError
 from tests.data import made_up
-from tests.data.loading import dense, load, one_chunk
+from tests.data.loading import dense, load, one_chunk, said
 
 FRAME = made_up.loans()
 TEXT = FRAME.to_csv(index=False)
@@ -126,6 +127,8 @@ FORMS = {
         written(part).decode().encode("utf-8-sig") for part in (FRAME[:50], FRAME[50:])
     ),
     "an empty last column": lambda: written().replace(b"\n", b",\n"),
+    "the group and the site again": lambda: written(pd.concat([FRAME, FRAME[["sex", "branch"]]], axis=1)),
+    "an input again, in capitals": lambda: written(FRAME.assign(AGE=FRAME.age)),
     "a pandas index": lambda: written(index=True),
     "a pandas index, saved twice": lambda: written(pd.read_csv(io.BytesIO(written(index=True))), index=True),
     "respelt headers": lambda: written(FRAME.rename(columns=lambda name: f" {name.upper().replace(' ', '_')} ")),
@@ -165,6 +168,30 @@ def test_same_as_the_clean_file(form, clean, tmp_path):
 
 def test_a_dataframe_is_the_same_as_its_file(clean):
     assert load(FRAME).digest == clean.digest
+
+
+def test_a_line_of_totals_is_named_in_training_and_prediction(clean, tmp_path):
+    (tmp_path / "loans").write_text(f"{TEXT}Total: 120 loans\n", "utf-8")
+    trained, applied = load(tmp_path / "loans"), one_chunk(clean.schema, tmp_path / "loans")
+    assert trained.digest == clean.digest
+    assert said(trained, "'Total: 120 loans'")
+    assert "'Total: 120 loans'" in applied.notes[0]
+
+
+def test_births_with_two_digit_years_are_the_same_as_with_four():
+    born = pd.Series(pd.date_range("1938-03-14", "2003-03-14", periods=120).normalize())
+    full, short = (FRAME.assign(opened=born.dt.strftime(pattern)) for pattern in ("%Y-%m-%d", "%d/%m/%y"))
+    expected = load(full)
+    np.testing.assert_array_equal(dense(load(short)), dense(expected))
+    np.testing.assert_array_equal(dense(one_chunk(expected.schema, short[:20])), dense(expected)[:20])
+
+
+def test_two_different_inputs_of_one_name_are_refused_until_dropped(clean):
+    frame = FRAME.assign(Rate=FRAME.rate + 1)
+    for attempt in (lambda: load(frame), lambda: one_chunk(clean.schema, frame)):
+        with pytest.raises(InputError, match="cannot be told apart by name: 'rate' and 'Rate'"):
+            attempt()
+    assert load(frame, drop=["rate"]).digest == load(FRAME, drop=["rate"]).digest
 
 
 def test_dataframe_types(clean):

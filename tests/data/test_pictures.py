@@ -1,6 +1,7 @@
 """Picture sets: their layouts, decoding, the cache, and prediction."""
 
 import io
+import json
 import os
 import pickle
 import shutil
@@ -12,6 +13,7 @@ from PIL import Image
 
 from afed_lightning.data import apply, limits
 from afed_lightning.data.apply import read_inputs
+from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.load import load_dataset
 from afed_lightning.data.pictures import store
 from afed_lightning.data.pictures.containers import Folder
@@ -229,6 +231,15 @@ def test_a_table_of_paths(listed, tmp_path, monkeypatch):
         load(frame, name="images", size=8)
     monkeypatch.chdir(tmp_path)
     assert load(frame, name="images", size=8).digest == listed.digest
+
+
+def test_a_model_remembers_the_range_of_its_12_bit_pictures(tmp_path):
+    values = np.arange(40) * 100
+    made_up.loans(40).assign(photo=greys(tmp_path, values, np.uint16)).to_csv(tmp_path / "list.csv", index=False)
+    dataset = load(tmp_path / "list.csv", name="images", size=8)
+    np.testing.assert_allclose(dense(dataset)[:, 0, 0, 0], values / 16, atol=1)
+    stored = Schema.from_json(json.loads(json.dumps(dataset.schema.to_json())))
+    np.testing.assert_array_equal(dense(one_chunk(stored, tmp_path / "uint16 300.tif")), dense(dataset)[3:4])
 
 
 def test_predicting_on_a_table_a_folder_or_one_picture(listed, tmp_path, monkeypatch):

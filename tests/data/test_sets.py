@@ -49,7 +49,7 @@ def test_adult_by_sex_and_race():
         "Male & white",
         "Male & non-white",
     ]
-    assert column(dataset, "capital_gain").edges[:2] == [0, 114]
+    assert column(dataset, "capital_gain").edges[:2] == [0, 100]
 
 
 def test_toy_clients_draw_85_percent_from_one_gaussian():

@@ -7,7 +7,7 @@ from afed_lightning.config import DataConfig
 from afed_lightning.data import limits, readers
 from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.raw import RawData
-from afed_lightning.data.readers.header import Expected
+from afed_lightning.data.readers.header import FORMAT, Expected
 from afed_lightning.data.readers.typed import FRAME, read_frame
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -21,13 +21,15 @@ def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawD
     if not data.sensitive:
         raise InputError("Set data.sensitive to the column that gives the groups.")
     named = [data.label, *data.sensitive, data.site, data.unit, data.time, data.image]
-    expected = Expected([name for name in named if name], data.columns, sheet=data.sheet)
+    # A format 1 run that resumes keeps its sketch, and must read typed columns as it did.
+    format = 1 if data.quantiles == "sketch" else FORMAT
+    expected = Expected([name for name in named if name], data.columns, sheet=data.sheet, format=format)
     test_path = data.test_path and readers.existing(data.test_path, "data.test_path")
 
     if frame is None:
         table = readers.read(readers.existing(str(data.path), "data.path"), expected)
     else:
-        table = read_frame(frame)
+        table = read_frame(frame, format=format)
         limits.check(len(table), limits.ROWS, "rows", FRAME, "Train on a sample.")
         if not len(table):
             raise InputError(f"{FRAME} has no rows.")
