@@ -1,7 +1,6 @@
 """The model card: one page about one run, for a reader who was not there."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from afed_lightning.config import MethodConfig
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.schema import Schema
-from afed_lightning.data.dataset import SPLITS
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 from afed_lightning.reports.details import Site, sites_of
@@ -79,7 +77,7 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
         unconstrained_name=unconstrained_name,
         sites=sites_of(summary),
         facts=_facts(summary, schema, settings or MethodConfig),
-        inputs=_inputs(schema, _importance(run) if model["format"] > 1 and schema.inputs else {}),
+        inputs=_inputs(schema, _importance(run, model) if schema.inputs else {}),
         warnings=warnings_of(summary),
         recipe=Recipe.of(name, "fit", run / CONFIG) if (run / CONFIG).exists() else None,
     )
@@ -98,18 +96,17 @@ def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, A
 
 
 def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> dict[str, str]:
-    sizes = {split: [site.get(split) for site in summary["sites"]] for split in SPLITS}
-    rows = [f"{whole(sum(own))} {split}" for split, own in sizes.items() if None not in own]
-    seen = [column.name for column in schema.inputs if column.name in schema.sensitive]
+    training = [site.get("train") for site in summary["sites"]]
+    sizes = {"training": None if None in training else sum(training)}
+    sizes |= {split: (summary[split] or {}).get("rows") for split in ("validation", "test")}
+    seen = " and ".join(column.name for column in schema.inputs if column.name in schema.sensitive)
     facts = {
         "Data": "" if schema.source in ("table", "images") else schema.source,
-        "Rows": ", ".join(rows),
+        "Rows": ", ".join(f"{whole(rows)} {split}" for split, rows in sizes.items() if rows),
         "Sites": summary.get("site") or whole(len(summary["sites"])),
         "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
-        "Sees the group": f"Yes, {' and '.join(seen)} is an input"
-        if seen
-        else "No, but other inputs may stand in for it",
+        "Sees the group": f"Yes, it takes {seen}" if seen else "No, but other inputs may stand in for it",
         "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
         "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {summary['seed']}"])),
         "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
@@ -117,13 +114,13 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     return {name: fact for name, fact in facts.items() if fact}
 
 
-def _importance(run: Path) -> dict[str, float]:
-    """Empty for a run that is not one plain model: it has one for each site, or an extractor of the user's."""
+def _importance(run: Path, model: dict[str, Any]) -> dict[str, float]:
+    """Empty for format 1, and unless the folder alone gives one model. Only then is torch imported."""
+    if model["format"] == 1 or model.get("sites") or model.get("own_extractor"):
+        return {}
     from afed_lightning.runs.model import load
 
-    with suppress(InputError):
-        return {entry["column"]: entry["share"] for entry in load(run).importance()}
-    return {}
+    return {entry["column"]: entry["share"] for entry in load(run).importance()}
 
 
 def _inputs(schema: Schema, shares: dict[str, float]) -> list[InputColumn]:
@@ -132,8 +129,6 @@ def _inputs(schema: Schema, shares: dict[str, float]) -> list[InputColumn]:
 
 
 def _kind(column: Input) -> str:
-    return (
-        f"a {column.notation.type}"
-        if isinstance(column, Numeric)
-        else f"one of {counted(len(column.categories), 'value')}"
-    )
+    if isinstance(column, Numeric):
+        return f"a {column.notation.type}"
+    return f"one of {counted(len(column.categories), 'value')}"

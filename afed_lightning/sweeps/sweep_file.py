@@ -78,7 +78,7 @@ def _entries(design: Design, methods: Any, home: Path, stronger: Layer) -> list[
         return [_entry(str(label), body, home, stronger) for label, body in methods.items()]
     names = _listed(methods)
     if not all(isinstance(name, str) for name in names):
-        raise InputError("methods must be a list of names, or a map such as `afed_gan: [0.2, 0.7]` with no dashes.")
+        raise InputError("methods must be a list of names, or a map such as `NAME: [0.2, 0.7]` with no dashes.")
     # A name picks the entry of an earlier file, with its values and keys, if there is one.
     earlier = {entry.label: replace(entry, optional=False) for entry in design.entries}
     return [earlier.get(name) or _entry(name, None, home, {}) for name in dict.fromkeys(names)]

@@ -33,7 +33,7 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     assert page.inner_text(".verdict") == "unclear"
     assert f"has {summary['front'][-1]['test']['accuracy']:.1%} accuracy" in page.inner_text("#cost")
     assert page.locator("#calibration .mark").count() == len(summary["test"]["calibration"])
-    assert "126 train, 18 validation, 36 test" in page.inner_text("#data")
+    assert "126 training, 18 validation, 36 test" in page.inner_text("#data")
     assert "not known for this run" in page.inner_text("#inputs")
 
 
