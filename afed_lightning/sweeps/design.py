@@ -68,7 +68,14 @@ class Design:
     kept_defaults: dict[str, Any] | None = None
 
     def layers(self, entry: Entry, cell: Layer) -> list[Layer]:
-        return [entry.taken(layer) for layer in (entry.settings.in_sweep, self.shared, cell, entry.keys)]
+        # A stored run's config lists every default, which must not undo what a method needs in a sweep.
+        declared = all_keys(entry.settings)
+        in_sweep = {
+            name: value
+            for name, value in entry.settings.in_sweep.items()
+            if name not in self.shared or declared[name].convert(self.shared[name]) == declared[name].default
+        }
+        return [entry.taken(layer) for layer in (self.shared, in_sweep, cell, entry.keys)]
 
     def to_yaml(self) -> str:
         """A sweep file that needs no other. The values must have been checked."""

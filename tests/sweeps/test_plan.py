@@ -212,9 +212,10 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(file, capsys):
     assert not (file.parent / "new").exists()
 
 
-def test_a_rule_is_fixed_without_the_validation_rows_that_rank_it():
-    (config,) = configs(TINY, {"methods": "budget", "seed": 0}).values()
-    assert config.method.solve_on == "train"
+@pytest.mark.parametrize(("given", "rows"), [(None, "train"), ("auto", "train"), ("all", "all")])
+def test_a_rule_is_fixed_without_the_validation_rows_that_rank_it_unless_they_are_asked_for(given, rows):
+    (config,) = configs(TINY, {"methods": "budget", "seed": 0} | ({"method.solve_on": given} if given else {})).values()
+    assert config.method.solve_on == rows
 
 
 def test_a_users_method_may_give_its_sweep_values_as_a_plain_tuple(monkeypatch):
