@@ -138,3 +138,14 @@ def test_a_picture_gets_a_margin_and_no_reasons():
 def test_a_kept_column_may_not_hide_an_output():
     with pytest.raises(InputError, match="'margin' cannot be kept"):
         load(STORED / "run").predict(ROWS.assign(margin=1), keep="margin", reasons=1)
+
+
+def test_the_written_file_is_what_pandas_reads_back_cell_for_cell(run):
+    kept = ['a,"b"', "", "x\ny", " z", "é", "007", "<=5"]
+    ROWS[:7].assign(**{"a,b": kept}).to_csv(run / "in.csv", index=False, quoting=1)
+    assert predict(run, "--keep", "a,b", "--reasons", "2", rows=run / "in.csv") == 0
+    expected = load(run).predict(run / "in.csv", keep=["a,b"], reasons=2)
+    pd.testing.assert_frame_equal(pd.read_csv(run / "out.csv", keep_default_na=False), expected)
+    ROWS[:0].to_csv(run / "in.csv", index=False)
+    assert predict(run, "--reasons", "1", rows=run / "in.csv") == 0
+    assert (run / "out.csv").read_text() == "score,prediction,margin,reason_1\n"

@@ -7,10 +7,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric
-from afed_lightning.runs.export.spellings import any_of
+from afed_lightning.runs.export.spellings import patterns
 
-#: Keys in one pattern, which keeps it far below RE2's limit on a pattern's size.
-_KEYS_AT_ONCE = 256
 _LARGEST = 1e100
 
 
@@ -51,9 +49,8 @@ def lookup(graph: Graph, text: str, numbers: Mapping[str, int]) -> str:
     """The number of each cell's key, or 0. One pattern for each bit takes log₂ as many passes as one for each key."""
     total = None
     for bit in range(max(numbers.values()).bit_length()):
-        keys = [key for key, number in numbers.items() if number >> bit & 1]
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            matched = graph("RegexFullMatch", text, pattern=any_of(keys[start : start + _KEYS_AT_ONCE]))
+        for pattern in patterns(key for key, number in numbers.items() if number >> bit & 1):
+            matched = graph("RegexFullMatch", text, pattern=pattern)
             value = graph("Mul", graph("Cast", matched, to=TensorProto.INT64), 1 << bit)
             total = graph("Add", total, value) if total else value
     return str(total)

@@ -6,6 +6,7 @@ A model stores only keys, and ONNX has no operator that folds text as Python doe
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
 
@@ -15,11 +16,18 @@ _SPACE = r"[\s\pZ]"
 _EDGE = r"[\s\pZ\p{Cf}]*"
 #: Latin letters, punctuation and full-width forms.
 _FOLDED = (range(0xA1, 0x250), range(0x2010, 0x2213), range(0xFF01, 0xFFA0))
+#: RE2's fast matcher runs out of memory on much longer patterns.
+_LONGEST = 8000
 
 
-def any_of(keys: list[str]) -> str:
-    """Matches a whole cell exactly when `value_key` gives one of these keys."""
-    return rf"(?i){_EDGE}(?:{'|'.join(map(_spellings, keys))})\.?{_EDGE}"
+def patterns(keys: Iterable[str]) -> Iterator[str]:
+    """One of them matches a whole cell when `value_key` gives one of these keys."""
+    parts: dict[int, list[str]] = defaultdict(list)
+    length = 0
+    for spellings in map(_spellings, keys):
+        length += len(spellings)
+        parts[length // _LONGEST].append(spellings)
+    return (rf"(?i){_EDGE}(?:{'|'.join(part)})\.?{_EDGE}" for part in parts.values())
 
 
 def _spellings(key: str) -> str:
@@ -51,7 +59,7 @@ def _folds() -> tuple[dict[str, list[str]], re.Pattern[str]]:
     others = defaultdict(list)
     for character in map(chr, chain(*_FOLDED)):
         piece = value_key(f"x{character}x")[1:-1]
-        if piece.strip() and piece != character.lower():
+        if piece.strip() and (len(piece) > 1 or piece != character.lower()):
             others[piece].append(character)
     longer = sorted((piece for piece in others if len(piece) > 1), key=len, reverse=True)
     return others, re.compile("|".join([*map(re.escape, longer), "."]), re.DOTALL)

@@ -1,0 +1,104 @@
+"""Counting predictions at the sites, and the server's evaluation of the sums. Audits and evaluations share both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from afed_lightning.boundary.link import add
+from afed_lightning.boundary.question import Answer, Field
+from afed_lightning.data.columns.groups import Grouping
+from afed_lightning.data.spelling import counted, natural
+from afed_lightning.data.table import Table
+from afed_lightning.errors import InputError
+from afed_lightning.metrics.budgets import Limit
+from afed_lightning.metrics.evaluation import count, evaluation
+
+#: The first axis of `counts`, `unit_rows` and a site's own counts: the rows that have a label, then the others.
+COUNTS = {
+    "counts": Field("Rows by group, label and prediction"),
+    "histogram": Field("Rows by label and score"),
+    "unit_rows": Field("The sizes of the rows' units, by group"),
+    "by_site": Field("The site's own rows by group, label and prediction", "shared"),
+}
+
+
+@dataclass
+class Predicted:
+    """Some rows, each array with a value for each."""
+
+    table: Table
+    #: False for a row that has no prediction.
+    usable: np.ndarray
+    selected: np.ndarray
+    #: NaN for a row that has no score.
+    logit: np.ndarray
+    #: -1 for a row that has none.
+    label: np.ndarray
+    group: np.ndarray
+    site: np.ndarray | None
+
+
+class Counter:
+    """Adds up chunks of rows into the fields of `COUNTS`. At a real site, all rows go under its `name`."""
+
+    def __init__(self, groups: int, unit: str | None, name: str | None) -> None:
+        self.groups, self.unit, self.name = groups, unit, name
+        self._sums: Answer = {"by_site": {}}
+        self._units: list[pd.DataFrame] = []
+
+    def add(self, rows: Predicted) -> None:
+        kept, width = rows.usable, 2 * (self.groups + 1)
+        selected, label, group, logit = (own[kept] for own in (rows.selected, rows.label, rows.group, rows.logit))
+        cell = (label < 0) * (self.groups + 1) + group
+        named = rows.site is not None and self.name is None
+        site, names = pd.factorize(rows.site[kept]) if named else (0, [self.name])  # type: ignore[index]
+        by_site = count(selected, label.clip(0), site * width + cell, max(len(names), 1) * width - 1)["counts"]
+        by_site = by_site.reshape(-1, 2, self.groups + 1, 2, 2)
+        scored = count(selected, np.where(np.isnan(logit), -1, label), group, self.groups, logit)
+        own = {name: counts for name, counts in zip(names, by_site, strict=False) if name is not None}
+        self._sums = add(self._sums, {"counts": by_site.sum(0), "histogram": scored["histogram"], "by_site": own})
+        if self.unit and self.unit in rows.table:
+            column = rows.table[self.unit]
+            units = pd.DataFrame({"cell": cell, "unit": np.array(column.keys, object)[column.codes[kept]]})
+            self._units.append(units[units.unit != ""])
+
+    def answer(self) -> Answer:
+        unit_rows = self._sums["counts"].sum((2, 3))
+        if self._units:
+            sizes = pd.concat(self._units).value_counts()
+            np.add.at(unit_rows.reshape(-1), sizes.index.get_level_values("cell"), (sizes * (sizes - 1)).to_numpy())
+        return self._sums | {"unit_rows": unit_rows}
+
+
+def evaluate_sums(
+    answer: Answer, grouping: Grouping, label: str | None, limits: Sequence[Limit] = (), scored: bool = True
+) -> dict[str, Any]:
+    """The evaluation, with `warnings`. It is of the rows that have a `label`, or of all rows if none has."""
+    with_label, without = answer["counts"].sum((1, 2, 3)).tolist()
+    if not with_label and not without:
+        raise InputError("There are no rows to measure.")
+    which = 0 if with_label else 1
+    counts, sites = answer["counts"][which], sorted(answer["by_site"], key=natural)
+    found = evaluation(
+        counts,
+        answer["histogram"] if scored else None,
+        {site: answer["by_site"][site][which] for site in sites},
+        grouping,
+        limits=limits,
+        rows="these rows",
+        labelled=bool(with_label),
+        unit_size=answer["unit_rows"][which] / np.maximum(counts.sum((1, 2)), 1),
+    )
+    warnings = []
+    if with_label and without:
+        warnings.append(f"Left out for having no {label!r}: {counted(without, 'row')}.")
+    elif label and without:
+        warnings.append(f"No row has the label {label!r}, so only selection rates are measured.")
+    if none := int(counts[-1].sum()):
+        warnings.append(f"Rows with no group, which count towards no gap: {none:,}.")
+    if sites and sum(site["rows"] for site in found["by_site"]) < found["rows"]:
+        warnings.append("Some sites keep their own figures, so what is said site by site leaves them out.")
+    return found | {"warnings": warnings}
