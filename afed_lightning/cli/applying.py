@@ -33,8 +33,3 @@ def open_model(options: Namespace) -> "Model":
     from afed_lightning.runs.model import load
 
     return load(options.run, site=options.site)
-
-
-def rule_notes(model: "Model", budget: float | None) -> list[str]:
-    """Which point of the front `--budget` chose."""
-    return [] if budget is None else [model.scorer.within(budget).classifier.decision.describe()]

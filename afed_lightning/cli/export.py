@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from afed_lightning.cli.applying import model_parser, open_model, rule_notes
+from afed_lightning.cli.applying import model_parser, open_model
 from afed_lightning.cli.outputs import console_beside, output_path
 from afed_lightning.cli.results import show_warnings
 from afed_lightning.errors import InputError
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     exported, console = to_onnx(model.scorer.within(options.budget)), console_beside(out)
     with replacing(out) as scratch:
         scratch.write_bytes(exported.SerializeToString())
-    show_warnings(console, [*rule_notes(model, options.budget), *model.cautions(options.budget)])
+    show_warnings(console, [*model.rule_notes(options.budget), *model.cautions(options.budget)])
     inputs = ", ".join(entry.name for entry in exported.graph.input)
     classes = " and ".join(f"{index} is {value!r}" for index, value in enumerate(model.classes))
     console.print(f"Inputs: {inputs}\nOutputs: score, and prediction, in which {classes}\nWrote {out}", soft_wrap=True)

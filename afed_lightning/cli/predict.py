@@ -1,6 +1,6 @@
 """`afed predict`."""
 
-from afed_lightning.cli.applying import INPUT, model_parser, open_model, rule_notes
+from afed_lightning.cli.applying import INPUT, model_parser, open_model
 from afed_lightning.cli.outputs import console_beside, output_path
 from afed_lightning.cli.results import show_warnings
 from afed_lightning.files import replacing
@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
     from afed_callbacks.progress import counter
     from afed_lightning.cli.csv_lines import csv_lines, header_line
 
-    rows, notes, console = 0, dict.fromkeys(rule_notes(model, options.budget)), console_beside(out)
+    rows, notes, console = 0, dict.fromkeys(model.rule_notes(options.budget)), console_beside(out)
     with replacing(out) as scratch, scratch.open("wb") as file, counter() as report:
         chunks = model.predictions(options.input, options.budget, options.keep, options.reasons, report)
         for number, (part, said) in enumerate(chunks):

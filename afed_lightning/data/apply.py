@@ -1,8 +1,8 @@
 """Reading new rows as a trained model's own rows were read, a chunk at a time."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -78,8 +78,16 @@ def read_tables(source: Source, expected: Expected) -> Iterator[Table]:
         yield Table.join(waiting)
 
 
-def expected_by(schema: Schema, names: Sequence[str]) -> Expected:
-    return Expected(names, schema.header, schema.label, schema.sheet, format=getattr(schema, "format", 1))
+def only_columns(tables: Iterable[Table], needed: Mapping[str, str]) -> Table:
+    """All rows, with just these columns. `needed` says what each is for."""
+    narrow = []
+    for table in tables:
+        for name, purpose in needed.items():
+            table.require(name, purpose)
+        keys = {name_key(name) for name in needed}
+        cells, names = {key: table.raw(key) for key in keys}, {key: table.names[key] for key in keys}
+        narrow.append(replace(table, cells=cells, names=names, kept=None))
+    return Table.join(narrow)
 
 
 def read_inputs(
@@ -159,7 +167,8 @@ class _Reading:
             yield from self._decode(table, Folder(Path()), images.paths(table, column), kind)
 
     def _tables(self, source: Source, *also: str) -> Iterator[Table]:
-        return read_tables(source, expected_by(self.schema, [*also, *self.needed]))
+        schema, names = self.schema, [*also, *self.needed]
+        return read_tables(source, Expected(names, schema.header, schema.label, schema.sheet, format=schema.format))
 
     def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:
         """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
@@ -197,7 +206,7 @@ class _Reading:
         for start in range(0, len(names) or 1, step):
             part = names[start : start + step]
             pixels, usable = np.zeros((len(part), kind.size, kind.size, 3), np.uint8), np.zeros(len(part), bool)
-            for position, _, picture in decoded(container, part, kind.size, getattr(kind, "levels", None)):
+            for position, _, picture in decoded(container, part, kind.size, kind.levels):
                 pixels[position], usable[position] = picture, True
             self._done += len(part)
             if self.progress:

@@ -9,7 +9,7 @@ from afed_lightning.data.spelling import listing
 from afed_lightning.data.table import Column, Table
 
 #: A number is far out when it lies beyond the training range by this many times that range's width.
-_FAR = 2
+_FAR = 3
 
 
 class Encoder:
@@ -50,7 +50,7 @@ class Encoder:
         self._note(column, unreadable(column, values), f"cells with no {notation.type} to read, taken as missing")
         reach, span = _FAR * (high - low), f"{notation.show(low)} to {notation.show(high)}"
         far = (values < low - reach) | (values > high + reach)
-        self._note(column, far, f"{notation.type}s far outside the training range of {span}")
+        self._note(column, far, f"{notation.type}s far outside the training range of about {span}")
         return fitted.encode(values), np.isnan(values)
 
     def _categories(self, fitted: Categorical, column: Column) -> tuple[Encoded, np.ndarray]:

@@ -18,11 +18,15 @@ from afed_lightning.metrics.evaluation import count, evaluation
 
 #: The first axis of `counts`, `unit_rows` and a site's own counts: the rows that have a label, then the others.
 COUNTS = {
-    "counts": Field("Rows by group, label and prediction"),
-    "histogram": Field("Rows by label and score"),
-    "unit_rows": Field("The sizes of the rows' units, by group"),
-    "by_site": Field("The site's own rows by group, label and prediction", "shared"),
+    "counts": Field("Rows by group, label and prediction."),
+    "histogram": Field("Rows by label and score."),
+    "unit_rows": Field("The sizes of the rows' units, by group."),
+    "by_site": Field("Its own rows by group, label and prediction.", "shared"),
 }
+OUTSIDE_PRIVACY = (
+    "These figures are exact, and outside the guarantee of differential privacy, which covers only what training "
+    "released."
+)
 
 
 @dataclass
@@ -60,7 +64,7 @@ class Counter:
         scored = count(selected, np.where(np.isnan(logit), -1, label), group, self.groups, logit)
         own = {name: counts for name, counts in zip(names, by_site, strict=False) if name is not None}
         self._sums = add(self._sums, {"counts": by_site.sum(0), "histogram": scored["histogram"], "by_site": own})
-        if self.unit and self.unit in rows.table:
+        if self.unit:
             column = rows.table[self.unit]
             units = pd.DataFrame({"cell": cell, "unit": np.array(column.keys, object)[column.codes[kept]]})
             self._units.append(units[units.unit != ""])

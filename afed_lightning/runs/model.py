@@ -10,16 +10,21 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from afed_lightning.boundary.link import Link, LocalLink
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.config import DataConfig
 from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.pictures.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import cautions
-from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.models.decision import Decision
 from afed_lightning.runs import model_files
+from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
+from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
 from afed_lightning.runs.reasons import Reasons
+from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors
 
@@ -30,8 +35,8 @@ if TYPE_CHECKING:
 class Model:
     """A trained classifier with its encoder and decision rule. `load` makes one."""
 
-    def __init__(self, scorer: Scorer, summary: dict[str, Any]) -> None:
-        self.scorer, self._summary = scorer, summary
+    def __init__(self, scorer: Scorer, stored: dict[str, Any], summary: dict[str, Any]) -> None:
+        self.scorer, self._stored, self._summary = scorer, stored, summary
 
     @property
     def classes(self) -> list[Any]:
@@ -85,28 +90,38 @@ class Model:
                 raise InputError(f"The column {min(clash)!r} cannot be kept: the output has one of that name.")
             yield chunk.carried.assign(**found), [*notes, *chunk.notes]
 
-    def evaluate(self, rows: Rows, *, budget: float | None = None) -> dict[str, Any]:
-        scorer = self.scorer.within(budget)
-        counts, histogram, by_site, notes = 0, 0, {}, []
-        for chunk in read_inputs(scorer.schema, rows, labelled=True):
-            logit, margin = scorer.score(chunk)
-            label = np.where(chunk.usable, chunk.label, -1)
-            sums = count(margin > 0, label, chunk.group, len(self.groups), logit)
-            counts, histogram = counts + sums["counts"], histogram + sums["histogram"]
-            if chunk.site is not None:
-                for site, own in pd.Series(chunk.site).groupby(chunk.site).indices.items():
-                    cells = count(margin[own] > 0, label[own], chunk.group[own], len(self.groups))["counts"]
-                    by_site[site] = by_site.get(site, 0) + cells
-            notes += chunk.notes
-        return evaluation(counts, histogram, by_site, self.groups) | {"warnings": list(dict.fromkeys(notes))}
+    def evaluate(self, rows: Rows, *, budget: float | None = None, **data: Any) -> dict[str, Any]:
+        """Accuracy and gaps in the form of a summary's `test`, with `limits`, `drift` and `warnings`.
+
+        The rows need no label. `data` is `data.*` keys that choose other groups, as `sensitive="race"`.
+        """
+        site = EvaluationSite(rows, resolve({"data": data}).data)
+        site.scorer = self.scorer.within(budget)
+        found = self._evaluate(LocalLink(Responder(site)), budget, site.data)
+        return found | {"warnings": [*site.notes, *found["warnings"]]}
+
+    def evaluate_at_sites(self, link: Link, budget: float | None, data: DataConfig) -> dict[str, Any]:
+        """The same for rows at real sites, which are sent the model."""
+        link.tell(ADOPT_MODEL, self._stored | {"budget": budget})
+        return self._evaluate(link, budget, data)
 
     def importance(self) -> list[dict[str, Any]]:
         """`{column, share}` for each input, largest first. Empty for pictures, and for a model of format 1."""
-        return []
+        inputs = self.scorer.schema.inputs
+        return Reasons(self.scorer).importance() if inputs and all(column.counts for column in inputs) else []
+
+    def rule_notes(self, budget: float | None) -> list[str]:
+        """Which point of the front a budget chooses."""
+        return [] if budget is None else [self.scorer.within(budget).classifier.decision.describe()]
 
     def cautions(self, budget: float | None = None) -> list[str]:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
         return cautions(self._summary) if self._summary and budget is None else []
+
+    def _evaluate(self, link: Link, budget: float | None, data: DataConfig) -> dict[str, Any]:
+        found = evaluate_sites(link, self.scorer.within(budget), data)
+        private = [OUTSIDE_PRIVACY] if self._summary.get("privacy") else []
+        return found | {"warnings": [*self.rule_notes(budget), *found["warnings"], *private]}
 
     def _columns(self, chunk: Chunk, logit: np.ndarray, margin: np.ndarray) -> dict[str, pd.Series]:
         prediction = pd.Series(self.classes).take((margin > 0).astype(np.intp)).reset_index(drop=True)
@@ -130,15 +145,16 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
     folder = RunFolder(Path(run))
     record, (weights, _) = folder.read_json(MODEL), read_tensors(folder.file(WEIGHTS))
     summary = folder.summary() if folder.finished else {}
+    stored = {"record": record, "weights": weights, "fairness": summary.get("fairness", "dp")}
     try:
-        scorer = Scorer.of(record, weights, summary.get("fairness", "dp"), site, extractor)
+        scorer = Scorer.of(**stored, site=site, extractor=extractor)
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
     if site is not None and scorer.classifier.sites:
         scorer.position(site)
     elif site is not None and not record["sites"]:
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
-    return Model(scorer, summary)
+    return Model(scorer, stored, summary)
 
 
 def save_model(run: "Orchestrator", decision: Decision, own_extractor: bool) -> None:

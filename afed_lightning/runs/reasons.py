@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from afed_lightning.data.apply import Chunk
-from afed_lightning.data.columns.encoding import Encoded, Input, Numeric, TableFeatures
+from afed_lightning.data.columns.encoding import NO_INDICATOR, Encoded, Input, Numeric, TableFeatures
 from afed_lightning.data.dataset import Features
 from afed_lightning.models.attribution import completed, integrated_gradients
 from afed_lightning.runs.scoring import Scorer
@@ -83,6 +83,17 @@ def _signed(parts: np.ndarray) -> pa.Array:
 
 
 def _draw(column: Input, generator: np.random.Generator) -> Encoded:
+    """Cells in the training rows' proportions. Format 1 stored none, so there it is the median, or each category."""
+    slots = np.arange(_DRAWS) % (column.slots - 2)
+    if column.counts and sum(column.counts):
+        shares = np.cumsum(column.counts) / sum(column.counts)
+        slots = generator.permutation(np.searchsorted(shares, (np.arange(_DRAWS) + 0.5) / _DRAWS))
     if isinstance(column, Numeric):
-        return column.encode(np.full(_DRAWS, column.fill))
-    return Encoded(None, generator.permutation(_DRAWS) % len(column.categories))
+        return column.encode(_values(column)[slots] if column.counts else np.full(_DRAWS, column.fill))
+    missing = len(column.categories) if column.flags_missing else NO_INDICATOR
+    return Encoded(None, np.array([*range(len(column.categories)), NO_INDICATOR, missing])[slots])
+
+
+def _values(column: Numeric) -> np.ndarray:
+    """One for each slot. Edges are values that rows hold, and often most of a bin's rows, as with a gain of 0."""
+    return np.array([column.edges[0], *column.edges, np.nan])

@@ -1,0 +1,49 @@
+"""What `afed evaluate` and `afed audit` share: rows in a file or at real sites, and the `data.*` keys."""
+
+from argparse import SUPPRESS
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from typing import Any
+
+from jsonargparse import Namespace
+
+from afed_lightning.boundary.link import Link
+from afed_lightning.cli.options import Parser
+from afed_lightning.config import Config, DataConfig
+from afed_lightning.config.keys import keys_of
+from afed_lightning.config.serve import ServeConfig
+from afed_lightning.errors import InputError
+from afed_lightning.runs.resolve import resolve
+
+GROUP_KEYS = ("sensitive", "separate", "groups", "cuts", "site", "unit", "min_count")
+
+
+def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: str) -> tuple[Namespace, Config]:
+    """With flags for these `data.*` keys, and for `serve.*`."""
+    parser.add_argument("input", nargs="?", metavar="INPUT", help=f"{about_input} With serve.keys there is none.")
+    parser.add_argument("--config", action="append", metavar="FILE", help="A YAML file with the keys below.")
+    offered = {f"data.{key}": keys_of(DataConfig)[f"data.{key}"] for key in keys} | keys_of(ServeConfig)
+    for name, key in offered.items():
+        many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
+        parser.add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=key.help, **many)
+    options = parser.parse_args(argv)
+    config = resolve(*options.config or [], {name: lone(options[name]) for name in offered if name in options})
+    if config.serve.keys and options.input:
+        raise InputError("With serve.keys the rows are at the sites, so there is no INPUT.")
+    if not config.serve.keys and not options.input:
+        raise InputError("Name the INPUT, or give serve.keys and serve.address for rows at real sites.")
+    return options, config
+
+
+def lone(words: Any) -> Any:
+    """A flag's only word is given as it is, since it may itself be a list or a comparison."""
+    return words[0] if isinstance(words, list) and len(words) == 1 else words
+
+
+def sites_link(config: Config, kind: str, keys: tuple[str, ...], **more: Any) -> AbstractContextManager[Link]:
+    """The sites are shown these `data.*` keys, and `more`, when they are asked to agree."""
+    from afed_lightning.sites.job import Job
+    from afed_lightning.sites.link import open_link
+
+    data = asdict(config.data)
+    return open_link(config.serve, Job(kind, {f"data.{key}": data[key] for key in keys if key != "site"} | more))

@@ -1,0 +1,127 @@
+"""Evaluating a saved model on new rows, wherever they are: the server's half, and a site's half."""
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from afed_lightning.boundary.link import Link, add
+from afed_lightning.boundary.question import Answer, Field, declare
+from afed_lightning.config import DataConfig
+from afed_lightning.data import questions
+from afed_lightning.data.apply import Rows, only_columns, read_inputs, source_of
+from afed_lightning.data.columns.encoding import Input, Numeric
+from afed_lightning.data.columns.groups import Grouping, settle_groups
+from afed_lightning.data.columns.inquiry import Inquiry
+from afed_lightning.data.columns.summaries import Summaries
+from afed_lightning.data.placement.rows import RowTable
+from afed_lightning.data.spelling import listing, name_key
+from afed_lightning.metrics.drift import drift
+from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
+
+if TYPE_CHECKING:
+    from afed_lightning.runs.scoring import Scorer
+
+_WHEN = "Evaluating a saved model"
+ADOPT_MODEL = declare("adopt_model", _WHEN)
+READ_ATTRIBUTES = declare("read_attributes", _WHEN)
+EVALUATE = declare("evaluate_model", _WHEN, inputs=Field("For each input, its rows by bin or category."), **COUNTS)
+#: All that an evaluation may ask.
+QUESTIONS = (ADOPT_MODEL, READ_ATTRIBUTES, *questions.FOR_OUTCOMES, EVALUATE)
+
+
+def evaluate_sites(link: Link, scorer: "Scorer", data: DataConfig) -> dict[str, Any]:
+    """The sites already have the model. `data` may name other groups than it was trained on."""
+    inquiry, grouping = Inquiry(link, data), scorer.schema.grouping
+    same = not data.sensitive or [*map(name_key, data.sensitive)] == [*map(name_key, scorer.schema.sensitive)]
+    if not same or data.groups or data.cuts or (data.separate and not grouping.separate):
+        inquiry.data = replace(data, sensitive=data.sensitive or scorer.schema.sensitive)
+        link.tell(READ_ATTRIBUTES, {})
+        grouping = settle_groups(inquiry)
+    found = _evaluation(link.ask(EVALUATE, {"grouping": asdict(grouping)}), scorer, grouping)
+    return found | {"warnings": [*inquiry.warnings, *found["warnings"]]}
+
+
+def _evaluation(answer: Answer, scorer: "Scorer", grouping: Grouping) -> dict[str, Any]:
+    schema, limits = scorer.schema, scorer.classifier.limits
+    own_groups = grouping == schema.grouping
+    found = evaluate_sums(answer, grouping, schema.label, limits if own_groups else ())
+    if limits and not own_groups:
+        found["warnings"].append(f"The model's limits are on other groups, of {listing(schema.sensitive)}: no verdict.")
+    known = [column for column in schema.inputs if column.counts]
+    drifts = [_drift(column, answer["inputs"][column.name], len(known)) for column in known]
+    return found | {"drift": sorted(drifts, key=lambda entry: -(entry["index"] or 0)) if known else None}
+
+
+def _drift(column: Input, counts: np.ndarray, inputs: int) -> dict[str, Any]:
+    index, moved = drift(np.array(column.counts), counts, inputs)
+    message = None
+    if moved:
+        before, now = (own / own.sum() for own in (np.array(column.counts), counts))
+        rows, words = max(_kinds_of_row(column), key=lambda kind: abs((now - before)[kind[0]].sum()))
+        message = (
+            f"{column.name!r} has drifted: {now[rows].sum():.0%} of rows are {words}, against "
+            f"{before[rows].sum():.0%} in training (stability index {index:.2f})."
+        )
+    return {"column": column.name, "index": index, "moved": moved, "message": message}
+
+
+def _kinds_of_row(column: Input) -> list[tuple[slice, str]]:
+    """Runs of the column's slots that can be put into words."""
+    if isinstance(column, Numeric):
+        edges = [*enumerate(map(column.notation.show, column.edges), start=1)]
+        kinds = [(slice(slot, -1), f"{edge} or above") for slot, edge in edges]
+        kinds += [(slice(slot), f"below {edge}") for slot, edge in edges]
+    else:
+        words = [*map(repr, column.categories), "of a rare or new category"]
+        kinds = [(slice(slot, slot + 1), word) for slot, word in enumerate(words)]
+    return [(slice(-1, None), "empty"), *kinds]
+
+
+class EvaluationSite(Summaries):
+    """A part for `Responder`, which reads its rows a chunk at a time. A real site gives its `name`."""
+
+    scorer: "Scorer"
+
+    def __init__(self, rows: Rows, data: DataConfig, name: str | None = None) -> None:
+        super().__init__(name=name or "here", real=name is not None)
+        self.source, self.data = source_of(rows), replace(data, drop=[], quantiles="grid")
+        #: They may quote a cell, so they stay here.
+        self.notes: list[str] = []
+
+    def adopt_model(
+        self, record: dict[str, Any], weights: dict[str, np.ndarray], fairness: str, budget: float | None
+    ) -> None:
+        import torch
+
+        from afed_lightning.runs.scoring import Scorer
+
+        tensors = {name: torch.tensor(weight) for name, weight in weights.items()}
+        self.scorer = Scorer.of(record, tensors, fairness, self.name).within(budget)
+
+    def read_attributes(self) -> None:
+        names = self.data.sensitive or self.scorer.schema.sensitive
+        tables = (chunk.table for chunk in read_inputs(self.scorer.schema, self.source))
+        self.look_at(RowTable.of(only_columns(tables, dict.fromkeys(names, "data.sensitive"))), self.data)
+
+    def evaluate_model(self, grouping: dict[str, Any]) -> Answer:
+        data, groups, schema = self.data, Grouping.from_json(grouping), self.scorer.schema
+        schema = replace(schema, grouping=groups, site=data.site or schema.site)
+        counter, inputs = Counter(len(groups.names), data.unit, self.name if self.real else None), {}
+        for chunk in read_inputs(schema, self.source, labelled=True):
+            assert chunk.label is not None
+            assert chunk.group is not None
+            for key, name in (("data.site", not self.real and data.site), ("data.unit", data.unit)):
+                if name:
+                    chunk.table.require(name, key)
+            logit, margin = self.scorer.score(chunk)
+            counter.add(Predicted(chunk.table, chunk.usable, margin > 0, logit, chunk.label, chunk.group, chunk.site))
+            inputs = add(inputs, {c.name: c.tally(chunk.table[c.name]) for c in schema.inputs if c.counts})
+            self.notes += [note for note in chunk.notes if note not in self.notes]
+        self._last = counter.answer() | {"inputs": inputs}, self.scorer, groups
+        return self._last[0]
+
+    def own_evaluation(self) -> dict[str, Any]:
+        """The figures of this site's rows alone, once the evaluation is over."""
+        found = _evaluation(*self._last)
+        return found | {"warnings": [*self.notes, *found["warnings"]]}

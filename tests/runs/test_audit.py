@@ -1,0 +1,110 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from fairlearn import metrics as fairlearn
+from sklearn.metrics import roc_auc_score
+
+from afed_lightning import InputError
+from afed_lightning.cli import main
+from afed_lightning.runs.audit import audit
+
+
+def decisions(rows=900):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.choice(values, rows) for name, values in COLUMNS.items()})
+    logit = rng.normal(size=rows) + (frame.sex == "m") - (frame.race == "b")
+    frame["risk"] = (1 / (1 + np.exp(-logit))).round(4)
+    frame["repaid"] = np.where(logit + rng.normal(size=rows) > 0, "yes", "no")
+    return frame.assign(granted=np.where(frame.risk > 0.55, "yes", "no"), age=rng.integers(18, 80, rows))
+
+
+COLUMNS = {"sex": ["f", "m"], "race": ["a", "b", "c"], "branch": ["east", "north", "south"]}
+ROWS = decisions()
+
+
+def test_the_figures_equal_fairlearns_for_each_attribute_their_intersections_and_each_site():
+    found = audit(ROWS, "granted", score="risk", label="repaid", sensitive=["sex", "race"], site="branch")
+    parts = [(found, ROWS, ["sex", "race"])]
+    parts += [(found["by_attribute"][column], ROWS, column) for column in ("sex", "race")]
+    parts += [(site, ROWS[ROWS.branch == site["site"]], ["sex", "race"]) for site in found["by_site"]]
+    assert len(parts) == 6
+    for figures, rows, columns in parts:
+        for name, metric in {
+            "dp_gap": fairlearn.demographic_parity_difference,
+            "dp_ratio": fairlearn.demographic_parity_ratio,
+            "eo_gap": fairlearn.equal_opportunity_difference,
+            "eodds_gap": fairlearn.equalized_odds_difference,
+        }.items():
+            expected = metric(rows.repaid == "yes", rows.granted == "yes", sensitive_features=rows[columns])
+            assert figures[name] == pytest.approx(expected)
+            assert figures["intervals"][name][0] < expected < figures["intervals"][name][1]
+    assert found["accuracy"] == pytest.approx((ROWS.repaid == ROWS.granted).mean())
+    assert found["auc"] == pytest.approx(roc_auc_score(ROWS.repaid, ROWS.risk), abs=1e-3)
+    assert found["calibration"]
+    assert not found["warnings"]
+
+
+def test_selection_rates_need_no_label():
+    found = audit(ROWS.drop(columns="repaid"), "granted", sensitive="age", cuts={"age": [40]})
+    rates = (ROWS.granted == "yes").groupby(ROWS.age >= 40).mean()
+    assert [group["selection_rate"] for group in found["by_group"]] == pytest.approx(rates.tolist())
+    assert (found["selected"], found["accuracy"], found["eo_gap"]) == ("yes", None, None)
+
+
+def test_rows_with_no_prediction_label_or_group_are_counted_in_a_warning():
+    rows = ROWS.copy()
+    rows.loc[:1, "granted"], rows.loc[2:4, "repaid"], rows.loc[5:8, "sex"] = None, None, None
+    found = audit(rows, "granted", label="repaid", sensitive="sex")
+    assert found["rows"] == len(rows) - 5
+    for said in ("no 'granted': 2 rows", "no 'repaid': 3 rows", "no gap: 4"):
+        assert said in " ".join(found["warnings"])
+
+
+def test_a_score_that_is_no_probability_has_an_auc_and_can_be_cut_into_decisions():
+    rows = ROWS.assign(decile=np.ceil(ROWS.risk * 10))
+    found = audit(rows, "decile", score="decile", selected=">=5", label="repaid", sensitive="sex")
+    assert found["selection_rate"] == pytest.approx((rows.decile >= 5).mean())
+    assert found["auc"] == pytest.approx(roc_auc_score(rows.repaid, rows.decile))
+    assert found["calibration"] == []
+
+
+def test_rows_of_one_unit_widen_the_intervals_to_those_of_the_units():
+    repeated = pd.concat([ROWS.rename_axis("customer")] * 5)
+    alone, found = audit(ROWS, "granted", sensitive="sex"), audit(repeated, "granted", sensitive="sex", unit="customer")
+    assert found["intervals"]["dp_gap"] == pytest.approx(alone["intervals"]["dp_gap"])
+
+
+@pytest.mark.parametrize(
+    ("prediction", "keys", "said"),
+    [
+        ("risk", {}, "'risk' holds scores.*--score"),
+        ("risk", {"label": "repaid", "positive": "yes"}, "'risk' holds scores"),
+        ("branch", {"label": "repaid"}, "'branch' have .*'north'.*but the label 'repaid' has 'no', 'yes'"),
+        ("granted", {"label": "race", "positive": "a"}, "but the label 'race' has"),
+        ("flag", {"label": "age", "positive": ">=40"}, "but the label 'age' has '<40', '>=40'"),
+        ("branch", {}, "--selected.*'east', 'north', 'south'"),
+        ("grantd", {}, "Did you mean 'granted'"),
+        ("granted", {"score": "branch"}, "--score must be a column of numbers"),
+        ("repaid", {"label": "repaid"}, "named twice"),
+    ],
+)
+def test_a_column_that_holds_no_decisions_gets_a_message(prediction, keys, said):
+    with pytest.raises(InputError, match=said):
+        audit(ROWS.assign(flag=ROWS.index % 2), prediction, sensitive="sex", **keys)
+
+
+def test_the_command_writes_json_and_a_page_without_torch(tmp_path):
+    (tmp_path / "sites").mkdir()
+    for branch, rows in ROWS.groupby("branch"):
+        rows.drop(columns="branch").to_csv(tmp_path / f"sites/{branch}.csv", index=False)
+    command = ["audit", str(tmp_path / "sites"), "--prediction", "granted", "--data.sensitive", "sex", "--out"]
+    lines = [f"main({[*command, str(tmp_path / out)]})" for out in ("a.json", "a.html")]
+    script = "; ".join(["import sys; from afed_lightning.cli import main", *lines, "sys.exit('torch' in sys.modules)"])
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert json.loads((tmp_path / "a.json").read_text()) == audit(ROWS, "granted", sensitive="sex", site="branch")
+    assert "four-fifths" in (tmp_path / "a.html").read_text()
+    assert main([*command, str(tmp_path / "a.csv")]) == 2

@@ -1,0 +1,147 @@
+"""One trained model, whose rule is known, on new rows."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from afed_lightning import load
+from afed_lightning.boundary.link import LocalLink
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.boundary.wire import from_bytes, to_bytes
+from afed_lightning.cli import main
+from afed_lightning.config import DataConfig
+from afed_lightning.metrics.drift import drift
+from afed_lightning.runs.monitoring import EvaluationSite
+from tests.training import train
+
+STORED = Path(__file__).parents[1] / "fixtures/format-1"
+
+
+def people(seed, rows=2000):
+    """Those over 45 are hired, and so is anyone with a licence. Nothing else matters."""
+    rng = np.random.default_rng(seed)
+    choices = {"sex": ["f", "m"], "race": ["a", "b"], "office": ["east", "west"], "pet": ["cat", "dog", "fish"]}
+    frame = pd.DataFrame({name: rng.choice(values, rows) for name, values in choices.items()})
+    frame["age"], frame["savings"] = rng.integers(18, 70, rows), rng.lognormal(8, 1, rows).round()
+    frame["licence"] = rng.choice(["held", "lacking"], rows, p=[0.15, 0.85])
+    return frame.assign(hired=np.where((frame.age > 45) | (frame.licence == "held"), "yes", "no"))
+
+
+NEW = people(1)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    keys = {"method.name": "budget", "method.budget": 0.1, "data.drop": ["race"], "data.bins": 12}
+    learns = {"train.rounds": 25, "train.lr": 0.05, "server.lr": 0.05, "train.batch_size": 64}
+    return train(tmp_path_factory.mktemp("run"), keys, learns, data=people(0)).folder
+
+
+def evaluate(run, folder, rows, *options):
+    rows.to_csv(folder / "new.csv", index=False)
+    return main(["evaluate", str(run), str(folder / "new.csv"), *options])
+
+
+def test_the_reasons_name_the_columns_of_the_known_rule(run):
+    found = load(run).predict(NEW, reasons=2)
+    first, both = found.reason_1, found.reason_1 + found.reason_2
+    young, licensed = NEW.age < 38, NEW.licence == "held"
+    assert both[young & licensed].str.contains(r"licence = held \(\+").all()
+    assert both[young].str.contains(r"age = \d\d \(-").all()
+    assert first[(NEW.age > 55) & ~licensed].str.match(r"age = \d\d \(\+").all()
+
+
+def test_the_inputs_that_matter_are_those_of_the_known_rule(run):
+    shares = {entry["column"]: entry["share"] for entry in load(run).importance()}
+    assert list(shares)[:2] == ["age", "licence"]
+    assert shares["age"] + shares["licence"] > 0.8
+    assert sum(shares.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("change", "column", "said"),
+    [
+        ({"age": NEW.age * 12}, "age", "100% of rows are 6"),
+        ({"pet": NEW.pet.replace("fish", "axolotl")}, "pet", "has drifted"),
+        ({"savings": NEW.savings.where(NEW.index % 4 > 0)}, "savings", "25% of rows are empty, against 0%"),
+    ],
+    ids=["months", "new category", "gaps"],
+)
+def test_an_input_that_moved_is_named_and_no_other(run, change, column, said):
+    (moved,) = (entry for entry in load(run).evaluate(NEW.assign(**change))["drift"] if entry["moved"])
+    assert moved["column"] == column
+    assert said in moved["message"]
+
+
+@pytest.mark.parametrize("rows", [5, 60, 400, 20_000])
+def test_a_fresh_sample_of_the_same_population_raises_nothing(run, rows):
+    for seed in range(2, 6):
+        assert not any(entry["moved"] for entry in load(run).evaluate(people(seed, rows))["drift"])
+
+
+def test_the_stability_index_is_as_worked_by_hand_and_chance_is_no_drift():
+    index, moved = drift(np.array([5000, 5000, 0]), np.array([8000, 2000, 0]), 1)
+    assert (index, moved) == (pytest.approx(0.3 * np.log(1.6) - 0.3 * np.log(0.4), abs=1e-3), True)
+    index, moved = drift(np.array([5000, 5000]), np.array([21, 9]), 1)
+    assert (index > 0.1, moved) == (True, False)
+
+
+def test_rows_with_no_label_get_selection_rates_and_a_verdict(run):
+    model = load(run)
+    labelled, found = model.evaluate(NEW), model.evaluate(NEW.drop(columns="hired"))
+    assert (found["accuracy"], found["dp_gap"]) == (None, labelled["dp_gap"])
+    assert [limit["verdict"] for limit in found["limits"]] == ["held"]
+    assert "No row has the label 'hired'" in found["warnings"][-1]
+
+
+def test_an_attribute_that_the_model_never_saw_is_measured_and_not_judged(run):
+    found = load(run).evaluate(NEW, sensitive="race")
+    rates = (load(run).predict(NEW).prediction == "yes").groupby(NEW.race).mean()
+    assert {group["group"]: group["selection_rate"] for group in found["by_group"]} == pytest.approx(rates.to_dict())
+    assert "limits" not in found
+    assert "no verdict" in found["warnings"][-1]
+
+
+def test_a_miss_or_a_drift_ends_with_status_3_only_when_asked(run, tmp_path, capsys):
+    both, out = ("--fail-on-miss", "--fail-on-drift"), tmp_path / "out.json"
+    assert evaluate(run, tmp_path, NEW, *both) == 0
+    assert "No input has drifted" in capsys.readouterr().out
+    unfair = NEW.assign(sex=np.where(NEW.age > 45, "m", "f"))
+    assert evaluate(run, tmp_path, unfair) == evaluate(run, tmp_path, unfair, both[1]) == 0
+    assert evaluate(run, tmp_path, unfair, both[0], "--out", str(out)) == 3
+    assert json.loads(out.read_text())["limits"][0]["verdict"] == "missed"
+    assert evaluate(run, tmp_path, NEW.assign(age=NEW.age * 12), both[1]) == 3
+    assert "'age' has drifted" in capsys.readouterr().out
+    assert evaluate(run, tmp_path, NEW, both[0], "--data.sensitive", "race") == 2
+
+
+def test_a_run_of_format_1_gets_its_verdict_but_no_drift():
+    model, rows = load(STORED / "budget"), pd.read_csv(STORED / "rows.csv")
+    found = model.evaluate(rows.drop(columns="hired"))
+    assert ([limit["limit"] for limit in found["limits"]], found["drift"], model.importance()) == ([0.1], None, [])
+    assert [group["group"] for group in model.evaluate(rows, sensitive="degree")["by_group"]] == sorted({*rows.degree})
+
+
+def test_evaluating_a_private_model_is_said_to_be_outside_its_guarantee(run, tmp_path):
+    summary = shutil.copytree(run, tmp_path / "run") / "summary.json"
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"privacy": {"epsilon": 1}}))
+    assert "outside the guarantee" in load(tmp_path / "run").evaluate(NEW)["warnings"][-1]
+
+
+def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_figures(run):
+    class InBytes(LocalLink):
+        def tell(self, notice, arguments):
+            super().tell(notice, from_bytes(to_bytes(arguments)))
+
+        def exchange(self, question, arguments, sites):
+            return from_bytes(to_bytes(super().exchange(question, from_bytes(to_bytes(arguments)), sites)))
+
+    rows, data = NEW[NEW.office == "east"], DataConfig(sensitive=["race"])
+    site = EvaluationSite(rows, data, "east")
+    found = load(run).evaluate_at_sites(InBytes(Responder(site)), 0.05, data)
+    assert found == load(run).evaluate(rows, budget=0.05, sensitive="race")
+    assert site.own_evaluation()["by_group"] == found["by_group"]
