@@ -11,7 +11,7 @@ from afed_lightning.errors import InputError
 from afed_lightning.files import write_json, write_text
 
 _SETTLING = ("label", "positive", *GROUP_KEYS, "categorical")
-_READING = ("columns", "sheet", "decimal")
+_READING = ("path", "columns", "sheet", "decimal")
 _PAGES = (".html", ".htm")
 
 

@@ -28,6 +28,8 @@ def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: s
         parser.add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=key.help, **many)
     options = parser.parse_args(argv)
     config = resolve(*options.config or [], {name: lone(options[name]) for name in offered if name in options})
+    if "path" in keys and not config.serve.keys:
+        options.input = options.input or config.data.path
     if config.serve.keys and options.input:
         raise InputError("With serve.keys the rows are at the sites, so there is no INPUT.")
     if not config.serve.keys and not options.input:

@@ -13,6 +13,7 @@ from torch import nn
 from afed_lightning.boundary.link import Link, LocalLink
 from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import DataConfig
+from afed_lightning.config.layers import to_layer
 from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.pictures.store import Progress
 from afed_lightning.data.spelling import name_key
@@ -21,7 +22,7 @@ from afed_lightning.metrics.budgets import cautions
 from afed_lightning.models.decision import Decision
 from afed_lightning.runs import model_files
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
-from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
+from afed_lightning.runs.folder import CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
 from afed_lightning.runs.reasons import Reasons
 from afed_lightning.runs.resolve import resolve
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
 class Model:
     """A trained classifier with its encoder and decision rule. `load` makes one."""
 
-    def __init__(self, scorer: Scorer, stored: dict[str, Any], summary: dict[str, Any]) -> None:
-        self.scorer, self._stored, self._summary = scorer, stored, summary
+    def __init__(self, scorer: Scorer, stored: dict[str, Any], summary: dict[str, Any], unit: str | None) -> None:
+        self.scorer, self._stored, self._summary, self._unit = scorer, stored, summary, unit
 
     @property
     def classes(self) -> list[Any]:
@@ -120,8 +121,12 @@ class Model:
 
     def _evaluate(self, link: Link, budget: float | None, data: DataConfig) -> dict[str, Any]:
         found = evaluate_sites(link, self.scorer.within(budget), data)
-        private = [OUTSIDE_PRIVACY] if self._summary.get("privacy") else []
-        return found | {"warnings": [*self.rule_notes(budget), *found["warnings"], *private]}
+        notes = [*self.rule_notes(budget), *found["warnings"]]
+        if self._unit and not data.unit:
+            notes.append(f"The intervals count rows. To count units as training did, set data.unit to {self._unit!r}.")
+        if self._summary.get("privacy"):
+            notes.append(OUTSIDE_PRIVACY)
+        return found | {"warnings": notes}
 
     def _columns(self, chunk: Chunk, logit: np.ndarray, margin: np.ndarray) -> dict[str, pd.Series]:
         prediction = pd.Series(self.classes).take((margin > 0).astype(np.intp)).reset_index(drop=True)
@@ -154,7 +159,8 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
         scorer.position(site)
     elif site is not None and not record["sites"]:
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
-    return Model(scorer, stored, summary)
+    keys = to_layer(folder.path / CONFIG) if (folder.path / CONFIG).is_file() else {}
+    return Model(scorer, stored, summary, keys.get("data.unit"))
 
 
 def save_model(run: "Orchestrator", decision: Decision, own_extractor: bool) -> None:

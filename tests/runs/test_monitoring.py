@@ -145,3 +145,11 @@ def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_figures(run):
     found = load(run).evaluate_at_sites(InBytes(Responder(site)), 0.05, data)
     assert found == load(run).evaluate(rows, budget=0.05, sensitive="race")
     assert site.own_evaluation()["by_group"] == found["by_group"]
+
+
+def test_a_model_trained_on_units_says_how_to_count_them_in_new_rows(run, tmp_path):
+    (shutil.copytree(run, tmp_path / "run") / "config.yaml").write_text("data: {unit: person}")
+    model, repeated = load(tmp_path / "run"), pd.concat([NEW[:300].rename_axis("person")] * 4)
+    assert "set data.unit to 'person'" in model.evaluate(repeated)["warnings"][-1]
+    found, alone = model.evaluate(repeated, unit="person"), model.evaluate(NEW[:300])
+    assert found["intervals"]["dp_gap"] == pytest.approx(alone["intervals"]["dp_gap"])
