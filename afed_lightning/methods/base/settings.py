@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from afed_lightning.config.method import Fairness, MethodConfig
 from afed_lightning.config.section import setting
 from afed_lightning.errors import InputError
+from afed_lightning.metrics.budgets import KEYS, BudgetKind
 
 if TYPE_CHECKING:
     from afed_lightning.config.run import Config
@@ -29,6 +30,24 @@ _AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.att
 @dataclass(kw_only=True)
 class FedAvgConfig(MethodConfig):
     defaults: ClassVar = {"images": _PICTURES}
+
+
+@dataclass(kw_only=True)
+class LimitedConfig(MethodConfig):
+    """Of a method that can be told the gap to reach."""
+
+    budget: float | None = setting(None, "The largest gap allowed.", at_least=0, at_most=1)
+    min_rows: int = setting(50, "A group with fewer rows is not held to a limit, and is named.", at_least=1)
+    slack: float = setting(1.0, "Scales how far a small group may stray by chance; 0 holds every count.", at_least=0)
+
+    def limits(self) -> dict[BudgetKind, float]:
+        """Those that are in force."""
+        named = {kind: getattr(self, key, None) for kind, key in KEYS.items()}
+        return {kind: value for kind, value in named.items() if value is not None}
+
+    def promised(self) -> float | None:
+        """The chance with which they are to hold on new rows, if one was named."""
+        return getattr(self, "confidence", None)
 
 
 @dataclass(kw_only=True)
@@ -89,7 +108,7 @@ class AFedGConfig(AFedConfig):
 
 
 @dataclass(kw_only=True)
-class BudgetConfig(MethodConfig):
+class BudgetConfig(LimitedConfig):
     trade_off: ClassVar = "budget"
     whole_front: ClassVar = True
     in_sweep: ClassVar = {"method.solve_on": "train"}
