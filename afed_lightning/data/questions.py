@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from afed_lightning.boundary.question import Arguments, Field, declare
 
-#: What one row adds to the spelling of a name, as an L2 norm in whole numbers.
-SPELLING_WEIGHT = 256
+#: What one row adds to the spellings of all its values, as an L2 norm in whole numbers.
+SPELLING_LENGTH = 4096
 
 _FIRST = "Settling the columns"
 _SIMULATION = "Settling the columns, in simulation"
@@ -39,7 +39,7 @@ START_SURVEY = declare("start_survey", _FIRST)
 DESCRIBE_CELLS = declare(
     "describe_cells",
     _FIRST,
-    kinds=Field("For each column, its numbers, dates and words, by how they are written.", bound=_in_each_column(2)),
+    kinds=Field("For each column, its cells by how numbers and dates are written.", bound=_in_each_column(5**0.5)),
 )
 INSPECT_QUANTITIES = declare(
     "inspect_quantities",
@@ -71,9 +71,7 @@ NAME_VALUES = declare(
 SPELL_VALUES = declare(
     "spell_values",
     "Settling the columns, under differential privacy",
-    letters=Field(
-        "For each common hash, its rows by the letters of their value.", bound=_in_each_column(SPELLING_WEIGHT)
-    ),
+    letters=Field("For each common hash, its rows by the letters of their value.", bound=lambda _: SPELLING_LENGTH),
 )
 COUNT_VALUES = declare(
     "count_values", _FIRST, counts=Field("Its rows by each value that the server names.", bound=_in_each_column(1))

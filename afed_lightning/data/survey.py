@@ -44,7 +44,7 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
     grouping = schema.grouping if schema else settle_groups(inquiry)
     inquiry.tell(questions.ADOPT_GROUPS, grouping=asdict(grouping))
     sites = _place(inquiry, holders)
-    totals, noise = inquiry.sum(questions.COUNT_ROWS, 0.018, groups=len(grouping.names))
+    totals, noise = inquiry.sum(questions.COUNT_ROWS, groups=len(grouping.names))
     # Most tables have no row without a group, and noise must not invent some.
     totals = np.concatenate([np.maximum(totals[:, :-1], 0), denoised(totals[:, -1:], noise)], axis=1)
 
@@ -134,7 +134,7 @@ def _copies(inquiry: Inquiry, holders: Holders) -> dict[str, list[str]]:
         digests = inquiry.ask(questions.COMPARE_FILES)["digests"]
         held = {name: dict(zip(holders[name]["files"], digests[name], strict=True)) for name in holders}
     first = _first_holders(held)
-    return {name: [file for file in files if first[file] != name] for name, files in held.items()}
+    return {name: later for name, files in held.items() if (later := [file for file in files if first[file] != name])}
 
 
 def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
@@ -209,5 +209,5 @@ def _pictures(inquiry: Inquiry) -> Pictures:
     data = inquiry.data
     if inquiry.format_1:
         return Pictures(str(data.image), data.size)
-    counts, noise = inquiry.sum(questions.COUNT_DEPTHS, 0.01)
+    counts, noise = inquiry.sum(questions.COUNT_DEPTHS)
     return Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)))

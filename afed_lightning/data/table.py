@@ -14,6 +14,14 @@ from afed_lightning.data.spelling import listing, name_key, value_key
 from afed_lightning.errors import InputError, nearest
 
 
+class MissingColumn(InputError):
+    """A real site may tell the server its `column`, but not its message, which names a file and its other columns."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 @dataclass(frozen=True)
 class File:
     #: What messages call it.
@@ -163,7 +171,7 @@ class Table:
             if key not in file.keys:
                 present = [title for other, title in self.names.items() if other in file.keys]
                 hint = nearest(name, present) or f" Its columns are {listing(present, 12)}."
-                raise InputError(f"{file.name} has no column {name!r} ({purpose}).{hint}")
+                raise MissingColumn(f"{file.name} has no column {name!r} ({purpose}).{hint}", name)
             if file.namesakes:
                 namesakes |= {other: file for other, first in file.namesakes.items() if first == key}
         for other, file in namesakes.items():

@@ -3,19 +3,46 @@
 import numpy as np
 import pandas as pd
 
+from afed_lightning.boundary.link import Link, combine
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.boundary.wire import from_bytes, to_bytes
 from afed_lightning.config import Config, DataConfig, PartitionConfig
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
+from afed_lightning.data.preparation import Preparation
 
 LOANS = {"label": "approved", "sensitive": ["sex"], "site": "branch"}
 
 
-def load(source, partition=None, seed=0, gather=None, **keys):
-    """A DataFrame or a path, with the columns of `made_up.loans` unless the keys say otherwise."""
+def configured(source, partition=None, seed=0, **keys):
+    """The config and the frame for a DataFrame or a path, with the columns of `made_up.loans` by default."""
     frame = source if isinstance(source, pd.DataFrame) else None
     data = DataConfig(**LOANS | {"path": None if source is frame else str(source)} | keys)
-    config = Config(seed=seed, data=data, partition=PartitionConfig(**partition or {}))
-    return load_dataset(config, frame, gather)
+    return Config(seed=seed, data=data, partition=PartitionConfig(**partition or {})), frame
+
+
+def load(source, partition=None, seed=0, **keys):
+    return load_dataset(*configured(source, partition, seed, **keys))
+
+
+class Wire(Link):
+    """To a holder for each source. Every message goes as bytes, and each holder's answers are kept."""
+
+    def __init__(self, sources, real=False, **keys):
+        super().__init__()
+        self.holders = [
+            Preparation(*configured(source, **keys), name=f"holder {i}", real=real) for i, source in enumerate(sources)
+        ]
+        self.config, self.sent = self.holders[0].config, []
+
+    def tell(self, notice, arguments):
+        self.exchange(notice, arguments, None)
+
+    def exchange(self, question, arguments, sites):
+        asked = to_bytes(arguments)
+        answers = [to_bytes(Responder(holder).answer(question.name, from_bytes(asked))) for holder in self.holders]
+        self.sent.append((question, arguments, answers))
+        return combine(question, map(from_bytes, answers))
 
 
 def dense(holder):

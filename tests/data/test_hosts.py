@@ -1,37 +1,21 @@
-"""Processes that each hold some sites' files agree with one process that holds them all."""
-
-import pickle
-import threading
-from concurrent.futures import ThreadPoolExecutor
+"""Holders that each have some sites' files agree with one that has them all, and show the server no row."""
 
 import numpy as np
 import pytest
 
+from afed_lightning.boundary.wire import from_bytes
+from afed_lightning.data import questions
+from afed_lightning.data.survey import survey
 from afed_lightning.errors import InputError
 from tests.data import made_up
-from tests.data.loading import load
+from tests.data.loading import Wire, load
 
 FRAME = made_up.loans(900).drop(columns="branch")
 
 
-def together(sources, sent=None, **keys):
-    """A finished future for each source, loaded in threads that stand for processes."""
-    barrier, slots = threading.Barrier(len(sources), timeout=30), [None] * len(sources)
-
-    def process(rank):
-        def gather(message):
-            slots[rank] = pickle.dumps(message)
-            if sent is not None:
-                sent.append(slots[rank])
-            barrier.wait()
-            messages = [pickle.loads(slot) for slot in slots]
-            barrier.wait()
-            return messages
-
-        return load(sources[rank], gather=gather, **{"site": None} | keys)
-
-    with ThreadPoolExecutor(len(sources)) as pool:
-        return [pool.submit(process, rank) for rank in range(len(sources))]
+def surveyed(sources, **keys):
+    link = Wire(sources, **{"site": None} | keys)
+    return survey(link, link.config), link
 
 
 def host(folder, sites, frame=FRAME):
@@ -62,13 +46,14 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
     made_up.loans(100, seed=1).drop(columns="branch").assign(customer=1).to_csv("test.csv")
     whole = load(host(tmp_path / "all", range(4)), site=None, **keys)
     first, second = host(tmp_path / "a", [1]), host(tmp_path / "b", [0, 2, 3])
-    parts = [future.result() for future in together([first, second, second], **keys)]
+    found, link = surveyed([first, second, second], **keys)
+    assert (found.schema, found.sites, found.digest) == (whole.schema, whole.sites, whole.digest)
+    assert found.warnings == whole.warnings
+    np.testing.assert_array_equal(found.counts, whole.counts)
 
+    parts = [holder.holding for holder in link.holders]
     assert [list(part.held) for part in parts] == [["site5"], *[["site0", "site10", "site15"]] * 2]
     for part in parts:
-        assert (part.schema, part.sites, part.digest) == (whole.schema, whole.sites, whole.digest)
-        assert part.warnings == whole.warnings
-        np.testing.assert_array_equal(part.counts, whole.counts)
         for site, splits in part.held.items():
             for split, rows in splits.items():
                 np.testing.assert_array_equal(part.features[rows], whole.features[whole.held[site][split]])
@@ -76,32 +61,56 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
 
 def test_processes_that_share_one_table_count_it_once():
     alone = load(FRAME, {"by": "cell"}, site=None)
-    for future in together([FRAME, FRAME], partition={"by": "cell"}):
-        assert future.result().digest == alone.digest
-        assert list(future.result().held) == alone.sites
+    found, link = surveyed([FRAME, FRAME], partition={"by": "cell"})
+    assert found.digest == alone.digest
+    assert [list(holder.holding.held) for holder in link.holders] == [alone.sites] * 2
 
 
 def test_two_versions_of_one_site_are_refused(tmp_path):
-    for future in together([host(tmp_path / "a", [0, 2]), host(tmp_path / "b", [2], FRAME[:500])]):
-        with pytest.raises(InputError, match=r"different rows.*site10"):
-            future.result()
+    with pytest.raises(InputError, match=r"different rows.*site10"):
+        surveyed([host(tmp_path / "a", [0, 2]), host(tmp_path / "b", [2], FRAME[:500])])
 
 
 @pytest.mark.parametrize("change", [{"approved": None}, {"income": "1,234"}])
-def test_a_mistake_on_one_host_ends_all(change, tmp_path):
+def test_a_mistake_on_one_host_names_its_file_and_column(change, tmp_path):
     frame = FRAME.drop(columns="approved") if "approved" in change else FRAME.assign(**change)
-    for future in together([host(tmp_path / "a", [0, 3]), host(tmp_path / "b", [2], frame)]):
-        with pytest.raises(InputError, match=rf"site10\.csv.*{next(iter(change))}"):
-            future.result()
+    with pytest.raises(InputError, match=rf"site10\.csv.*{next(iter(change))}"):
+        surveyed([host(tmp_path / "a", [0, 3]), host(tmp_path / "b", [2], frame)])
 
 
-def test_rare_values_and_free_text_never_leave_a_site(tmp_path):
-    frame = FRAME.assign(remark=[f"patient {i}" for i in range(900)])
-    frame.loc[[0, 4], "job title"] = "astronaut"
-    sent = []
-    for future in together([host(tmp_path / "a", [0], frame), host(tmp_path / "b", [2], frame)], sent):
-        future.result()
-    traffic = b"".join(sent)
-    assert b"clerk" in traffic
-    assert b"astronaut" not in traffic
-    assert b"patient" not in traffic
+@pytest.mark.parametrize("numeric", ["bins", "standard"])
+def test_the_exchanges_of_a_survey_do_not_grow_with_the_columns(numeric):
+    inputs = FRAME.drop(columns=["sex", "approved"])
+    wide = FRAME.join([inputs.sample(frac=1, random_state=i, ignore_index=True).add_suffix(f" {i}") for i in range(6)])
+    (few, narrow), (many, broad) = (surveyed([frame], real=True, numeric=numeric) for frame in (FRAME, wide))
+    assert len(many.schema.inputs) == 7 * len(few.schema.inputs)
+    assert [question for question, *_ in narrow.sent] == [question for question, *_ in broad.sent]
+    assert broad.exchanges <= 25
+
+
+def test_a_large_site_sends_no_more_than_a_small_one():
+    frames = [made_up.loans(rows, seed=rows).assign(remark=lambda rows: rows.index.map(hex)) for rows in (60, 6000)]
+    _, link = surveyed(frames, real=True, numeric="standard", unit="remark")
+    for question, _, (small, large) in link.sent:
+        assert question in questions.AT_REAL_SITES
+        # Only the digits of its size and counts may be longer.
+        assert len(large) <= len(small) + 16, question.name
+
+
+def leaves(message):
+    if isinstance(message, dict | list):
+        inner = [*message, *message.values()] if isinstance(message, dict) else message
+        return [leaf for entry in inner for leaf in leaves(entry)]
+    return message.ravel().tolist() if isinstance(message, np.ndarray) else [message]
+
+
+def test_a_real_site_shows_no_number_rare_value_or_free_text():
+    frame = FRAME.assign(remark=[f"patient {i}" for i in range(900)], income=FRAME.income.round() + 0.37)
+    frame.loc[[0, 4], ["job title", "sex"]] = "astronaut", "undisclosed"
+    frame.loc[2:20:2, "income"] = 7_654_321 + np.arange(10) * 1e6
+    found, link = surveyed([frame[::2], frame[1::2]], real=True, numeric="standard")
+    sent = {leaf for *_, answers in link.sent for answer in answers for leaf in leaves(from_bytes(answer))}
+    seen = sent | set(leaves(found.schema.to_json())) | set(found.warnings)
+    assert "clerk" in sent
+    assert seen.isdisjoint(frame.income)
+    assert not [text for text in seen for word in ("astronaut", "undisclosed", "patient") if word in str(text)]

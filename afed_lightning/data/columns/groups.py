@@ -15,7 +15,7 @@ from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
 from afed_lightning.data.columns.quantities import describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
-from afed_lightning.data.columns.values import common_spellings, spreads
+from afed_lightning.data.columns.values import common_values, spreads
 from afed_lightning.data.spelling import commonest, counted, listing, na_is_a_value, name_key, value_key
 from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError, nearest
@@ -133,7 +133,7 @@ def settle_groups(inquiry: Inquiry) -> Grouping:
 
     where, fix = f"data.sensitive ({listing(data.sensitive)})", "Merge some with data.groups."
     limits.check(math.prod(grouping.shape), MOST_VALUES, "possible intersections", where, fix)
-    counts, noise = inquiry.sum(questions.COUNT_GROUPS, 0.005, grouping=asdict(grouping))
+    counts, noise = inquiry.sum(questions.COUNT_GROUPS, grouping=asdict(grouping))
     grouping = grouping.with_rows(denoised(counts, noise))
     names = grouping.names
     limits.check(len(names), _MOST_SEPARATE if grouping.separate else limits.GROUPS, "groups", where, fix)
@@ -150,7 +150,7 @@ def _given_for(name: str, settings: dict[str, T]) -> T | None:
 def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attribute]:
     if not columns:
         return {}
-    cells = describe(inquiry, list(columns), 0.002, training=False)
+    cells = describe(inquiry, list(columns), training=False)
     for name, cuts in columns.items():
         if cells[name].type() != "number" or not np.isfinite(cuts).all():
             raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
@@ -181,12 +181,12 @@ def _interval_key(column: str, text: str) -> str:
 def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
     if not names:
         return {}
-    data, columns = inquiry.data, spreads(inquiry, names, 0.005, training=False)
+    data, columns = inquiry.data, spreads(inquiry, names, training=False)
     advice = 'Give cut points, as in --data.cuts "{{{}: [25, 60]}}", or merge values with data.groups.'.format
     for name, spread in columns.items():
         limits.check(spread.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
     found = {}
-    for name, spellings in common_spellings(inquiry, columns, 0.025).items():
+    for name, spellings in common_values(inquiry, columns, training=False).items():
         values = commonest({(value_key(text), text): count for text, count in spellings.items()})
         if not na_is_a_value(name, values):
             values.pop("na", None)

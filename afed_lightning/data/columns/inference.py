@@ -13,7 +13,7 @@ from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, wi
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
-from afed_lightning.data.columns.values import Spread, common_keys, spreads
+from afed_lightning.data.columns.values import Spread, common_values, spreads
 from afed_lightning.data.spelling import na_is_a_value, name_key
 from afed_lightning.errors import InputError
 
@@ -47,14 +47,14 @@ class Inference:
         names = self._without_copies(names, reserved, codes | insisted)
 
         open_names = [name for name in names if name in insisted or not (name in codes or _ID_NAME.search(name))]
-        cells = describe(inquiry, open_names, 0.01, training=True)
+        cells = describe(inquiry, open_names, training=True)
         typed: dict[str, tuple[Type, Cells]] = {}
         for name in open_names:
             if type := cells[name].type(insist=name in insisted):
                 typed[name] = type, cells[name]
             elif name in insisted:
                 raise InputError(f"data.continuous names {name!r}, but no cell of it is a number or a date.")
-        texts = spreads(inquiry, [name for name in names if name not in typed], 0.012, training=True)
+        texts = spreads(inquiry, [name for name in names if name not in typed], training=True)
         for name, spread in list(texts.items()):
             many = inquiry.private or spread.distinct > min(_MOST_GRADES, spread.filled / 2)
             if name in cells and cells[name].numbers_with_excuses and many and not inquiry.format_1:
@@ -113,7 +113,9 @@ class Inference:
         if not len(values):
             return self._leave_out(name, "too thinly spread for privacy.epsilon" if inquiry.private else "empty")
         if len(values) == 1 and not gaps:
-            return self._leave_out(name, f"the same in {'nearly ' * (len(histogram.values) > 1)}every row")
+            return self._leave_out(
+                name, f"the same in {'nearly ' * (inquiry.private or len(histogram.values) > 1)}every row"
+            )
 
         edges = quantiles.bin_edges(
             values, counts, min(data.bins, _MOST_PRIVATE_BINS) if inquiry.private else data.bins
@@ -135,7 +137,7 @@ class Inference:
                 self._leave_out(name, "an identifier or free text", "categorical")
                 continue
             kept[name] = spread
-        named = common_keys(self.inquiry, kept, 0.055)
+        named = common_values(self.inquiry, kept, training=True)
         return {name: self._fit_categories(name, spread, named[name]) for name, spread in kept.items()}
 
     def _fit_categories(self, name: str, spread: Spread, named: Counter[str]) -> Categorical | None:

@@ -8,9 +8,27 @@ import numpy as np
 from afed_lightning.boundary.link import Link
 from afed_lightning.boundary.question import Answer, Question
 from afed_lightning.config import DataConfig
+from afed_lightning.config.privacy import SURVEY_SHARE
+from afed_lightning.data import questions
 
 #: The most values that one sum should hold, over all columns. A secure sum of this many takes about a second.
 MOST_VALUES = 2**20
+
+#: Hundredths of the survey's privacy budget, by question and by whether it is on the inputs' training rows.
+#: Questions on all rows may come twice, for the label and for the groups, and the intervals are counted three times.
+_SHARES = {
+    (questions.COUNT_VALUES, False): 1,
+    (questions.DESCRIBE_CELLS, False): 1,
+    (questions.COUNT_HASHES, False): 3,
+    (questions.SPELL_VALUES, False): 6,
+    (questions.COUNT_GROUPS, False): 2,
+    (questions.COUNT_ROWS, False): 8,
+    (questions.COUNT_DEPTHS, False): 5,
+    (questions.DESCRIBE_CELLS, True): 3,
+    (questions.COUNT_HASHES, True): 10,
+    (questions.SPELL_VALUES, True): 26,
+    (questions.COUNT_INTERVALS, False): 10,
+}
 
 
 @dataclass
@@ -37,12 +55,12 @@ class Inquiry:
     def tell(self, notice: Question, **arguments: Any) -> None:
         self.link.tell(notice, arguments)
 
-    def sum(self, question: Question, share: float, **arguments: Any) -> tuple[Any, float]:
-        """A question's only field, and the deviation of its noise. It spends `share` of the run's privacy budget."""
+    def sum(self, question: Question, **arguments: Any) -> tuple[Any, float]:
+        """A question's only field, and the deviation of its noise."""
         (name,) = question.fields
-        paid = arguments | {"share": share}
-        noise = self.link.noise(question, paid)[name] if self.private else 0.0
-        return self.link.ask(question, paid if noise else arguments)[name], noise
+        if self.private:
+            arguments["share"] = SURVEY_SHARE * _SHARES[question, arguments.get("training", False)] / 100
+        return self.link.ask(question, arguments)[name], self.link.noise(question, arguments)[name]
 
 
 def denoised(counts: np.ndarray, noise: float, deviations: float = 4) -> np.ndarray:

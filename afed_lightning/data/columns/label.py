@@ -14,7 +14,7 @@ from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.groups import NumberReader
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import settle_quantity
-from afed_lightning.data.columns.values import common_spellings, count_values, spreads
+from afed_lightning.data.columns.values import common_values, count_values, spreads
 from afed_lightning.data.spelling import commonest, counted, listing, value_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError, nearest
@@ -71,13 +71,13 @@ def settle_label(inquiry: Inquiry) -> Label:
     name, positive = str(inquiry.data.label), inquiry.data.positive
     if isinstance(positive, str) and (label := _compared(inquiry, name, positive)):
         return label
-    spread = spreads(inquiry, [name], 0.005, training=False)[name]
+    spread = spreads(inquiry, [name], training=False)[name]
     if spread.distinct > _MOST_VALUES:
         raise InputError(
             f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no, "
             "or a number with a comparison, as in --data.positive '>=10'."
         )
-    found = common_spellings(inquiry, {name: spread}, 0.012)[name]
+    found = common_values(inquiry, {name: spread}, training=False)[name]
     unnamed = max(spread.filled - found.total(), 0)
     answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.format_1)
     spellings = Counter({(_key(value_key(text), answers), text): count for text, count in found.items()})

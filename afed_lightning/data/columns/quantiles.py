@@ -19,9 +19,8 @@ _POWERS = np.array([float(f"1e{exponent}") for exponent in range(-30, 101)])
 _FIRST_GRID = np.concatenate([-_POWERS[::-1], [0], _POWERS])
 #: The most points that one refinement adds to a column's grid.
 _MOST_POINTS = 2048
-#: For each count, its share of the privacy budget, and how many deviations of noise an interval must hold.
-_PRIVATE_COUNTS = ((0.01, 4), (0.025, 3), (0.035, 2))
-_EXACT_COUNTS = ((0, 0),) * 4
+#: For each count, how many deviations of noise an interval must hold.
+_PRIVATE_COUNTS, _EXACT_COUNTS = (5, 3, 2), (0, 0, 0, 0)
 #: A value that fills this share of a column, such as a zero for "none", gets edges of its own.
 _DOMINANT = 0.25
 
@@ -47,16 +46,13 @@ def histograms(inquiry: Inquiry, quantities: Mapping[str, Quantity]) -> dict[str
     grids = dict.fromkeys(quantities, _FIRST_GRID)
     points = min(_MOST_POINTS, MOST_VALUES // (4 * max(len(grids), 1)))
     counts: dict[str, np.ndarray] = {}
-    for share, deviations in _PRIVATE_COUNTS if inquiry.private else _EXACT_COUNTS:
-        noise = 0.0
-        if counts:
-            asked = {"columns": grids, "share": share}
-            noise = inquiry.link.noise(questions.COUNT_INTERVALS, asked)["counts"]
+    noise = 0.0
+    for deviations in _PRIVATE_COUNTS if inquiry.private else _EXACT_COUNTS:
         for name, rows in counts.items():
             parts = _parts(grids[name], rows[:-1], quantities[name].whole, points, inquiry.data.min_count, noise)
             grids[name] = _refined(grids[name], rows[:-1], parts)
         columns = {name: {"notation": asdict(quantities[name].notation), "grid": grids[name]} for name in grids}
-        sums, noise = inquiry.sum(questions.COUNT_INTERVALS, share, columns=columns)
+        sums, noise = inquiry.sum(questions.COUNT_INTERVALS, columns=columns)
         counts = {name: denoised(sums[name], noise, deviations) for name in grids}
     found = {name: _histogram(grids[name], counts[name], inquiry.data.min_count) for name in grids}
     return _with_moments(inquiry, quantities, found) if inquiry.data.numeric == "standard" else found
@@ -101,12 +97,14 @@ def _refined(grid: np.ndarray, counts: np.ndarray, parts: np.ndarray) -> np.ndar
     multiples = (first[own] + np.arange(len(own)) - (np.cumsum(inside) - inside)[own]) * digit[own]
     # Dividing whole numbers gives the very float that the text 0.3 does, which multiplying by 0.1 does not.
     points = multiples * 10 ** np.maximum(exponent[own], 0) / 10 ** np.maximum(-exponent[own], 0)
-    return np.unique(np.concatenate([grid[:-1][counts > 0], grid[1:][counts > 0], points])) if counts.any() else grid
+    return np.unique(np.concatenate([grid[:-1][counts > 0], grid[1:][counts > 0], points]))
 
 
 def _histogram(grid: np.ndarray, counts: np.ndarray, fewest: int) -> Histogram:
     gaps, held = int(counts[-1]), counts[:-1] > 0
     values, counts = grid[:-1][held] + 0.0, counts[:-1][held]
+    # Under noise, the thin rows just above zero end up in one interval, whose start would make a useless edge.
+    values[values == _POWERS[0]] = 0
     if not len(values):
         return Histogram(values, counts, gaps, (0.0, 0.0), 0.0, 0.0)
     # The bins end where a few rows are still beyond, so that no edge is one row's extreme.

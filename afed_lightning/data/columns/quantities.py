@@ -27,7 +27,7 @@ FIXES = {
 
 
 class Cells(NamedTuple):
-    """A column's rows by how they are written. A row is in at most four of these counts."""
+    """A column's rows by how they are written. A row is in at most five of these counts."""
 
     numbers: int
     dates: int
@@ -46,6 +46,8 @@ class Cells(NamedTuple):
     #: Numbers with no `%` that lie between 0 and 1, and above 1.
     fractions: int
     larger: int
+    #: Numbers that are not whole under some convention.
+    uneven: int
 
     @property
     def filled(self) -> int:
@@ -83,12 +85,13 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
     size = np.where(marked, 0, np.abs(np.fmax(numbers.first, numbers.second)))
     kinds = [is_number, is_date, other & ~has_digit, other & has_digit]
     marks = [*conventions(numbers, is_number), *conventions(dates, is_date)]
-    return np.array([*kinds, *marks, doubts, (size > 0) & (size < 1), size > 1])
+    uneven = (numbers.first % 1 > 0) | (numbers.second % 1 > 0)
+    return np.array([*kinds, *marks, doubts, (size > 0) & (size < 1), size > 1, uneven])
 
 
-def describe(inquiry: Inquiry, names: Sequence[str], share: float, *, training: bool) -> dict[str, Cells]:
+def describe(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
     training = training and not inquiry.format_1
-    sums, noise = inquiry.sum(questions.DESCRIBE_CELLS, share, columns=list(names), training=training)
+    sums, noise = inquiry.sum(questions.DESCRIBE_CELLS, columns=list(names), training=training)
     return {name: Cells(*denoised(sums[name], noise).tolist()) for name in names}
 
 
@@ -124,7 +127,7 @@ def settle_quantities(
             type, cells = columns[name]
             if cells.either_mark if type == "number" else cells.either_order:
                 raise InputError(f"The {type}s in column {name!r} can be read in two ways. {FIXES[type]}")
-        return found
+        return {name: replace(quantity, whole=not columns[name][1].uneven) for name, quantity in found.items()}
 
     notations = {name: asdict(quantity.notation) for name, quantity in found.items()}
     training = training and not inquiry.format_1
@@ -180,6 +183,6 @@ def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quanti
 
 def settle_quantity(inquiry: Inquiry, name: str) -> Quantity | None:
     """For one column that is needed before the rows are split. None if it holds neither numbers nor dates."""
-    cells = describe(inquiry, [name], 0.002, training=False)[name]
+    cells = describe(inquiry, [name], training=False)[name]
     type = cells.type()
     return settle_quantities(inquiry, {name: (type, cells)}, training=False)[name] if type else None

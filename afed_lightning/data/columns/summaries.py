@@ -17,13 +17,11 @@ from afed_lightning.data.cells.readings import Readings
 from afed_lightning.data.columns import sketch
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.quantities import FIXES, classify
-from afed_lightning.data.columns.values import SPELLING_SHAPE, bucket_of, hashes_of, spell
+from afed_lightning.data.columns.values import SPELLING_SHAPE, Buckets, bucket_of, hashes_of, symbols_of
 from afed_lightning.data.placement.rows import TRAIN, RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
-
-Buckets = Mapping[str, Mapping[str, Any]]
 
 #: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
 _GLANCE = 64
@@ -168,14 +166,23 @@ class Summaries:
             common[name], rare[name] = sorted(values.names[asked]), [] if training else sorted(values.names[~asked])
         return {"common": {self.name: common}, "rare": {} if self.real else {self.name: rare}}
 
-    def spell_values(self, columns: Buckets, training: bool) -> Answer:
-        letters = {}
+    def spell_values(self, columns: Buckets, sizes: Mapping[str, np.ndarray], training: bool) -> Answer:
+        """Each row adds a vector of one length. It puts most of that into its rarest values, which need it most."""
+        rows, letters, claims, found = self._among(training), {}, {}, {}
         for name, buckets in columns.items():
-            values = self._values(name, training)
-            bucket = bucket_of(values.hashes, **buckets)
-            letters[name] = np.zeros((len(buckets["residues"]), *SPELLING_SHAPE), np.int64)
-            for i in np.flatnonzero(bucket >= 0):
-                letters[name][bucket[i]] += values.counts[i] * spell(values.names[i])
+            column = self.column(name)
+            bucket = bucket_of(hashes_of(column.keys), **buckets)
+            claims[name] = np.append(1 / np.fmax(sizes[name], 1), 0)[bucket][column.codes[rows]]
+            found[name] = column, bucket
+        length = np.sqrt(sum(claim**2 for claim in claims.values())) + 1e-12
+        for name, (column, bucket) in found.items():
+            names, codes = column.keys if training else column.text.to_pylist(), column.codes[rows]
+            spelt = [symbols_of(text) if place >= 0 else [] for text, place in zip(names, bucket, strict=True)]
+            each = questions.SPELLING_LENGTH * claims[name] / length / np.sqrt([len(own) or 1 for own in spelt])[codes]
+            weights = np.bincount(codes, np.floor(each)).astype(np.int64)
+            letters[name] = np.zeros((len(sizes[name]), *SPELLING_SHAPE), np.int64)
+            for i in np.flatnonzero(weights):
+                letters[name][bucket[i], range(len(spelt[i])), spelt[i]] += weights[i]
         return {"letters": letters}
 
     def count_values(self, columns: Mapping[str, list[str]], training: bool) -> Answer:

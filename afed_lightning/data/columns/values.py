@@ -18,6 +18,9 @@ from afed_lightning.data import questions
 from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
 from afed_lightning.data.spelling import value_key
 
+#: For each column, the `modulus` and the `residues` of the hashes that are asked about.
+Buckets = Mapping[str, Mapping[str, Any]]
+
 _MOST_BUCKETS, _PRIVATE_BUCKETS, _FORMAT_1_BUCKETS = 2**14, 2**12, 2**16
 #: A common bucket is split into up to this many, so that a rare value hardly ever passes for a common one.
 _MOST_PARTS = 256
@@ -35,13 +38,10 @@ def bucket_of(hashes: np.ndarray, modulus: int, residues: np.ndarray) -> np.ndar
     return pd.Index(residues).get_indexer(pd.Index((hashes % np.uint64(modulus)).astype(np.int64)))
 
 
-def spell(name: str) -> np.ndarray:
-    """What one row of this name adds: a 1 for each symbol, scaled to the declared norm."""
-    letters = np.zeros(SPELLING_SHAPE, np.int64)
+def symbols_of(name: str) -> list[int]:
+    """Empty for a name that is too long to spell."""
     symbols = [*(int(digit, 16) for digit in name.encode(errors="replace").hex()), _END]
-    if len(symbols) <= len(letters):
-        letters[np.arange(len(symbols)), symbols] = int(questions.SPELLING_WEIGHT / math.sqrt(len(symbols)))
-    return letters
+    return symbols if len(symbols) <= SPELLING_SHAPE[0] else []
 
 
 def _read_spelling(letters: np.ndarray) -> str:
@@ -64,14 +64,15 @@ class Spread:
         return int(self.counts.sum())
 
 
-def spreads(inquiry: Inquiry, names: Sequence[str], share: float, *, training: bool) -> dict[str, Spread]:
+def spreads(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Spread]:
     buckets = _parts(len(names), _PRIVATE_BUCKETS if inquiry.private else _MOST_BUCKETS)
     buckets = _FORMAT_1_BUCKETS if inquiry.format_1 else buckets
     everything = {name: {"modulus": 1, "residues": np.zeros(1, np.int64)} for name in names}
-    sums, noise = inquiry.sum(questions.COUNT_HASHES, share, columns=everything, parts=buckets, training=training)
+    sums, noise = inquiry.sum(questions.COUNT_HASHES, columns=everything, parts=buckets, training=training)
     found = {}
     for name in names:
-        counts = denoised(sums[name], noise)
+        # A bucket that noise made up is harmless among the inputs, but would pass for a further label or group.
+        counts = denoised(sums[name], noise, 4 if training else 6)
         taken = int(np.count_nonzero(counts[:-1]))
         # Linear counting (Whang et al. 1990) allows for values that share a bucket.
         distinct = round(-buckets * math.log1p(-taken / buckets)) if taken < buckets else int(counts[:-1].sum())
@@ -79,25 +80,22 @@ def spreads(inquiry: Inquiry, names: Sequence[str], share: float, *, training: b
     return found
 
 
-def common_keys(inquiry: Inquiry, columns: Mapping[str, Spread], share: float) -> dict[str, Counter[str]]:
-    """Training rows by key, for the keys that are common among them."""
+def common_values(inquiry: Inquiry, columns: Mapping[str, Spread], *, training: bool) -> dict[str, Counter[str]]:
+    """Training rows by key, for the common keys. Or else all rows by spelling, with the rare ones that sites share."""
+    common = {
+        name: {"modulus": len(spread.counts), "residues": np.flatnonzero(spread.counts >= inquiry.data.min_count)}
+        for name, spread in columns.items()
+    }
     if inquiry.private:
-        return _spelt(inquiry, columns, share, training=True)
-    named = _named(inquiry, columns, training=True)
-    return count_values(inquiry, {name: {"na", *keys} for name, keys in named.items()}, training=True)
-
-
-def common_spellings(inquiry: Inquiry, columns: Mapping[str, Spread], share: float) -> dict[str, Counter[str]]:
-    """All rows by spelling, for the common values and for the rare ones that simulated sites tell."""
-    if inquiry.private:
-        return _spelt(inquiry, columns, share, training=False)
-    return count_values(inquiry, _named(inquiry, columns, training=False), training=False)
+        rows = {name: columns[name].counts[buckets["residues"]] for name, buckets in common.items()}
+        return _spelt(inquiry, common, rows, training)
+    return count_values(inquiry, _named(inquiry, common, training), training=training)
 
 
 def count_values(inquiry: Inquiry, columns: Mapping[str, Iterable[str]], *, training: bool) -> dict[str, Counter[str]]:
     """Training rows by these keys, or else all rows by these spellings."""
     listed = {name: sorted(values) for name, values in columns.items()}
-    sums, noise = inquiry.sum(questions.COUNT_VALUES, 0.002, columns=listed, training=training)
+    sums, noise = inquiry.sum(questions.COUNT_VALUES, columns=listed, training=training)
     return {
         name: +Counter(dict(zip(values, denoised(sums[name], noise).tolist(), strict=True)))
         for name, values in listed.items()
@@ -109,15 +107,7 @@ def _parts(cells: int, most: int) -> int:
     return min(most, 2 ** max(int(math.log2(MOST_VALUES / max(cells, 1))), 1))
 
 
-def _common_buckets(inquiry: Inquiry, columns: Mapping[str, Spread]) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"modulus": len(spread.counts), "residues": np.flatnonzero(spread.counts >= inquiry.data.min_count)}
-        for name, spread in columns.items()
-    }
-
-
-def _named(inquiry: Inquiry, columns: Mapping[str, Spread], *, training: bool) -> dict[str, set[str]]:
-    coarse = _common_buckets(inquiry, columns)
+def _named(inquiry: Inquiry, coarse: Buckets, training: bool) -> dict[str, set[str]]:
     parts = _parts(sum(len(buckets["residues"]) for buckets in coarse.values()), _MOST_PARTS)
     sums = inquiry.ask(questions.COUNT_HASHES, columns=coarse, parts=parts, training=training)["counts"]
     fine = {}
@@ -127,18 +117,18 @@ def _named(inquiry: Inquiry, columns: Mapping[str, Spread], *, training: bool) -
         fine[name] = {"modulus": buckets["modulus"] * parts, "residues": residues}
     answer = inquiry.ask(questions.NAME_VALUES, columns=fine, training=training)
     lists = [*answer["common"].values(), *answer["rare"].values()]
-    return {name: {value for own in lists for value in own[name]} for name in columns}
+    # `NA` is counted however rare it is, since it may be a gap.
+    always = {"na"} if training else set()
+    return {name: always.union(*(own[name] for own in lists)) for name in coarse}
 
 
-def _spelt(inquiry: Inquiry, columns: Mapping[str, Spread], share: float, *, training: bool) -> dict[str, Counter[str]]:
-    common = _common_buckets(inquiry, columns)
-    sums, _ = inquiry.sum(questions.SPELL_VALUES, share, columns=common, training=training)
+def _spelt(inquiry: Inquiry, common: Buckets, rows: dict[str, np.ndarray], training: bool) -> dict[str, Counter[str]]:
+    sums, _ = inquiry.sum(questions.SPELL_VALUES, columns=common, sizes=rows, training=training)
     found = {}
     for name, buckets in common.items():
         texts = [_read_spelling(letters) for letters in sums[name]]
         keys = texts if training else [value_key(text) for text in texts]
         # A name that noise has garbled no longer has its bucket's hash.
         sound = np.flatnonzero(bucket_of(hashes_of(keys), **buckets) == np.arange(len(keys)))
-        counts = columns[name].counts[buckets["residues"]]
-        found[name] = Counter({texts[i]: int(counts[i]) for i in sound if keys[i]})
+        found[name] = Counter({texts[i]: int(rows[name][i]) for i in sound if keys[i]})
     return found
