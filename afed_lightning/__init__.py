@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from afed_lightning.methods.base.method import Batch, Method
     from afed_lightning.methods.base.registry import register
     from afed_lightning.metrics.counts import GroupCounts
+    from afed_lightning.runs.audit import audit
     from afed_lightning.runs.model import Model, load
     from afed_lightning.sweeps.sweep import sweep
 
@@ -23,6 +24,7 @@ _HOMES = {
     "methods.base.registry": ("register",),
     "metrics.counts": ("GroupCounts",),
     "launch.fit": ("Result", "fit"),
+    "runs.audit": ("audit",),
     "runs.model": ("Model", "load"),
     "sweeps.sweep": ("sweep",),
 }
@@ -38,6 +40,7 @@ __all__ = [
     "Result",
     "Stopped",
     "TrainingError",
+    "audit",
     "fit",
     "load",
     "register",

@@ -7,8 +7,11 @@ from lightning.fabric import Fabric
 
 from afed_callbacks import Callback
 from afed_lightning import fit
+from afed_lightning.boundary.link import LocalLink
+from afed_lightning.boundary.responder import Responder
 from afed_lightning.data.load import load_dataset
-from afed_lightning.federation.orchestrator import Orchestrator
+from afed_lightning.federation.server.orchestrator import Orchestrator
+from afed_lightning.federation.site.site import Site
 from afed_lightning.launch.choices import settle
 from afed_lightning.methods.base import registry
 from afed_lightning.methods.base.protocol import Batch
@@ -56,11 +59,15 @@ def train(out, *layers, data=None, **arguments):
 
 
 def orchestrator(*layers, data=None):
-    """A run that has not started, with no callbacks and no folder."""
+    """A run that has not started, with no callbacks and no folder. `run.site` is the other half."""
     config = resolve(SMALL, *layers)
     dataset = load_dataset(config, applicants() if data is None else data)
     fabric = Fabric(accelerator="cpu", devices=1, precision=config.fabric.precision)
-    return Orchestrator(fabric, settle(config, dataset, 1, False), dataset, None)
+    config = settle(config, dataset, 1, False)
+    site = Site(fabric, config, lambda: dataset)
+    run = Orchestrator(fabric, config, dataset, LocalLink(Responder(site)), None)
+    run.site = site
+    return run
 
 
 def batch_of(y, a, x=None, mask=None, **noise):

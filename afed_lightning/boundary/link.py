@@ -11,6 +11,9 @@ from afed_lightning.boundary.responder import Answerer
 class Link(ABC):
     """A way to reach the sites: in this process, in Fabric's processes, or over the network."""
 
+    #: Whether server and sites have one owner, so that code and single rows may cross.
+    simulated = False
+
     def __init__(self) -> None:
         self.exchanges = 0
         #: The sites that the last answer leaves out, each with the reason, such as `did not answer in time`.
@@ -43,6 +46,8 @@ class Link(ABC):
 
 class LocalLink(Link):
     """To sites that this process holds."""
+
+    simulated = True
 
     def __init__(self, sites: Answerer) -> None:
         super().__init__()

@@ -11,8 +11,11 @@ from afed_lightning.errors import InputError, Stopped, TrainingError, nearest
 COMMANDS = {
     "fit": "Train one model.",
     "data": "Show how the data is read and split, without training.",
+    "audit": "Measure the gaps of anyone's predictions.",
     "predict": "Apply a saved model to new rows.",
-    "evaluate": "Measure a saved model's accuracy and gaps on labelled rows.",
+    "evaluate": "Check a saved model on new rows: its gaps, its limits, and drift.",
+    "card": "Write a saved model's card, as one HTML page.",
+    "export": "Write a saved model as one ONNX file.",
     "sweep": "Compare methods over their settings and seeds.",
     "report": "Write one HTML page about runs or sweeps.",
     "dashboard": "Build the W&B workspace that compares methods.",
@@ -57,5 +60,7 @@ def _usage() -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"afed: {message}", file=sys.stderr)
+    from afed_lightning.terminal import printable
+
+    print(f"afed: {printable(message)}", file=sys.stderr)
     return status

@@ -25,7 +25,8 @@ class Key:
 
     @property
     def takes_list(self) -> bool:
-        return any(get_origin(option) is list for option in _options(self.hint))
+        options = _options(self.hint)
+        return str not in options and any(get_origin(option) is list for option in options)
 
     @property
     def wanted(self) -> str:
@@ -52,6 +53,8 @@ class Key:
             if NoneType not in options and list not in containers:
                 raise TypeError
             return None if NoneType in options else []
+        if str in options and not isinstance(value, list | tuple | Mapping):
+            return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
         if isinstance(value, str) and containers.keys() & {list, dict} and value.lstrip().startswith(("[", "{")):
             value = parse_yaml(value, self.name)
         if isinstance(value, Mapping):
@@ -65,9 +68,7 @@ class Key:
             return [self._shape(item, containers[list][0]) for item in items]
         if isinstance(value, list | tuple):
             raise TypeError
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        return str(value) if str in options else value
+        return value
 
 
 def keys_of(section: type[Section]) -> dict[str, Key]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from afed_lightning.config import Config
-from afed_lightning.data.dataset import Dataset
+from afed_lightning.data.dataset import Survey
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 
@@ -14,18 +14,17 @@ from afed_lightning.methods.base import registry
 _WIDEST_STACKED_BATCH = 1024
 
 
-def settle(config: Config, dataset: Dataset, devices: int, own_extractor: bool) -> Config:
+def settle(config: Config, survey: Survey, devices: int, own_extractor: bool) -> Config:
     """Check what depends on the data, and fill in `train.stack` and `train.threads`."""
-    registry.check_fairness(config.method, len(dataset.schema.groups))
-    train, table = config.train, dataset.schema.kind == "table"
+    registry.check_fairness(config.method, len(survey.schema.groups))
+    train, table = config.train, survey.schema.kind == "table"
     stackable = table and not own_extractor
     if train.stack and not stackable:
         raise InputError("train.stack serves the built-in table model only. Leave it out.")
 
-    sizes = dataset.counts[:, 0].sum((1, 2))
-    width = min(train.batch_size or np.inf, np.median(sizes))
-    faster = train.participation * len(sizes) >= 3 and width <= _WIDEST_STACKED_BATCH
-    stack = bool(stackable and faster and config.method.name != "central") if train.stack is None else train.stack
+    width = min(train.batch_size or np.inf, np.median(survey.sizes))
+    faster = train.participation * len(survey.sites) >= 3 and width <= _WIDEST_STACKED_BATCH
+    stack = bool(stackable and faster) if train.stack is None else train.stack
     threads = train.threads or (1 if table else _threads(devices))
     return replace(config, train=replace(train, stack=stack, threads=threads))
 

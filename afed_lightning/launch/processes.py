@@ -54,11 +54,12 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
         devices=cluster.devices,
         num_nodes=cluster.nodes,
         precision=settings.precision,  # type: ignore[arg-type]
+        callbacks=callbacks,
     )
     errors = multiprocessing.get_context("spawn").SimpleQueue() if cluster.strategy == "ddp_spawn" else None
     try:
         with _children_of(fabric, cluster):
-            return fabric.launch(partial(_on_rank, work, callbacks, errors))
+            return fabric.launch(partial(_on_rank, work, errors))
     except torch.multiprocessing.ProcessExitedException as error:
         if errors and not errors.empty():
             raise errors.get() from None
@@ -67,14 +68,12 @@ def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster
         raise TrainingError(f"The processes could not reach each other: {error}") from error
 
 
-def _on_rank(work: Callable[[Fabric], T], callbacks: list[Any], errors: SimpleQueue | None, fabric: Fabric) -> T:
+def _on_rank(work: Callable[[Fabric], T], errors: SimpleQueue | None, fabric: Fabric) -> T:
     """A spawned rank puts an expected error in `errors`, or its parent would get only the text of a traceback."""
     _quieten()
     if not torch.cuda.device_count():
         # Lightning sets this, and every optimizer step then looks for NVIDIA's library again.
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
-    if fabric.is_global_zero:
-        fabric._callbacks += callbacks
     try:
         return work(fabric)
     except _EXPECTED as error:

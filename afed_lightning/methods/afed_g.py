@@ -9,7 +9,7 @@ from afed_lightning.methods.base.penalties import totals
 from afed_lightning.methods.base.protocol import Answers, Batch, Server
 from afed_lightning.methods.base.settings import AFedGConfig
 from afed_lightning.models.networks import AttributeHead, Tensors, part
-from afed_lightning.models.optimizers import fresh_moments, step
+from afed_lightning.models.optimizers import attach, fresh_moments
 
 
 def head_loss(head: AttributeHead, heads: Tensors, fakes: Tensor) -> Tensor:
@@ -43,6 +43,7 @@ class AFedG(AFed[AFedGConfig]):
     """Eq. 13 alone gives a useless G (the paper's Theorem 1), so G also matches the pooled moments of z."""
 
     Settings = AFedGConfig
+    seen_by_site = ("attribute_head",)
 
     def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
         report = super().report(z, logit, batch)
@@ -59,13 +60,16 @@ class AFedG(AFed[AFedGConfig]):
         weights: Tensors = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
+        optimizer = torch.optim.RMSprop(weights.values(), own.generator_lr * server.decay)
+        attach(optimizer, weights, self.state)
         for _ in range(own.generator_steps):
             fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
             loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
             if own.moment_weight:
                 loss = loss + own.moment_weight * moment_loss(fakes, self._moments(answers).to(fakes))
-            gradients = dict(zip(weights, torch.autograd.grad(loss, list(weights.values())), strict=True))
-            step("rmsprop", weights, gradients, self.state, own.generator_lr * server.decay)
+            optimizer.zero_grad()
+            loss.backward(inputs=list(weights.values()))
+            optimizer.step()
         return super().update(server, answers) | {"generator_loss": loss.item()}
 
     def _moments(self, answers: Answers) -> Tensor:

@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from afed_lightning.boundary.question import Field
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import Split
+from afed_lightning.methods.base.measurements import measurement
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.multipliers import Problem, solve, splits_agree
 from afed_lightning.methods.base.penalties import attribute_loss
@@ -23,16 +25,18 @@ from afed_lightning.models.decision import Decision, gainful
 from afed_lightning.models.networks import AttributeHead, Networks, Tensors
 
 
+@measurement(
+    "In the search for the rule",
+    selected=Field("The rows that each candidate rule selects, by group and label"),
+    rows=Field("Rows by group and label"),
+)
+def selected_by_rules(nets: Networks, rows: Scored, gains: torch.Tensor) -> Tensors:
+    return {"selected": gainful(nets, rows.z, rows.logit, gains), "rows": torch.ones_like(rows.y)}
+
+
 def count_selected(server: Server, gains: np.ndarray, split: Split) -> np.ndarray:
     """Ask the sites about many rules [rules, groups, label] at once. Returns [rules, groups + 1, label, prediction]."""
-
-    def question(nets: Networks, rows: Scored) -> Tensors:
-        return {
-            "selected": gainful(nets, rows.z, rows.logit, torch.from_numpy(gains)),
-            "rows": torch.ones_like(rows.y),
-        }
-
-    answer = server.measure(question, split)
+    answer = server.measure(selected_by_rules, split, gains=gains)
     selected = answer["selected"].permute(2, 0, 1)
     return torch.stack([answer["rows"] - selected, selected], dim=-1).numpy()
 
@@ -41,6 +45,7 @@ class Budget(Method[BudgetConfig]):
     """The label head learns P(y | x), and the attribute head P(a | x, y)."""
 
     Settings = BudgetConfig
+    measures = (selected_by_rules,)
 
     def __init__(self, config: Config, counts: torch.Tensor) -> None:
         super().__init__(config, counts)

@@ -3,13 +3,18 @@
 import torch
 from torch import Tensor
 
-from afed_lightning.methods.base import measurements
-from afed_lightning.methods.base.protocol import Batch, Server
+from afed_lightning.boundary.question import Field
+from afed_lightning.methods.base.measurements import measurement
+from afed_lightning.methods.base.protocol import Batch, Bins, Scored, Server
 from afed_lightning.methods.base.settings import FairFedConfig
 from afed_lightning.methods.central import FairMixup
 from afed_lightning.metrics.figures import CONDITIONS
-from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Networks, Tensors
+
+
+@measurement("Each round", by_site="site", counts=Field("Training rows by group, label and prediction"))
+def local_counts(nets: Networks, rows: Scored, threshold: float) -> dict[str, Bins]:
+    return {"counts": Bins((rows.logit.sigmoid() > threshold).long(), 2)}
 
 
 def distances(counts: Tensor, labels: Tensor) -> Tensor:
@@ -45,6 +50,7 @@ class FairFed(FairMixup[FairFedConfig]):
     """Clients debias on their own rows; the server favours those whose gap is close to the global one."""
 
     Settings = FairFedConfig
+    measures = (local_counts,)
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         if self.settings.debias == "mixup":
@@ -54,8 +60,7 @@ class FairFed(FairMixup[FairFedConfig]):
         return {"loss": loss, "label_loss": loss}
 
     def brief(self, server: Server) -> Tensors:
-        question = measurements.predictions(Decision(self.config.decision.threshold))
-        counts = server.measure(question, by_site=True)["counts"].double()
+        counts = server.measure(local_counts, by_site=True, threshold=self.config.decision.threshold)["counts"].double()
         labels = counts.new_tensor(CONDITIONS[self.settings.fairness][0])
         weights = self.state.get("weights", self.sizes / self.sizes.sum())
         self.state["weights"] = next_weights(weights, distances(counts, labels), self.settings.beta)

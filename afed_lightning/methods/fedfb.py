@@ -6,10 +6,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from afed_lightning.boundary.question import Field
+from afed_lightning.methods.base.measurements import measurement
 from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.protocol import Answers, Batch, Scored, Server
+from afed_lightning.methods.base.protocol import UNIT, Answers, Batch, Scored, Server
 from afed_lightning.methods.base.settings import FedFBConfig
 from afed_lightning.models.networks import Networks, Tensors
+
+
+@measurement("Each round", loss=Field("The training rows' summed losses, by group and label", unit=UNIT))
+def cell_losses(nets: Networks, rows: Scored, kind: str, threshold: float) -> Tensors:
+    if kind == "zero_one":
+        return {"loss": ((rows.logit.sigmoid() > threshold) != rows.y).float()}
+    return {"loss": softplus(rows.logit * (1 - 2 * rows.y))}
 
 
 def disparities(losses: Tensor, counts: Tensor) -> Tensor:
@@ -31,6 +40,7 @@ class FedFB(Method[FedFBConfig]):
     """A row weighs λ_ya / nₐ, and the server moves λ towards the cells that close the gap."""
 
     Settings = FedFBConfig
+    measures = (cell_losses,)
 
     @property
     def shares(self) -> Tensor:
@@ -49,12 +59,8 @@ class FedFB(Method[FedFBConfig]):
         return {"loss": loss, "label_loss": loss}
 
     def update(self, server: Server, answers: Answers) -> dict[str, float]:
-        found = disparities(server.measure(self._cell_losses)["loss"][:-1], self.counts.sum(0)[:-1])
+        losses = server.measure(cell_losses, kind=self.settings.cell_loss, threshold=self.config.decision.threshold)
+        found = disparities(losses["loss"][:-1], self.counts.sum(0)[:-1])
         step = self.settings.step / math.sqrt(server.round + 1)
         self.state["negative"] = next_weights(self.state["negative"], found, self.shares, step)
         return {}
-
-    def _cell_losses(self, nets: Networks, rows: Scored) -> Tensors:
-        if self.settings.cell_loss == "zero_one":
-            return {"loss": (rows.logit.sigmoid() > self.config.decision.threshold) != rows.y}
-        return {"loss": softplus(rows.logit * (1 - 2 * rows.y))}

@@ -3,12 +3,19 @@
 import torch
 from torch import Tensor
 
+from afed_lightning.boundary.question import Field
+from afed_lightning.methods.base.measurements import measurement
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.penalties import penalised
-from afed_lightning.methods.base.protocol import Batch, Server
+from afed_lightning.methods.base.protocol import UNIT, Batch, Scored, Server
 from afed_lightning.methods.base.settings import FedGFTConfig
 from afed_lightning.metrics.figures import CONDITIONS
 from afed_lightning.models.networks import Networks, Tensors
+
+
+@measurement("Each round", score=Field("The training rows' summed scores, by group and label", unit=UNIT))
+def summed_scores(nets: Networks, rows: Scored) -> Tensors:
+    return {"score": rows.logit.sigmoid()}
 
 
 def coefficients(scores: Tensor, counts: Tensor, conditions: Tensor) -> Tensor:
@@ -28,9 +35,10 @@ class FedGFT(Method[FedGFTConfig]):
     """CE + λ·F·Fₖ, whose gradients add up over the clients to that of λ·F²/2."""
 
     Settings = FedGFTConfig
+    measures = (summed_scores,)
 
     def brief(self, server: Server) -> Tensors:
-        scores = server.measure(lambda nets, rows: {"score": rows.logit.sigmoid()})["score"]
+        scores = server.measure(summed_scores)["score"]
         conditions = scores.new_tensor(CONDITIONS[self.settings.fairness])
         return {"coefficients": coefficients(scores, self.counts.sum(0), conditions)}
 

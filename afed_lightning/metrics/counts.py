@@ -33,12 +33,6 @@ class GroupCounts(Metric):
         cell = (group * 2 + label.long()) * 2 + prediction.long()
         self.counts += cell.bincount(minlength=self.counts.numel()).view_as(self.counts)
 
-    def add(self, counts: Tensor) -> None:
-        """Take in counts that a site has already summed, [groups + 1, 2, 2]."""
-        self.merge_state({"counts": counts.to(self.counts)})
-        self._update_count += 1
-        self._computed = None
-
     def compute(self) -> dict[str, Any]:
         counts = self.counts.cpu().numpy()
         return figures(counts, self.groups) | {"by_group": by_group(counts, self.groups)}

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from afed_lightning.errors import InputError
-from afed_lightning.federation.snapshot import Snapshot
+from afed_lightning.federation.server.snapshot import Snapshot
 from afed_lightning.files import replacing
 from afed_lightning.models.networks import Tensors
 from afed_lightning.runs.folder import FORMAT, check_format

@@ -19,13 +19,14 @@ _RIVALS = {"train.local_steps": "train.local_epochs", "train.local_epochs": "tra
 def resolve(*sources: Source) -> Config:
     """Merge config files, shipped names, dicts and `Config`s, weakest first."""
     layers = [upgraded(to_layer(source)) for source in sources]
-    name = _strongest(layers, MethodConfig, "method.name")
+    given = {key: value for layer in layers for key, value in layer.items()}
+    name = _strongest(layers, MethodConfig, "method.name") if "method.name" in given else registry.implied(given)
     settings = registry.settings_of(name)
     kind = DataConfig(name=_strongest(layers, DataConfig, "data.name")).kind
     keys = all_keys(settings)
 
     values: Layer = {}
-    for layer in [settings.defaults.get(kind, {}), *layers]:
+    for layer in [settings.tuned(kind, given), *layers]:
         values |= _typed(layer, keys, name)
     values["method.name"] = name
     for key in ("data.path", "data.test_path"):

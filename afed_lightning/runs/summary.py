@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.data.dataset import SPLITS, Split
-from afed_lightning.federation.orchestrator import Orchestrator
+from afed_lightning.federation.server.orchestrator import Orchestrator
 from afed_lightning.methods.base import measurements
 from afed_lightning.methods.budget import count_selected
 from afed_lightning.metrics.budgets import verdict
@@ -23,9 +23,10 @@ _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "p
 
 
 def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
-    config, dataset, schema = run.config, run.dataset, run.dataset.schema
+    config, dataset, schema = run.config, run.survey, run.survey.schema
     found: dict[str, Any] = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
-    trained = figures(run.server.measure(measurements.predictions(decision), "train")["counts"].numpy(), schema.groups)
+    counts = run.server.measure(measurements.predictions, decision=measurements.in_force(decision))["counts"]
+    trained = figures(counts.numpy(), schema.groups)
     judged = found["validation"] if found["validation"]["rows"] else trained
     summary: dict[str, Any] = {
         "format": FORMAT,
@@ -46,7 +47,7 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
                 **dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True)),
                 "makeup": counts[0].tolist(),
             }
-            for site, counts in zip(dataset.sites, dataset.counts, strict=True)
+            for site, counts in dataset.by_site.items()
         ],
     }
     if decision.budget is not None:
@@ -58,23 +59,25 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         limit = {"kind": decision.kind, "limit": decision.budget, "solved_on": decision.solved_on}
         summary |= {"budget": limit | outcome, "front": front}
     return summary | {
-        "bytes_sent": run.exchange.bytes_sent,
+        "bytes_sent": run.server.bytes_sent,
         "dropped": run.dropped,
-        "warnings": [*dataset.warnings, *_warnings(run, decision, judged, trained)],
+        "warnings": [*dataset.warnings, *run.warnings, *_warnings(run, decision, judged, trained)],
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         "data_digest": dataset.digest,
     }
 
 
 def _evaluate(run: Orchestrator, decision: Decision, split: Split) -> dict[str, Any]:
-    counts = run.server.measure(measurements.predictions(decision), split, by_site=True)["counts"].numpy()
-    histogram = run.server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
-    by_site = dict(zip(run.dataset.sites, counts, strict=True))
-    return evaluation(counts.sum(0), histogram, by_site, run.dataset.schema.groups)
+    server, rule = run.server, measurements.in_force(decision)
+    counts = server.measure(measurements.predictions, split, decision=rule)["counts"].numpy()
+    shared = server.measure_by_site(measurements.predictions, split, decision=rule)
+    histogram = server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
+    by_site = {site: own["counts"].numpy() for site, own in shared.items()}
+    return evaluation(counts, histogram, by_site, run.survey.schema.groups)
 
 
 def _front(run: Orchestrator, decision: Decision) -> list[dict[str, Any]]:
-    gains, groups = np.array([point["gains"] for point in decision.front]), run.dataset.schema.groups
+    gains, groups = np.array([point["gains"] for point in decision.front]), run.survey.schema.groups
     counts = {split: count_selected(run.server, gains, split) for split in _HELD_OUT}
     return [
         {"budget": point["budget"]} | {split: figures(counts[split][number], groups) for split in _HELD_OUT}

@@ -14,17 +14,19 @@ from afed_callbacks.callback import Callback
 from afed_lightning.config import LatentsConfig
 from afed_lightning.errors import InputError
 from afed_lightning.files import replacing
+from afed_lightning.plotting import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from afed_lightning.data.dataset import Dataset
-    from afed_lightning.federation.orchestrator import Orchestrator
+    from afed_lightning.data.columns.schema import Schema
+    from afed_lightning.federation.server.latents import Sample
+    from afed_lightning.federation.server.orchestrator import Orchestrator
 
 PICTURES = LATENTS, INPUTS = ("latents.png", "inputs.png")
 
-_STYLE = ["tableau-colorblind10", {"text.parse_math": False, "font.size": 9}]
+_STYLE = ["tableau-colorblind10", {"font.size": 9}]
 _MOST_SITES = 12
 
 
@@ -37,18 +39,21 @@ class LatentPlot(Callback):
     """Writes `latents.png` when the run ends, and for a table of two numbers `inputs.png` too (Fig. 1)."""
 
     def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
-        import matplotlib.style
+        from afed_lightning.federation.server.latents import joined, latents_of, sample_rows
 
         settings, attribute = run.config.latents, " + ".join(summary["sensitive"])
         names = (
             [f"{attribute} {group}" for group in summary["groups"]],
             [f"{summary['label']} {value}" for value in summary["classes"]],
         )
-        with matplotlib.style.context(_STYLE):  # type: ignore[arg-type]
-            figure = plot_latents(run.latents(settings.rows), *names, settings.plot, run.config.seed)
+        by_site, schema = sample_rows(run.server, settings.rows), run.survey.schema
+        rows = joined(by_site)
+        with drawing([*names[0], *names[1], *by_site, *(column.name for column in schema.inputs[:2])], *_STYLE):
+            figure = plot_latents(latents_of(run.server, rows), *names, settings.plot, run.config.seed)
             _save(figure, run.folder / LATENTS)
-            if [column.levels > 0 for column in run.dataset.schema.inputs] == [True, True]:
-                _save(plot_inputs(run.dataset, *names, settings.rows), run.folder / INPUTS)
+            if [column.levels > 0 for column in schema.inputs] == [True, True]:
+                shown = [*list(by_site.items())[: _MOST_SITES - 1], ("All sites", rows)]
+                _save(plot_inputs(shown, schema, *names), run.folder / INPUTS)
 
 
 def project(z: np.ndarray, fitted_on: int, how: str | None, seed: int) -> np.ndarray:
@@ -83,26 +88,23 @@ def plot_latents(
     return _with_legend(figure)
 
 
-def plot_inputs(dataset: "Dataset", groups: list[str], classes: list[str], rows: int) -> "Figure":
-    """Each site's training rows, and all of them together."""
-    share = min(1, rows / sum(len(splits["train"]) for splits in dataset.held.values()))
-    held = {site: splits["train"][:: ceil(1 / share)] for site, splits in dataset.held.items()}
-    shown = [*list(held.items())[: _MOST_SITES - 1], ("All sites", np.concatenate(list(held.values())))]
+def plot_inputs(shown: list[tuple[str, "Sample"]], schema: "Schema", groups: list[str], classes: list[str]) -> "Figure":
+    """A panel for each titled sample of rows."""
     figure, panels = _panels(len(shown))
-    for panel, (site, part) in zip(panels, shown, strict=True):
-        _scatter(panel, _numbers(dataset, part), dataset.group[part], dataset.label[part], groups, classes)
-        panel.set_title(site)
-    across, up = (column.name for column in dataset.schema.inputs)
+    for panel, (title, rows) in zip(panels, shown, strict=True):
+        _scatter(panel, _numbers(schema, rows["x"]), rows["group"], rows["label"], groups, classes)
+        panel.set_title(title)
+    across, up = (column.name for column in schema.inputs)
     figure.suptitle(f"The inputs by site: {across} across, {up} up")
     return _with_legend(figure)
 
 
-def _numbers(dataset: "Dataset", rows: np.ndarray) -> np.ndarray:
+def _numbers(schema: "Schema", x: np.ndarray) -> np.ndarray:
     """The numeric columns of these rows, with their encoding undone."""
     from afed_lightning.data.columns.encoding import Numeric
 
-    columns = [column for column in dataset.schema.inputs if isinstance(column, Numeric)]
-    blocks = np.split(dataset.features[rows], np.cumsum([column.levels for column in columns]), axis=1)
+    columns = [column for column in schema.inputs if isinstance(column, Numeric)]
+    blocks = np.split(x, np.cumsum([column.levels for column in columns]), axis=1)
     return np.column_stack(
         [
             block.sum(axis=1) * column.scale + column.mean

@@ -9,9 +9,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from afed_callbacks.callback import Callback
+from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.orchestrator import Orchestrator
+    from afed_lightning.federation.server.orchestrator import Orchestrator
 
 _LINES = 10
 
@@ -20,10 +21,11 @@ class Progress(Callback):
     _bar: bars.Progress | None = None
 
     def on_run_start(self, run: "Orchestrator") -> None:
-        config, dataset = run.config, run.dataset
+        config, survey = run.config, run.survey
         self._console = _console()
+        self._left_out: dict[str, tuple[int, str]] = {}
         resumed = f", from round {run.round}" if run.round else ""
-        rows, sites = dataset.counts[:, 0].sum(), len(dataset.sites)
+        rows, sites = int(survey.totals[0].sum()), len(survey.sites)
         self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
         if self._console.is_terminal:
             self._bar = _bar(self._console)
@@ -31,8 +33,9 @@ class Progress(Callback):
             self._bar.start()
 
     def on_client_dropped(self, run: "Orchestrator", site: str, reason: str) -> None:
-        if reason != "dropped out" or len(run.dropped) <= _LINES:
-            self._console.print(f"round {run.round + 1}: {site} {reason}, and is left out of this round.")
+        said, self._left_out[site] = self._left_out.get(site), (run.round, reason)
+        if said != (run.round - 1, reason) and (reason != "dropped out" or len(run.dropped) <= _LINES):
+            self._console.print(f"round {run.round + 1}: {site} {reason}, and is left out.")
 
     def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
         rounds, gap = run.config.train.rounds, f"{run.config.method.fairness}_gap"
@@ -77,7 +80,7 @@ def counter() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _console() -> Console:
-    return Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return make_console(stderr=True, soft_wrap=True)
 
 
 def _bar(console: Console) -> bars.Progress:

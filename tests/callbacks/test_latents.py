@@ -51,9 +51,10 @@ def test_each_cell_of_group_and_label_is_drawn_apart():
 def test_inputs_are_drawn_in_their_own_units(numeric):
     frame = people(400)
     dataset = load_dataset(resolve(HIRING, {"data.numeric": numeric}), frame)
-    everyone = latents.plot_inputs(dataset, dataset.schema.groups, ["0", "1"], rows=1000).axes[-1]
-    drawn = pd.DataFrame(np.concatenate([dots.get_offsets() for dots in everyone.collections]))
     rows = np.concatenate([splits["train"] for splits in dataset.held.values()])
+    sample = {"x": dataset.features[rows], "group": dataset.group[rows], "label": dataset.label[rows]}
+    everyone = latents.plot_inputs([("All", sample)], dataset.schema, dataset.schema.groups, ["0", "1"]).axes[-1]
+    drawn = pd.DataFrame(np.concatenate([dots.get_offsets() for dots in everyone.collections]))
     # The outermost bins clip the tails.
     middle = [0.1, 0.5, 0.9]
     np.testing.assert_allclose(drawn.quantile(middle), frame.loc[rows, ["proxy", "skill"]].quantile(middle), atol=1e-4)

@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 from copy import deepcopy
 
 import numpy as np
@@ -9,12 +10,16 @@ from torch.testing import assert_close
 
 from afed_callbacks import Callback
 from afed_lightning import TrainingError, fit
-from afed_lightning.federation.plans import PADDING, draw_plan
-from afed_lightning.federation.rows import place
-from afed_lightning.federation.server import average
-from afed_lightning.federation.stacked import cohorts
+from afed_lightning.config import ServerConfig
+from afed_lightning.federation.server.optimizer import ServerOptimizer
+from afed_lightning.federation.server.placement import place
+from afed_lightning.federation.site.client import Client
+from afed_lightning.federation.site.cohorts import cohorts
+from afed_lightning.federation.site.plans import PADDING, draw_plan
 from afed_lightning.methods.base.protocol import Phase
 from afed_lightning.methods.fedavg import FedAvg
+from afed_lightning.metrics.counts import GroupCounts
+from afed_lightning.models.networks import Networks
 from afed_lightning.runs.checkpoint import load_checkpoint
 from tests.training import applicants, model_bytes, orchestrator, train
 
@@ -25,7 +30,7 @@ FEDAVG = {"method.name": "fedavg", "train.optimizer": "adam", "server.optimizer"
 def test_fedavg_equals_a_plain_pytorch_loop(stack):
     whole = {"train.batch_size": None, "train.lr": 0.01, "train.stack": stack, "fabric.precision": "64-true"}
     run = orchestrator(FEDAVG, whole)
-    data, nets = run.dataset, deepcopy(run.server.nets)
+    data, nets = run.survey, deepcopy(run.server.nets)
     model = torch.nn.Sequential(nets.extractor, nets.label_head.hidden, torch.nn.ReLU(), nets.label_head.output)
     sites = [data.held[site]["train"] for site in data.sites]
     copies = [deepcopy(model) for _ in sites]
@@ -46,20 +51,43 @@ def test_fedavg_equals_a_plain_pytorch_loop(stack):
     assert_close(run.server.weights, nets.state_dict(), atol=1e-7, rtol=0)
 
 
-def test_the_client_is_a_lightning_module_with_adam_and_rmsprop():
-    client = orchestrator({"train.optimizer": "adam"}).exchange.training.client
-    assert isinstance(client, LightningModule)
-    assert not client.automatic_optimization
-    assert [type(optimizer.optimizer).__name__ for optimizer in client.optimizers()] == [
-        "Adam",
-        "RMSprop",
-        "RMSprop",
-    ]
+@pytest.mark.parametrize("stack", [False, True])
+def test_the_default_run_goes_through_lightning_torch_optim_and_torchmetrics(tmp_path, monkeypatch, stack):
+    calls = Counter()
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(self, *arguments, **keywords):
+            calls[f"{type(self).__name__.removeprefix('Fabric')}.{name}"] += 1
+            return original(self, *arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(Client, "training_step")
+    count(LightningModule, "manual_backward")
+    count(GroupCounts, "update")
+    for optimizer in (torch.optim.SGD, torch.optim.RMSprop):
+        count(optimizer, "step")
+    train(tmp_path, {"train.stack": stack, "train.rounds": 1, "method.gan_steps": 3})
+    cohorts = 1 if stack else 5
+    assert calls.pop("GroupCounts.update") >= 1
+    assert calls == {
+        "Client.training_step": cohorts * (2 + 3),
+        "Client.manual_backward": cohorts * (2 + 2 * 3),
+        "SGD.step": cohorts * 2,
+        "RMSprop.step": cohorts * 2 * 3,
+    }
 
 
-def test_buffers_are_averaged_by_size_and_counters_stay_integers():
-    found = average({"mean": torch.tensor([0.0, 4.0]), "counter": torch.tensor([3, 4])}, torch.tensor([10.0, 30.0]))
-    assert_close(found, {"mean": torch.tensor(3.0), "counter": torch.tensor(4)})
+def test_buffers_are_averaged_under_the_servers_adam_and_counters_stay_integers():
+    nets = Networks(extractor=torch.nn.BatchNorm1d(1))
+    optimizer = ServerOptimizer(nets, ["extractor"], ServerConfig(optimizer="adam", lr=0.5), rows=1)
+    changes = {"bias": [0.01], "running_mean": [3.0], "num_batches_tracked": 3.75}
+    optimizer.step({f"extractor.{name}": torch.tensor(change) for name, change in changes.items()}, decay=1)
+    assert_close(nets.extractor.bias, torch.tensor([0.5]))
+    assert_close(nets.extractor.running_mean, torch.tensor([3.0]))
+    assert_close(nets.extractor.num_batches_tracked, torch.tensor(4))
 
 
 def test_each_epoch_sees_every_row_once():
@@ -70,19 +98,19 @@ def test_each_epoch_sees_every_row_once():
 
 def test_rows_too_many_to_keep_expanded_give_the_same_model(tmp_path, monkeypatch):
     resident = train(tmp_path / "resident")
-    monkeypatch.setattr("afed_lightning.federation.rows.RESIDENT_VALUES", 0)
+    monkeypatch.setattr("afed_lightning.federation.site.rows.RESIDENT_VALUES", 0)
     assert model_bytes(train(tmp_path / "compact").folder) == model_bytes(resident.folder)
 
 
 def test_small_sites_are_not_padded_up_to_a_huge_one():
-    client = orchestrator({"train.batch_size": None}).exchange.training.client
+    client = orchestrator({"train.batch_size": None}).site.client
     assert list(cohorts(client, {0: 30, 1: 50_000, 2: 40, 3: 35})) == [[1], [2, 3, 0]]
 
 
 def test_sites_go_to_the_least_loaded_rank_that_holds_them():
     costs = {"a": 1, "b": 9, "c": 4, "d": 4}
-    assert place(costs, [list(costs)] * 2) == {"b": 0, "c": 1, "d": 1, "a": 1}
-    assert place(costs, [["b", "c"], ["a", "d"]]) == {"b": 0, "c": 0, "d": 1, "a": 1}
+    assert place(costs, {0: list(costs), 1: list(costs)}) == {"b": 0, "c": 1, "d": 1, "a": 1}
+    assert place(costs, {0: ["b", "c"], 1: ["a", "d"]}) == {"b": 0, "c": 0, "d": 1, "a": 1}
 
 
 def test_participation_samples_a_share_and_dropouts_are_named():

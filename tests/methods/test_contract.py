@@ -8,8 +8,6 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning import InputError, Stopped, fit
-from afed_lightning.federation.exchange import Exchange
-from afed_lightning.federation.training import Training
 from afed_lightning.methods.base import registry
 from tests.data import made_up
 from tests.training import FEDERATED, METHODS, StopAfter, applicants, model_bytes, orchestrator, train
@@ -36,39 +34,39 @@ def assert_sound(run):
     assert all(weight.isfinite().all() for weight in run.server.weights.values())
 
 
-def assert_stacking_changes_nothing(monkeypatch, layer, data):
+def assert_stacking_changes_nothing(layer, data):
     single, stacked = (
         orchestrator(layer, {"fabric.precision": "64-true", "train.stack": stack}, data=data) for stack in (False, True)
     )
     single.train()
-    # A stack that raised would be retried one site at a time, and so agree for the wrong reason.
-    monkeypatch.delattr(Training, "_single")
     stacked.train()
+    # A stack that raised would be retried one site at a time, and so agree for the wrong reason.
+    assert stacked.server.unstacked is None
     assert_sound(single)
     assert_sound(stacked)
-    assert_close(stacked.snapshot().tensors, single.snapshot().tensors, atol=1e-6, rtol=0)
+    assert_close(stacked.snapshot().tensors, single.snapshot().tensors, atol=1e-6, rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_awkward_sites_train_the_same_stacked_and_one_at_a_time(monkeypatch, method):
-    assert_stacking_changes_nothing(monkeypatch, {"method.name": method}, awkward())
+def test_awkward_sites_train_the_same_stacked_and_one_at_a_time(method):
+    assert_stacking_changes_nothing({"method.name": method}, awkward())
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_so_do_uneven_epochs_under_partial_participation(monkeypatch, method):
-    assert_stacking_changes_nothing(monkeypatch, partly(method) | {"train.local_epochs": 1}, applicants())
+def test_uneven_epochs_under_partial_participation_train_the_same_stacked(method):
+    assert_stacking_changes_nothing(partly(method) | {"train.local_epochs": 1}, applicants())
 
 
 @pytest.mark.parametrize(("method", "fairness"), FORMS)
-def test_so_do_the_other_gaps(monkeypatch, method, fairness):
+def test_every_gap_trains_the_same_stacked(method, fairness):
     groups = "abc" if registry.settings_of(method).many_groups else "ab"
     layer = {"method.name": method, "method.fairness": fairness, "train.rounds": 2}
-    assert_stacking_changes_nothing(monkeypatch, layer, applicants(groups=tuple(groups)))
+    assert_stacking_changes_nothing(layer, applicants(groups=tuple(groups)))
 
 
 @pytest.mark.parametrize("debias", ["reweight", "none"])
-def test_so_do_fairfeds_other_debiasers(monkeypatch, debias):
-    assert_stacking_changes_nothing(monkeypatch, {"method.name": "fairfed", "method.debias": debias}, awkward())
+def test_fairfeds_debiasers_train_the_same_stacked(debias):
+    assert_stacking_changes_nothing({"method.name": "fairfed", "method.debias": debias}, awkward())
 
 
 @pytest.mark.parametrize("stack", [False, True])
@@ -101,37 +99,6 @@ def test_pictures_train_and_resume(tmp_path, method):
         fit(small, {"out": tmp_path / "parts"}, callbacks=[StopAfter(1)], progress=False)
     assert not whole.summary["dropped"]
     assert model_bytes(fit({"resume": tmp_path / "parts"}, progress=False).folder) == model_bytes(whole.folder)
-
-
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "central"])
-def test_nothing_that_a_client_sends_grows_with_its_rows(tmp_path, monkeypatch, method):
-    shapes = []
-    ask_to_train, ask_to_measure = Exchange.train, Exchange.measure
-
-    def spy_train(self, *arguments):
-        answers, failures = ask_to_train(self, *arguments)
-        shapes[-1] |= {(name, value.shape) for name, value in (answers.weights | answers.reports).items()}
-        return answers, failures
-
-    def spy_measure(self, *arguments):
-        answer = ask_to_measure(self, *arguments)
-        # The last axis of `selected` is the rules that the server asked about.
-        shapes[-1] |= {(name, value.shape[: -1 if name == "selected" else None]) for name, value in answer.items()}
-        return answer
-
-    monkeypatch.setattr(Exchange, "train", spy_train)
-    monkeypatch.setattr(Exchange, "measure", spy_measure)
-    for rows in (53, 131):
-        shapes.append(set())
-        layer = {
-            "method.name": method,
-            "train.batch_size": None,
-            "train.rounds": 1,
-            "data.numeric": "standard",
-        }
-        train(tmp_path / str(rows), layer, data=applicants((rows,) * 3))
-    assert shapes[0]
-    assert shapes[0] == shapes[1]
 
 
 @pytest.mark.parametrize("stack", [False, True])

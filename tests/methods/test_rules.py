@@ -8,7 +8,6 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning.methods import afed_g, fairfed, fedfb, fedgft, moon
-from afed_lightning.methods.base.protocol import Answers
 from afed_lightning.models.networks import AttributeHead, Generator
 from tests.training import batch_of, orchestrator
 
@@ -18,9 +17,9 @@ def doubles(values):
 
 
 def first_batch(run, rows=12):
-    x = run.exchange.training.rows.x(slice(rows))
+    x = run.site.training.rows.x(slice(rows))
     noise = run.method.noise(run.server.rng(), (1, rows))
-    draws = {name: run.exchange.training.client.as_tensor(values[0]) for name, values in noise.items()}
+    draws = {name: run.site.client.as_tensor(values[0]) for name, values in noise.items()}
     return batch_of([0, 1, 1] * (rows // 3), [0, 1] * (rows // 2), x, **draws)
 
 
@@ -88,7 +87,7 @@ def test_fedgfts_coefficients():
 
 def test_fedgfts_shares_add_up_to_the_squared_global_gap():
     run = orchestrator({"method.name": "fedgft", "fabric.precision": "64-true"})
-    rows, nets, briefing = run.exchange.training.rows, run.server.nets, run.method.brief(run.server)
+    rows, nets, briefing = run.site.training.rows, run.server.nets, run.method.brief(run.server)
     total = 0
     for span in rows.spans.values():
         batch = batch_of(rows.y[span], rows.a[span], rows.x(span))
@@ -188,11 +187,11 @@ def test_adam_on_the_server_equals_torchs_adamw_on_the_mean_change():
     expected = {name: weight.clone() for name, weight in run.server.weights.items()}
     optimizer = torch.optim.AdamW(expected.values(), lr=0.1, weight_decay=0.3)
     for _ in range(3):
-        sent = {name: torch.randn(1, *weight.shape) for name, weight in expected.items()}
+        changes = {name: torch.randn_like(weight) for name, weight in expected.items()}
         for name, weight in expected.items():
-            weight.grad = weight - sent[name][0]
+            weight.grad = -changes[name]
         optimizer.step()
-        run.server.combine(Answers([0], sent, {}))
+        run.server.optimizer.step(changes, decay=1)
     assert_close(run.server.weights, expected)
 
 

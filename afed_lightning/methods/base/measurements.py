@@ -1,16 +1,68 @@
-"""The measurements that the loop and several methods ask of the sites."""
+"""Declaring what a method may ask about the rows, and the two measurements that every run makes."""
 
-from afed_lightning.methods.base.protocol import Bins, Question, Scored
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from torch import Tensor
+
+from afed_lightning.boundary.question import Field, Question, declare
+from afed_lightning.methods.base.protocol import Bins, Scored
 from afed_lightning.metrics.scores import BINS, score_bin
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Networks
 
-
-def predictions(decision: Decision) -> Question:
-    """`counts` by [group, label, prediction]."""
-    return lambda nets, rows: {"counts": Bins(decision.select(nets, rows.z, rows.logit).long(), 2)}
+#: (networks, rows, **arguments) → a value for each row. A site sends only their sums by group and label.
+Function = Callable[..., Mapping[str, Tensor | Bins]]
 
 
+@dataclass(frozen=True)
+class Measurement:
+    function: Function
+    summed: Question
+    by_site: Question | None
+    #: Whether the function gets all of a process's rows at once, and not piece by piece.
+    whole: bool
+
+    @property
+    def questions(self) -> list[Question]:
+        return [self.summed, *filter(None, [self.by_site])]
+
+
+#: By the name of each of its questions.
+MEASUREMENTS: dict[str, Measurement] = {}
+
+
+def measurement(
+    when: str, *, by_site: Literal["site", "shared"] | None = None, whole: bool = False, **fields: Field
+) -> Callable[[Function], Measurement]:
+    """Declare a function as a question, so that only its name and arguments travel.
+
+    A field of floats needs `unit=UNIT`. With `by_site` it can also be asked site by site; see `Field.seen`.
+    """
+
+    def register(function: Function) -> Measurement:
+        name, apart = function.__name__, None
+        if by_site:
+            own = {key: replace(field, seen=by_site) for key, field in fields.items()}
+            apart = declare(f"{name}_by_site", when, via="measure", **own)
+        declared = Measurement(function, declare(name, when, via="measure", **fields), apart, whole)
+        MEASUREMENTS.update({question.name: declared for question in declared.questions})
+        return declared
+
+    return register
+
+
+@measurement("At the end", by_site="shared", counts=Field("Rows by group, label and prediction"))
+def predictions(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
+    return {"counts": Bins(Decision(**decision).select(nets, rows.z, rows.logit, rows.site).long(), 2)}
+
+
+@measurement("At the end", histogram=Field("Rows by group, label and band of score"))
 def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
-    """`histogram` of the scores by [group, label, bin]."""
     return {"histogram": Bins(score_bin(rows.logit), BINS)}
+
+
+def in_force(decision: Decision) -> dict[str, Any]:
+    """The argument of `predictions`: the decision without the rest of its front."""
+    return asdict(replace(decision, front=[decision.point] if decision.front else []))

@@ -1,5 +1,6 @@
 """The base class of every method. On its own it is FedAvg."""
 
+from collections.abc import Callable
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -7,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from afed_lightning.boundary.question import Question
 from afed_lightning.config import Config, MethodConfig
+from afed_lightning.data.columns.schema import Schema
 from afed_lightning.methods.base import measurements
 from afed_lightning.methods.base.protocol import Answers, Batch, Objective, Phase, Server
 from afed_lightning.metrics.scores import threshold_for
 from afed_lightning.models.decision import Decision
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.models.networks import LabelHead, Networks, Tensors
 
 S = TypeVar("S", bound=MethodConfig)
 
@@ -29,6 +32,17 @@ class Method(Generic[S]):
     pooled: ClassVar[bool] = False
     #: Keep one model a site, and never average them.
     personal: ClassVar[bool] = False
+    #: The networks that `update` finds site by site in `answers.weights`. All others travel only as sums.
+    #: A user's method that overrides `update` and does not say gets every network that it trains.
+    seen_by_site: ClassVar[tuple[str, ...] | None] = None
+    #: The declared measurements that the method asks for, beyond those of every run.
+    measures: ClassVar[tuple[measurements.Measurement, ...]] = ()
+    #: Into how many folds each site's training rows are dealt. With more than one, `batch.noise` has `fold`.
+    folds = 1
+
+    #: The settled columns and the sites' names. They are set right after `__init__`.
+    schema: Schema
+    sites: list[str]
 
     def __init__(self, config: Config, counts: Tensor) -> None:
         """`counts` is the training rows by [site, group, label]; the last group is the rows that have none."""
@@ -44,7 +58,25 @@ class Method(Generic[S]):
         #: What the server half remembers. It is saved in checkpoints.
         self.state: Tensors = {}
 
+    @classmethod
+    def asks(cls, config: Config) -> list[Question]:
+        """The questions that its server half may put. A real site consents to these."""
+        measures = (*cls.measures, measurements.predictions, measurements.scores)
+        return [question for measure in measures for question in measure.questions]
+
+    @classmethod
+    def reads_weights(cls) -> bool:
+        """Whether the server sees any network site by site."""
+        if cls.seen_by_site is not None:
+            return bool(cls.seen_by_site)
+        return cls.personal or not cls.update.__module__.startswith("afed_lightning.")
+
     # The client half.
+
+    def build(self, extractor: Callable[[], nn.Module]) -> Networks:
+        """Every network, newly initialised."""
+        model = self.config.model
+        return Networks(extractor=extractor(), label_head=LabelHead(model.latent, model.head), **self.networks())
 
     def networks(self) -> dict[str, nn.Module]:
         """Networks beyond the extractor and the label head, by name."""
@@ -66,7 +98,7 @@ class Method(Generic[S]):
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         """`loss` is minimised. Other entries reach `update` as means, and the history if they are scalars.
 
-        `state` holds the site's own `counts` by [group, label], and whatever `remember` returned.
+        `state` holds the site's own `counts` by [group, label], its index `site`, and whatever `remember` returned.
         """
         loss = self.label_loss(nets.label_head(nets.extractor(batch.x)), batch)
         return {"loss": loss, "label_loss": loss}
@@ -87,7 +119,16 @@ class Method(Generic[S]):
         """What a client keeps of its own trained weights for its next round."""
         return {}
 
+    def score(self, nets: Networks, x: Tensor, fold: Tensor) -> tuple[Tensor, Tensor]:
+        """The latents and the logits that a measurement sees."""
+        z = nets.extractor(x)
+        return z, nets.label_head(z)
+
     # The server half.
+
+    def own_round(self, server: Server) -> dict[str, float] | None:
+        """For a method whose clients do not train: do a whole round, and return figures for the history."""
+        return None
 
     def brief(self, server: Server) -> Tensors:
         """What the clients are told, beside the weights, before they train."""
@@ -99,6 +140,10 @@ class Method(Generic[S]):
 
     def update(self, server: Server, answers: Answers) -> dict[str, float]:
         """Work on the server once the weights are combined. Returns figures for the history."""
+        return {}
+
+    def sample_fakes(self, nets: Networks, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+        """For the plot of the latent space: about this many generated latents, `fake`, with `fake_group` and so on."""
         return {}
 
     def decide(self, server: Server) -> Decision:

@@ -2,13 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
 
+from afed_lightning.boundary.link import Link
 from afed_lightning.data.dataset import Split
 from afed_lightning.models.networks import Networks, Tensors
+
+if TYPE_CHECKING:
+    from afed_lightning.methods.base.measurements import Measurement
+
+#: A measurement's fractions travel as integers in this unit, so their sums are exact in any order.
+UNIT = 2.0**-30
 
 
 class Batch(NamedTuple):
@@ -50,6 +57,11 @@ class Phase(NamedTuple):
     #: (generator, (steps, rows)) → random draws for each row, which arrive as `Batch.noise`.
     noise: Callable[[np.random.Generator, tuple[int, int]], dict[str, np.ndarray]]
 
+    def extent(self, rows: int) -> tuple[int, int]:
+        """The steps that a site of this size takes, and the rows in each."""
+        width = min(self.batch_size or rows, rows)
+        return self.steps or (self.epochs or 1) * -(-rows // max(width, 1)), width
+
 
 class Scored(NamedTuple):
     """Rows as the combined model sees them."""
@@ -57,6 +69,12 @@ class Scored(NamedTuple):
     z: Tensor
     logit: Tensor
     y: Tensor
+    a: Tensor
+    #: The index of each row's site, and its fold, which is -1 unless the method has folds and the row trains.
+    site: Tensor
+    fold: Tensor
+    #: How many rows its unit has at that site and in that split.
+    unit_rows: Tensor
 
 
 class Bins(NamedTuple):
@@ -67,7 +85,7 @@ class Bins(NamedTuple):
 
 
 #: (networks, rows) → a value for each row. A site sends only their sums by group and label.
-Question = Callable[[Networks, Scored], Mapping[str, Tensor | Bins]]
+RowFunction = Callable[[Networks, Scored], Mapping[str, Tensor | Bins]]
 
 
 @dataclass
@@ -76,7 +94,7 @@ class Answers:
 
     #: Their positions among all sites, in order.
     sites: list[int]
-    #: Client by client: the state dict of what they trained, [clients, ...].
+    #: Client by client, [clients, ...]: the state dict of the networks that the method sees site by site.
     weights: Tensors
     #: Summed: what the losses returned, averaged over steps and then over clients by size.
     reports: Tensors
@@ -89,6 +107,7 @@ class Server(Protocol):
     nets: Networks
     #: Rounds finished so far.
     round: int
+    link: Link
 
     @property
     def decay(self) -> float:
@@ -97,5 +116,13 @@ class Server(Protocol):
     def rng(self) -> np.random.Generator:
         """Draws that depend on the seed and the round alone."""
 
-    def measure(self, question: Question, split: Split = "train", by_site: bool = False) -> Tensors:
-        """Ask all sites. Each answer is [groups + 1, label, ...], or [sites, groups + 1, label, ...], on the CPU."""
+    def measure(
+        self, question: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
+    ) -> Tensors:
+        """Ask all sites. Each answer is [groups + 1, label, ...], or [sites, groups + 1, label, ...], on the CPU.
+
+        A plain function can be asked only in a simulation.
+        """
+
+    def measure_by_site(self, question: "Measurement", split: Split = "train", **arguments: Any) -> dict[str, Tensors]:
+        """The same for each site that answers, by its name."""

@@ -10,6 +10,7 @@ from afed_lightning.errors import InputError, nearest
 from afed_lightning.methods.base import settings
 
 if TYPE_CHECKING:
+    from afed_lightning.config import Config
     from afed_lightning.methods.base.method import Method
 
 M = TypeVar("M", bound="type[Method[Any]]")
@@ -92,6 +93,11 @@ def method_of(name: str) -> "type[Method[Any]]":
             raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
         _registered[name] = entry_points(group=ENTRY_POINTS)[name].load()
     return _registered[name]
+
+
+def method_for(config: "Config") -> "type[Method[Any]]":
+    """The class that trains this run."""
+    return method_of(config.method.name)
 
 
 def check_fairness(method: MethodConfig, groups: int = 2) -> None:

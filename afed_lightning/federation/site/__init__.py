@@ -1,0 +1,1 @@
+"""The sites' half: their rows, their client and their state."""
