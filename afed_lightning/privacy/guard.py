@@ -32,8 +32,6 @@ class Guard:
         question = QUESTIONS[name]
         releases = releases_of(question, arguments, self.journal.terms, self.parts)
         with self._one_at_a_time:
-            if not question.fields:
-                self.journal.note(name, arguments)
             if not releases:
                 return self._noisy(question, arguments, {})
             return self.journal.once(name, arguments, releases, lambda: self._noisy(question, arguments, releases))

@@ -25,7 +25,6 @@ class Journal:
         self.terms, self.charge = terms, charge
         self.folder: Path | None = None
         self._entries: dict[str, dict[str, Any]] = {}
-        self._notices: dict[str, str] = {}
         if folder:
             self.keep_in(folder)
 
@@ -48,15 +47,14 @@ class Journal:
             self._write(key, self._entries[key])
         self._entries |= stored
 
-    def note(self, notice: str, arguments: Arguments) -> None:
-        """After another notice, the same words are another question."""
-        self._notices[notice] = _digest(arguments)
-
     def once(
         self, question: str, arguments: Arguments, releases: dict[str, Release], ask: Callable[[], Answer]
     ) -> Answer:
-        """The stored answer, or else that of `ask` if the budget allows it."""
-        key = _digest([sorted(self._notices.items()), question, dict(arguments)])
+        """The stored answer, or else that of `ask` if the budget allows it.
+
+        Notices differ when a job is resumed, so a question that is asked twice must differ in its own arguments.
+        """
+        key = hashlib.sha256(to_bytes([question, dict(arguments)])).hexdigest()[:32]
         if key not in self._entries:
             share = math.fsum(release.share for release in releases.values())
             if self.spent + share > WHOLE:
@@ -93,7 +91,3 @@ class Journal:
         if terms != self.terms:
             raise InputError(f"This job began with ε = {terms.epsilon:g} and δ = {terms.delta:g}, which cannot change.")
         return entry
-
-
-def _digest(message: Any) -> str:
-    return hashlib.sha256(to_bytes(message)).hexdigest()[:32]

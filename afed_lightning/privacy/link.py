@@ -25,7 +25,6 @@ class PrivateLink(Link):
         return super().noise(question) | {name: surplus * release.sigma for name, release in releases.items()}
 
     def tell(self, notice: Question, arguments: Arguments) -> None:
-        self.journal.note(notice.name, arguments)
         self.link.tell(notice, arguments)
 
     def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:

@@ -22,7 +22,6 @@ CELLS = Question("cells", "", {"rows": Field("Rows.", bound=lambda _: 1), "own":
 NAMES = Question("names", "", {"names": Field("Names.", "site", bound=lambda _: 1)})
 HEADER = Question("header", "", {"columns": Field("Columns.", "site", bound=lambda _: 0)})
 LOOSE = Question("loose", "", {"rows": Field("Rows.", bound=lambda _: 1), "most": Field("The largest value.")})
-RECODE = Question("recode", "", {})
 
 
 class Site:
@@ -32,13 +31,10 @@ class Site:
     def header(self):
         return {"columns": {"north": ["age"]}}
 
-    def recode(self, version):
-        pass
-
 
 @pytest.fixture(autouse=True)
 def toy_questions(monkeypatch):
-    for question in (CELLS, NAMES, HEADER, LOOSE, RECODE):
+    for question in (CELLS, NAMES, HEADER, LOOSE):
         monkeypatch.setitem(QUESTIONS, question.name, question)
 
 
@@ -116,11 +112,10 @@ def test_a_repeated_question_gets_the_stored_answer_after_a_restart(tmp_path):
         Journal(Terms(2), tmp_path)
 
 
-def test_the_same_question_after_another_notice_is_paid_for_again():
+def test_the_account_lists_each_kind_of_release_once_and_no_repeated_question():
     link = PrivateLink(LocalLink(guard()), Journal(ONE))
-    for version in (1, 2, 1):
-        link.tell(RECODE, {"version": version})
-        link.ask(CELLS, {"share": 0.25})
+    for size in (1, 2, 1):
+        link.ask(CELLS, {"share": 0.25, "size": size})
     assert [(kind["name"], kind["times"], kind["share"]) for kind in link.account()["releases"]] == [
         ("cells.rows", 2, 0.5)
     ]
