@@ -30,6 +30,7 @@ def main(argv: list[str]) -> None:
     out = output_path(options.out, [options.input, *(options.config or [])]) if options.out else None
     if out and out.suffix.lower() not in ("", ".json", *_PAGES):
         raise InputError(f"--out must name a .json or an .html file, not {options.out!r}.")
+    from afed_lightning.reports.audit import audit_page, findings
     from afed_lightning.runs.audit import Audited, audit_rows, audit_sites
     from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 
@@ -46,12 +47,14 @@ def main(argv: list[str]) -> None:
 
     console.print(f"A row counts as selected where {audited.prediction} is {found['selected']}.", soft_wrap=True)
     show_evaluations(console, {"value": found})
+    for sentences in findings(found, data.sensitive):
+        console.print(" ".join(sentences), soft_wrap=True)
     show_warnings(console, found["warnings"])
     if out and out.suffix.lower() in _PAGES:
-        from afed_lightning.reports.audit import audit_page
-
         about = {"prediction": audited.prediction, "label": data.label, "selected": str(found["selected"])}
         source = Path(options.input).name if options.input else "the sites' rows"
         write_text(out, audit_page(found, source=source, sensitive=data.sensitive, **about))
     elif out:
         write_json(out, found)
+    if out:
+        console.print(f"Wrote {out}", soft_wrap=True)

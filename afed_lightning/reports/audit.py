@@ -19,12 +19,11 @@ def audit_page(
     selected: str | None = None,
 ) -> str:
     """HTML for an evaluation of the column `prediction` of `source`, in which the value `selected` is positive."""
-    attributes = evaluation.get("by_attribute") or {" + ".join(sensitive): evaluation}
     return render(
         "audit.html",
         calibration_chart(evaluation),
         evaluation=evaluation,
-        findings=[_finding(attribute, figures) for attribute, figures in attributes.items()],
+        findings=findings(evaluation, sensitive),
         source=source,
         prediction=prediction,
         sensitive=sensitive,
@@ -33,8 +32,13 @@ def audit_page(
     )
 
 
+def findings(evaluation: dict[str, Any], sensitive: list[str]) -> list[list[str]]:
+    """For each attribute, how it stands to the four-fifths rule, and then the groups at the two ends."""
+    attributes = evaluation.get("by_attribute") or {" + ".join(sensitive): evaluation}
+    return [_finding(attribute, figures) for attribute, figures in attributes.items()]
+
+
 def _finding(attribute: str, figures: dict[str, Any]) -> list[str]:
-    """How the attribute stands to the four-fifths rule, and the groups at the two ends."""
     ratio, interval = figures.get("dp_ratio"), (figures.get("intervals") or {}).get("dp_ratio")
     if ratio is None:
         reason = (figures.get("undefined") or {}).get("dp_ratio", "the rows are too few")

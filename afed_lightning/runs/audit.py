@@ -1,5 +1,6 @@
 """The gaps of anyone's predictions: the server's half, a site's half, and both together. It needs no torch."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -28,6 +29,12 @@ CHECK_SCORES = declare("check_scores", "An audit", beyond=Field("How many scores
 AUDIT = declare("audit", "An audit", undecided=Field("How many rows have no prediction."), **COUNTS)
 #: All that an audit may ask.
 QUESTIONS = (*questions.FOR_OUTCOMES, CHECK_SCORES, AUDIT)
+_WORDS = {
+    "he label": "he prediction",
+    "--data.positive": "--selected",
+    "data.positive": "--selected",
+    "nothing to learn": "no gap to measure",
+}
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,8 @@ def _settle_decisions(inquiry: Inquiry, audited: Audited) -> Label:
     try:
         return settle_label(replace(inquiry, data=replace(inquiry.data, label=audited.prediction, positive=positive)))
     except InputError as error:
-        raise InputError(
-            f"The predictions are read as a label is, with --selected for data.positive. {error}"
-        ) from None
+        # Predictions are read as a label is, so its complaints need only the audit's words.
+        raise InputError(re.sub("|".join(_WORDS), lambda found: _WORDS[found[0]], str(error))) from None
 
 
 def _evaluation(

@@ -10,7 +10,7 @@ import pandas as pd
 from afed_lightning.boundary.link import add
 from afed_lightning.boundary.question import Answer, Field
 from afed_lightning.data.columns.groups import Grouping
-from afed_lightning.data.spelling import counted, natural
+from afed_lightning.data.spelling import counted, listing, natural
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import Limit
@@ -27,6 +27,7 @@ OUTSIDE_PRIVACY = (
     "These figures are exact, and outside the guarantee of differential privacy, which covers only what training "
     "released."
 )
+_SMALL_GROUP = 30
 
 
 @dataclass
@@ -105,4 +106,20 @@ def evaluate_sums(
         warnings.append(f"Rows with no group, which count towards no gap: {none:,}.")
     if sites and sum(site["rows"] for site in found["by_site"]) < found["rows"]:
         warnings.append("Some sites keep their own figures, so what is said site by site leaves them out.")
-    return found | {"warnings": warnings}
+    tables = {column: own["by_group"] for column, own in found.get("by_attribute", {}).items()}
+    if not grouping.separate:
+        tables[" + ".join(part.column for part in grouping.attributes)] = found["by_group"]
+    return found | {"warnings": [*warnings, *filter(None, map(_small_groups, tables, tables.values()))]}
+
+
+def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
+    """A gap is between the two extreme groups, and a small one is extreme by chance alone."""
+    rates = {group["group"]: group["selection_rate"] for group in by_group if group["rows"]}
+    small = [group["group"] for group in by_group if 0 < group["rows"] < _SMALL_GROUP]
+    others = [rate for group, rate in rates.items() if group not in small]
+    if len(others) < 2 or not max(others) or np.ptp(others) == np.ptp(list(rates.values())):
+        return None
+    return (
+        f"By {attribute}, groups of under {_SMALL_GROUP} rows set the gap: {listing(small)}. Among the others, dp_gap "
+        f"is {np.ptp(others):.3f} and dp_ratio {min(others) / max(others):.3f}. data.groups merges groups."
+    )

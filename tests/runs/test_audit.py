@@ -64,6 +64,13 @@ def test_rows_with_no_prediction_label_or_group_are_counted_in_a_warning():
         assert said in " ".join(found["warnings"])
 
 
+def test_a_gap_that_a_handful_of_rows_set_is_also_given_without_them():
+    rows = pd.DataFrame({"sex": ["f"] * 100 + ["m"] * 100 + ["x"], "granted": [0, 1] * 50 + [0, 1, 1, 1] * 25 + [0]})
+    (warning,) = audit(rows, "granted", sensitive="sex")["warnings"]
+    assert "set the gap: 'x'. Among the others, dp_gap is 0.250 and dp_ratio 0.667" in warning
+    assert audit(rows[:-1], "granted", sensitive="sex")["warnings"] == []
+
+
 def test_a_score_that_is_no_probability_has_an_auc_and_can_be_cut_into_decisions():
     rows = ROWS.assign(decile=np.ceil(ROWS.risk * 10))
     found = audit(rows, "decile", score="decile", selected=">=5", label="repaid", sensitive="sex")
@@ -86,7 +93,8 @@ def test_rows_of_one_unit_widen_the_intervals_to_those_of_the_units():
         ("branch", {"label": "repaid"}, "'branch' have .*'north'.*but the label 'repaid' has 'no', 'yes'"),
         ("granted", {"label": "race", "positive": "a"}, "but the label 'race' has"),
         ("flag", {"label": "age", "positive": ">=40"}, "but the label 'age' has '<40', '>=40'"),
-        ("branch", {}, "--selected.*'east', 'north', 'south'"),
+        ("branch", {}, "^The prediction 'branch' has the values 'east', 'north', 'south'. Set --selected to"),
+        ("branch", {"selected": "west"}, "^--selected has 'west', but the prediction 'branch' has"),
         ("grantd", {}, "Did you mean 'granted'"),
         ("granted", {"score": "branch"}, "--score must be a column of numbers"),
         ("repaid", {"label": "repaid"}, "named twice"),
