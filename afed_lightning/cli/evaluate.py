@@ -35,11 +35,14 @@ def main(argv: list[str]) -> int:
     show_warnings(console, found["warnings"])
     if out:
         write_json(out, found)
-    if options.fail_on_miss and not found.get("limits"):
-        raise InputError("--fail-on-miss has nothing to check: the model has no limit on these groups.")
+        console.print(f"Wrote {out}", soft_wrap=True)
+    limits = found.get("limits", [])
+    if options.fail_on_miss and all(limit["value"] is None for limit in limits):
+        cause = "these rows cannot show its limits" if limits else "the model has no limit"
+        raise InputError(f"--fail-on-miss has nothing to check: {cause}.")
     if options.fail_on_drift and found["drift"] is None:
         raise InputError("--fail-on-drift has nothing to check: the model holds no distribution of its inputs.")
-    missed = any(limit["verdict"] == "missed" for limit in found.get("limits", []))
+    missed = any(limit["verdict"] == "missed" for limit in limits)
     return _ALARM if (options.fail_on_miss and missed) or (options.fail_on_drift and drifted) else 0
 
 

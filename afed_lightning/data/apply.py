@@ -140,8 +140,6 @@ class _Reading:
     ) -> None:
         self.schema, self.labelled, self.sited, self.carry, self.progress = schema, labelled, sited, carry, progress
         self.needed = {column.name: "an input of the model" for column in schema.inputs}
-        if labelled:
-            self.needed |= dict.fromkeys(schema.sensitive, "a sensitive column; --data.sensitive names another")
         self.needed |= dict.fromkeys(carry, "to be carried through")
         self._membership = Membership(schema.grouping, schema.site)
         self._done = 0
@@ -167,7 +165,7 @@ class _Reading:
             yield from self._decode(table, Folder(Path()), images.paths(table, column), kind)
 
     def _tables(self, source: Source, *also: str) -> Iterator[Table]:
-        schema, names = self.schema, [*also, *self.needed]
+        schema, names = self.schema, [*also, *self.needed, *(self.schema.sensitive if self.labelled else [])]
         return read_tables(source, Expected(names, schema.header, schema.label, schema.sheet, format=schema.format))
 
     def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:

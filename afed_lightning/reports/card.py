@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from afed_lightning.config import MethodConfig
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
+from afed_lightning.metrics.budgets import point_within
 from afed_lightning.reports.details import Site, sites_of
 from afed_lightning.reports.model_charts import calibration_chart, front_chart
 from afed_lightning.reports.page import render
@@ -41,6 +44,9 @@ class Card:
     #: The test figures of a model with no limit, and what to call it.
     unconstrained: dict[str, Any] | None
     unconstrained_name: str
+    #: Under a rule, the scores that it selects in each group; and the threshold that it takes the place of.
+    selected_scores: dict[str, str]
+    threshold: float
     sites: list[Site]
     facts: dict[str, str]
     inputs: list[InputColumn]
@@ -75,6 +81,8 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
         closes_gap=settings is None or bool(limits_of(summary) or (settings.closes and not settings.personal)),
         unconstrained=unconstrained,
         unconstrained_name=unconstrained_name,
+        selected_scores=_selected_scores(model["decision"], schema.groups),
+        threshold=model["decision"]["threshold"],
         sites=sites_of(summary),
         facts=_facts(summary, schema, settings or MethodConfig),
         inputs=_inputs(schema, _importance(run, model) if schema.inputs else {}),
@@ -93,6 +101,23 @@ def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, A
     if differing := [key for key in ("label", "groups", "seed", *counts) if other[key] != summary[key]]:
         raise InputError(f"--baseline {baseline} was measured on other rows: the runs differ in their {differing[0]}.")
     return other["test"], f"the {other['method']} model in {baseline.resolve().name}"
+
+
+def _selected_scores(decision: dict[str, Any], groups: list[str]) -> dict[str, str]:
+    """For a row whose inferred group is beyond doubt. Where each site has its own rule, from laxest to strictest."""
+    if decision["budget"] is None:
+        return {}
+    point = point_within(decision["front"], decision["budget"], decision["kind"]) or decision["front"][0]
+    by_group = np.reshape(point["gains"], (-1, len(groups), 2)).swapaxes(0, 1).tolist()
+    ends = [[_scores_that_gain(*end(rules, key=sum)) for end in (max, min)] for rules in by_group]
+    return {group: " to ".join(dict.fromkeys(own)) for group, own in zip(groups, ends, strict=True)}
+
+
+def _scores_that_gain(negative: float, positive: float) -> str:
+    """The scores p at which p·positive + (1 − p)·negative > 0."""
+    if (negative > 0) == (positive > 0):
+        return "any" if positive > 0 else "none"
+    return f"{'above' if positive > 0 else 'below'} {negative / (negative - positive):.2f}"
 
 
 def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> dict[str, str]:

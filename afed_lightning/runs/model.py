@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from afed_lightning.data.pictures.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import cautions
-from afed_lightning.models.decision import Decision
-from afed_lightning.runs import model_files
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
@@ -28,9 +26,6 @@ from afed_lightning.runs.reasons import Reasons
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors
-
-if TYPE_CHECKING:
-    from afed_lightning.federation.orchestrator import Orchestrator
 
 
 class Model:
@@ -161,10 +156,3 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
     keys = to_layer(folder.path / CONFIG) if (folder.path / CONFIG).is_file() else {}
     return Model(scorer, stored, summary, keys.get("data.unit"))
-
-
-def save_model(run: "Orchestrator", decision: Decision, own_extractor: bool) -> None:
-    sites = run.dataset.sites if run.method.personal else []
-    model_files.save_model(
-        run.folder, run.config, run.dataset.schema, sites, run.server.weights, decision, own_extractor
-    )

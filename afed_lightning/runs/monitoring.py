@@ -15,7 +15,8 @@ from afed_lightning.data.columns.groups import Grouping, settle_groups
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.summaries import Summaries
 from afed_lightning.data.placement.rows import RowTable
-from afed_lightning.data.spelling import listing, name_key
+from afed_lightning.data.spelling import name_key
+from afed_lightning.data.table import Table
 from afed_lightning.metrics.drift import drift
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 
@@ -32,22 +33,30 @@ QUESTIONS = (ADOPT_MODEL, READ_ATTRIBUTES, *questions.FOR_OUTCOMES, EVALUATE)
 
 def evaluate_sites(link: Link, scorer: "Scorer", data: DataConfig) -> dict[str, Any]:
     """The sites already have the model. `data` may name other groups than it was trained on."""
-    inquiry, grouping = Inquiry(link, data), scorer.schema.grouping
-    same = not data.sensitive or [*map(name_key, data.sensitive)] == [*map(name_key, scorer.schema.sensitive)]
-    if not same or data.groups or data.cuts or (data.separate and not grouping.separate):
-        inquiry.data = replace(data, sensitive=data.sensitive or scorer.schema.sensitive)
-        link.tell(READ_ATTRIBUTES, {})
-        grouping = settle_groups(inquiry)
-    found = _evaluation(link.ask(EVALUATE, {"grouping": asdict(grouping)}), scorer, grouping)
+    schema = scorer.schema
+
+    def measure(grouping: Grouping) -> dict[str, Any]:
+        return _evaluation(link.ask(EVALUATE, {"grouping": asdict(grouping)}), scorer, grouping)
+
+    same = not data.sensitive or [*map(name_key, data.sensitive)] == [*map(name_key, schema.sensitive)]
+    if same and not data.groups and not data.cuts and (schema.grouping.separate or not data.separate):
+        return measure(schema.grouping)
+
+    inquiry = Inquiry(link, replace(data, sensitive=data.sensitive or schema.sensitive))
+    link.tell(READ_ATTRIBUTES, {})
+    grouping = settle_groups(inquiry)
+    limits = measure(schema.grouping)["limits"] if scorer.classifier.limits else []
+    found, own = measure(grouping), f"On the model's own groups, by {' + '.join(schema.sensitive)}"
+    if limits:
+        found["limits"] = [limit | {"message": f"{own}. {limit['message']}"} for limit in limits]
     return found | {"warnings": [*inquiry.warnings, *found["warnings"]]}
 
 
 def _evaluation(answer: Answer, scorer: "Scorer", grouping: Grouping) -> dict[str, Any]:
-    schema, limits = scorer.schema, scorer.classifier.limits
-    own_groups = grouping == schema.grouping
-    found = evaluate_sums(answer, grouping, schema.label, limits if own_groups else ())
-    if limits and not own_groups:
-        found["warnings"].append(f"The model's limits are on other groups, of {listing(schema.sensitive)}: no verdict.")
+    schema = scorer.schema
+    found = evaluate_sums(
+        answer, grouping, schema.label, scorer.classifier.limits if grouping == schema.grouping else ()
+    )
     known = [column for column in schema.inputs if column.counts]
     drifts = [_drift(column, answer["inputs"][column.name], len(known)) for column in known]
     return found | {"drift": sorted(drifts, key=lambda entry: -(entry["index"] or 0)) if known else None}
@@ -111,9 +120,7 @@ class EvaluationSite(Summaries):
         for chunk in read_inputs(schema, self.source, labelled=True):
             assert chunk.label is not None
             assert chunk.group is not None
-            for key, name in (("data.site", not self.real and data.site), ("data.unit", data.unit)):
-                if name:
-                    chunk.table.require(name, key)
+            self._require(chunk.table)
             logit, margin = self.scorer.score(chunk)
             counter.add(Predicted(chunk.table, chunk.usable, margin > 0, logit, chunk.label, chunk.group, chunk.site))
             inputs = add(inputs, {c.name: c.tally(chunk.table[c.name]) for c in schema.inputs if c.counts})
@@ -125,3 +132,13 @@ class EvaluationSite(Summaries):
         """The figures of this site's rows alone, once the evaluation is over."""
         found = _evaluation(*self._last)
         return found | {"warnings": [*self.notes, *found["warnings"]]}
+
+    def _require(self, table: Table) -> None:
+        """Rows as `predict` takes them, with neither label nor group, still have drift."""
+        data, schema = self.data, self.scorer.schema
+        for name in data.sensitive or (schema.sensitive if schema.label in table else []):
+            purpose = "a sensitive column; --data.sensitive names another"
+            table.require(name, purpose, [column.name for column in schema.inputs])
+        for key, column in (("data.site", None if self.real else data.site), ("data.unit", data.unit)):
+            if column:
+                table.require(column, key)

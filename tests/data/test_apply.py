@@ -38,7 +38,6 @@ def test_no_rows_give_one_empty_chunk(trained, tmp_path):
     ("frame", "options", "name"),
     [
         (INPUTS.drop(columns="age"), {}, "age"),
-        (INPUTS, {"labelled": True}, "sex"),
         (INPUTS, {"carry": ["id"]}, "id"),
     ],
 )

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -25,7 +26,7 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     page, summary = card(FIXTURES / "budget"), RunFolder(FIXTURES / "budget").summary()
     assert (
         " ".join(sections(page))
-        == "use limits cost figures groups sites calibration data inputs privacy warnings repeat"
+        == "use limits cost rule figures groups sites calibration data inputs privacy warnings repeat"
     )
     assert "On 36 test rows it has 69.4% accuracy and a demographic parity gap of 0.238 by sex." in page.inner_text(
         ".answer"
@@ -35,6 +36,14 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     assert page.locator("#calibration .mark").count() == len(summary["test"]["calibration"])
     assert "126 training, 18 validation, 36 test" in page.inner_text("#data")
     assert "not known for this run" in page.inner_text("#inputs")
+
+
+def test_the_card_gives_the_scores_that_the_rule_selects_in_each_group(card, tmp_path):
+    run = copy_of("budget", tmp_path)
+    model = json.loads((run / "model.json").read_text())
+    model["decision"]["front"] = [{"budget": 0.1, "gains": [[-0.5, 1.5], [-2.1, -0.1]]}]
+    (run / "model.json").write_text(json.dumps(model))
+    assert card(run).locator("#rule td").all_inner_texts() == ["above 0.25", "none"]
 
 
 def test_a_picture_models_card_says_what_it_sees(card):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from afed_lightning import load
+from afed_lightning import InputError, load
 from afed_lightning.boundary.link import LocalLink
 from afed_lightning.boundary.responder import Responder
 from afed_lightning.boundary.wire import from_bytes, to_bytes
@@ -98,12 +98,20 @@ def test_rows_with_no_label_get_selection_rates_and_a_verdict(run):
     assert "No row has the label 'hired'" in found["warnings"][-1]
 
 
-def test_an_attribute_that_the_model_never_saw_is_measured_and_not_judged(run):
+def test_an_attribute_that_the_model_never_saw_is_measured_beside_the_verdict_on_its_own_groups(run):
     found = load(run).evaluate(NEW, sensitive="race")
     rates = (load(run).predict(NEW).prediction == "yes").groupby(NEW.race).mean()
     assert {group["group"]: group["selection_rate"] for group in found["by_group"]} == pytest.approx(rates.to_dict())
-    assert "limits" not in found
-    assert "no verdict" in found["warnings"][-1]
+    (limit,) = found["limits"]
+    assert limit["value"] == load(run).evaluate(NEW)["dp_gap"]
+    assert limit["message"].startswith("On the model's own groups, by sex.")
+
+
+def test_rows_with_neither_label_nor_group_still_show_drift(run):
+    found = load(run).evaluate(NEW.drop(columns=["hired", "sex"]).assign(age=NEW.age * 12))
+    assert (found["drift"][0]["column"], found["dp_gap"], found["limits"][0]["verdict"]) == ("age", None, "unclear")
+    with pytest.raises(InputError, match="no column 'sex'"):
+        load(run).evaluate(NEW.drop(columns="sex"))
 
 
 def test_a_miss_or_a_drift_ends_with_status_3_only_when_asked(run, tmp_path, capsys):
@@ -116,7 +124,7 @@ def test_a_miss_or_a_drift_ends_with_status_3_only_when_asked(run, tmp_path, cap
     assert json.loads(out.read_text())["limits"][0]["verdict"] == "missed"
     assert evaluate(run, tmp_path, NEW.assign(age=NEW.age * 12), both[1]) == 3
     assert "'age' has drifted" in capsys.readouterr().out
-    assert evaluate(run, tmp_path, NEW, both[0], "--data.sensitive", "race") == 2
+    assert evaluate(run, tmp_path, NEW.drop(columns="sex"), both[0], "--data.sensitive", "race") == 2
 
 
 def test_a_run_of_format_1_gets_its_verdict_but_no_drift():
