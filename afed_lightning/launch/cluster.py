@@ -1,11 +1,17 @@
 """Where this process stands among those of a run, read from the environment before torch is imported."""
 
+import logging
 import os
+import socket
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from afed_lightning.config import FabricConfig
 from afed_lightning.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -16,24 +22,59 @@ class Cluster:
     strategy: str
     #: Whether this is rank 0, or the parent of a spawned rank 0: the one that owns the run folder.
     leads: bool
+    #: What has started the processes, if Fabric is not to.
+    launcher: Literal["torchrun", "slurm"] | None = None
 
     @classmethod
     def of(cls, fabric: FabricConfig) -> Self:
-        env = os.environ
+        env, devices, nodes = os.environ, fabric.devices, fabric.num_nodes
         if "TORCHELASTIC_RUN_ID" in env:
-            if fabric.strategy == "ddp_spawn":
-                raise InputError("torchrun has started the processes already, so fabric.strategy cannot be ddp_spawn.")
+            _refuse_spawn(fabric, "torchrun has started the processes already")
             devices = int(env["LOCAL_WORLD_SIZE"])
-            return cls(devices, int(env["WORLD_SIZE"]) // devices, "ddp", env["RANK"] == "0")
-        if fabric.devices * fabric.num_nodes == 1:
+            return cls(devices, int(env["WORLD_SIZE"]) // devices, "ddp", env["RANK"] == "0", "torchrun")
+        if devices * nodes == 1:
             return cls(1, 1, "auto", True)
-        if fabric.num_nodes == 1 and fabric.strategy != "ddp":
-            return cls(fabric.devices, 1, "ddp_spawn", True)
+        if hasattr(sys, "ps1") or sys.flags.interactive:
+            raise InputError(
+                "A notebook or an interactive Python cannot start further processes. Leave fabric.devices at 1, "
+                "or run a script or `afed fit`."
+            )
+        if nodes > 1:
+            _refuse_spawn(fabric, "There are several hosts")
+            _warn_of_loopback()
+        if _started_by_slurm(devices, nodes):
+            _refuse_spawn(fabric, "srun has started the processes already")
+            if "SLURM_NTASKS_PER_NODE" not in env:
+                raise InputError(f"Give srun --ntasks-per-node {devices}, one task for each of fabric.devices.")
+            return cls(devices, nodes, "ddp", env["SLURM_PROCID"] == "0", "slurm")
+        if nodes == 1 and fabric.strategy != "ddp":
+            return cls(devices, 1, "ddp_spawn", True)
+        if nodes > 1 and (missing := [name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in env]):
+            raise InputError(f"fabric.num_nodes is {nodes}, so set {', '.join(missing)} on every host.")
+        return cls(devices, nodes, "ddp", all(env.get(name, "0") == "0" for name in ("NODE_RANK", "LOCAL_RANK")))
 
-        if fabric.num_nodes > 1 and "SLURM_PROCID" not in env:
-            if fabric.strategy == "ddp_spawn":
-                raise InputError("fabric.strategy ddp_spawn serves one host. Use ddp with fabric.num_nodes.")
-            if missing := [name for name in ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK") if name not in env]:
-                raise InputError(f"fabric.num_nodes is {fabric.num_nodes}, so set {', '.join(missing)} on every host.")
-        leads = all(env.get(name, "0") == "0" for name in ("SLURM_PROCID", "NODE_RANK", "LOCAL_RANK"))
-        return cls(fabric.devices, fabric.num_nodes, "ddp", leads)
+
+def _started_by_slurm(devices: int, nodes: int) -> bool:
+    """Any process of a job sees SLURM's variables, but only one that srun started is in a step."""
+    env = os.environ
+    a_task_each = "SLURM_PROCID" in env and env.get("SLURM_NTASKS") == str(devices * nodes)
+    return a_task_each and (nodes > 1 or "SLURM_STEP_ID" in env)
+
+
+def _refuse_spawn(fabric: FabricConfig, reason: str) -> None:
+    if fabric.strategy == "ddp_spawn":
+        raise InputError(f"{reason}, so fabric.strategy cannot be ddp_spawn. Use ddp.")
+
+
+def _warn_of_loopback() -> None:
+    """Gloo tells the other hosts the address of this host's name, which Debian and Ubuntu map to 127.0.1.1."""
+    if "GLOO_SOCKET_IFNAME" in os.environ or os.environ.get("MASTER_ADDR", "").startswith(("127.", "localhost")):
+        return
+    with suppress(OSError):
+        if (address := socket.gethostbyname(socket.gethostname())).startswith("127."):
+            logger.warning(
+                "This host's name stands for %s, which no other host can reach. Set GLOO_SOCKET_IFNAME to the "
+                "interface that faces them: %s.",
+                address,
+                ", ".join(name for _, name in socket.if_nameindex() if name != "lo"),
+            )

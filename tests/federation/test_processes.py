@@ -25,8 +25,11 @@ def test_two_processes_under_torchrun_give_one_processs_model_for_every_method(t
     assert [run for run in runs if model_bytes(tmp_path / "one" / run) != model_bytes(tmp_path / "two" / run)] == []
 
 
-def test_spawned_processes_hand_a_large_result_back_to_python(tmp_path, monkeypatch):
+def test_spawned_processes_in_a_slurm_task_hand_a_large_result_back_to_python(tmp_path, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", free_port())
+    # Left to itself, Fabric would take both processes for the one task of this job, and so for rank 0.
+    for name, value in {"NTASKS": "1", "PROCID": "0", "LOCALID": "0", "NODEID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
     rows, layer = applicants((12,) * 120), {"train.rounds": 1, "train.stack": False}
     one, two = (train(tmp_path / str(devices), layer, {"fabric.devices": devices}, data=rows) for devices in (1, 2))
     assert len(pickle.dumps(two.summary)) > 2**16
