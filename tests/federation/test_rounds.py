@@ -21,6 +21,7 @@ from afed_lightning.methods.fedavg import FedAvg
 from afed_lightning.metrics.counts import GroupCounts
 from afed_lightning.models.networks import Networks
 from afed_lightning.runs.checkpoint import load_checkpoint
+from tests.data import made_up
 from tests.training import applicants, model_bytes, orchestrator, train
 
 FEDAVG = {"method.name": "fedavg", "train.optimizer": "adam", "server.optimizer": "average"}
@@ -147,6 +148,35 @@ def test_a_failing_site_is_named_and_leaves_no_trace(monkeypatch, how, said, sta
     assert [(drop["round"], drop["site"]) for drop in run.dropped] == [(number, "office0") for number in (1, 2, 3, 4)]
     assert said in run.dropped[0]["reason"]
     assert_close(run.snapshot().tensors, without.snapshot().tensors)
+
+
+def test_a_loss_that_cannot_be_stacked_trains_and_the_cause_is_said_once(tmp_path, monkeypatch, caplog):
+    loss = FedAvg.loss
+    monkeypatch.setattr(FedAvg, "loss", lambda self, *given: given[1].y.sum().item() * 0 or loss(self, *given))
+    summary = train(tmp_path, FEDAVG, {"train.stack": True}).summary
+    notes = [note for note in summary["warnings"] if "one at a time" in note]
+    assert [".item()" in note for note in notes] == [True]
+    assert caplog.messages == notes
+    assert not summary["dropped"]
+
+
+def test_adams_moments_follow_an_extractor_that_is_stored_channels_last(tmp_path):
+    made_up.utkface(tmp_path / "faces", 40)
+    data = {"name": "utkface", "path": tmp_path / "faces", "size": 8, "cache": tmp_path / "cache"}
+    layer = FEDAVG | {"data": data, "train.rounds": 2, "fabric.precision": "64-true", "wandb.mode": "disabled"}
+    plain = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten())
+    found = [
+        fit(layer, {"out": tmp_path / name}, extractor=extractor, progress=False).history.loss.tolist()
+        for name, extractor in {"plain": plain, "last": deepcopy(plain).to(memory_format=torch.channels_last)}.items()
+    ]
+    assert found[1] == pytest.approx(found[0], abs=1e-7)
+
+
+def test_a_score_that_is_not_a_number_ends_the_run():
+    run = orchestrator(FEDAVG)
+    run.server.weights["label_head.output.bias"].fill_(math.nan)
+    with pytest.raises(TrainingError, match="not numbers"):
+        run.server.validate()
 
 
 def test_when_every_site_fails_the_last_checkpoint_is_intact(tmp_path, monkeypatch):

@@ -1,0 +1,96 @@
+"""Whole jobs in which every message is bytes, each site reads its own file, and the server is given no data."""
+
+import numpy as np
+import pytest
+from lightning.fabric import Fabric
+
+from afed_lightning import InputError, Method, load, register
+from afed_lightning.boundary.link import Link, combine
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.boundary.wire import from_bytes, to_bytes
+from afed_lightning.data.preparation import Preparation
+from afed_lightning.data.questions import AT_REAL_SITES
+from afed_lightning.data.survey import survey
+from afed_lightning.federation.questions import START, questions_of
+from afed_lightning.federation.site.site import Site
+from afed_lightning.launch.choices import settle
+from afed_lightning.launch.serving import run_server
+from afed_lightning.methods.base import registry
+from afed_lightning.runs.folder import RunFolder
+from afed_lightning.runs.resolve import resolve
+from tests import disclosures
+from tests.training import FEDERATED, SMALL, applicants
+
+SIZES = (120, 300, 1200)
+SEEN_BY_SITE = {"fairfed": {"counts"}, "afed_g": {"weights"}}
+
+
+class BytesLink(Link):
+    def __init__(self, sites):
+        super().__init__()
+        self.sites, self.log = sites, []
+
+    def tell(self, notice, arguments):
+        self.exchange(notice, arguments, None)
+
+    def exchange(self, question, arguments, sites):
+        message = to_bytes([question.name, arguments])
+        answers = [from_bytes(to_bytes(site.answer(*from_bytes(message)))) for site in self.sites]
+        self.log.append((question, answers))
+        return combine(question, answers)
+
+
+def site_with(folder, config, name, rows):
+    (folder / name).mkdir()
+    rows.drop(columns="office").to_csv(folder / name / "rows.csv", index=False)
+    own = resolve(config, {"data.path": folder / name / "rows.csv"})
+    files = Preparation(own, name=name, real=True)
+    fabric = Fabric(accelerator="cpu", devices=1)
+    return Responder(files, Site(fabric, own, lambda: files.holding, name=name, folder=folder / name))
+
+
+def whole_job(folder, layer):
+    config = resolve(SMALL, {"data.site": None, "train.stack": False}, layer)
+    link = BytesLink([site_with(folder, config, name, rows) for name, rows in applicants(SIZES).groupby("office")])
+    found, fabric = survey(link, config), Fabric(accelerator="cpu", devices=1)
+    (folder / "run").mkdir()
+    run_server(fabric, settle(config, found, 1, False), found, link, folder / "run", signal=int)
+    return config, link
+
+
+def size(value):
+    if isinstance(value, dict | list):
+        return sum(map(size, value.values() if isinstance(value, dict) else value))
+    return np.size(value)
+
+
+@pytest.mark.parametrize("method", FEDERATED)
+def test_a_whole_job_needs_only_declared_fields_whose_size_ignores_the_rows(tmp_path, method):
+    config, link = whole_job(tmp_path, {"method.name": method})
+    assert RunFolder(tmp_path / "run").summary()["test"]["rows"] > 100
+    assert load(tmp_path / "run").classes == ["no", "yes"]
+
+    assert {question for question, _ in link.log} <= {*AT_REAL_SITES, *questions_of(config)}
+    for question, answers in link.log:
+        assert all(answer.keys() <= question.fields.keys() for answer in answers)
+        assert len({size(answer) for answer in answers}) == 1, question.name
+
+    training = link.log[[question for question, _ in link.log].index(START) :]
+    needed = {name for question, answers in training for name in answers[0] if question.fields[name].seen == "site"}
+    assert needed == SEEN_BY_SITE.get(method, set())
+
+
+def test_no_function_travels_to_real_sites(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+
+    @register("curious")
+    class Curious(Method):
+        def brief(self, server):
+            return server.measure(lambda nets, rows: {"z": rows.z})
+
+    with pytest.raises(InputError, match="no code travels"):
+        whole_job(tmp_path, {"method.name": "curious"})
+
+
+def test_the_manuals_table_of_what_leaves_a_site_is_that_of_the_declarations():
+    assert disclosures.PAGE.read_text(encoding="utf-8") == disclosures.page(), "run python -m tests.disclosures"
