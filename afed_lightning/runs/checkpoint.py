@@ -1,24 +1,28 @@
 """Snapshots on disk. The one before the last is kept too, in case the last gets damaged."""
 
 import json
+import zlib
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from afed_lightning.errors import InputError
 from afed_lightning.federation.server.snapshot import Snapshot
 from afed_lightning.files import replacing
 from afed_lightning.models.networks import Tensors
-from afed_lightning.runs.folder import FORMAT, check_format
+from afed_lightning.runs.folder import FORMAT, LATEST, PREVIOUS, check_format
 from afed_lightning.runs.tensors import read_tensors, write_tensors
 
-LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
-_FIELDS = ("round", "history", "dropped", "data_digest")
+_FIELDS = ("round", "history", "dropped", "data_digest", "schema", "keys")
 
 
 def save_checkpoint(folder: Path, snapshot: Snapshot) -> None:
     tensors = {f"{owner}/{name}": value for owner, own in snapshot.tensors.items() for name, value in own.items()}
     record = {"format": FORMAT} | {name: getattr(snapshot, name) for name in _FIELDS}
+    text = json.dumps(record)
     with replacing(folder / LATEST) as scratch:
-        write_tensors(scratch, tensors, {"afed": json.dumps(record)})
+        write_tensors(scratch, tensors, {"afed": text, "checksum": _checksum(text, tensors)})
         if (folder / LATEST).exists():
             (folder / LATEST).replace(folder / PREVIOUS)
 
@@ -28,7 +32,7 @@ def load_checkpoint(folder: Path) -> Snapshot | None:
     paths = [folder / name for name in (LATEST, PREVIOUS) if (folder / name).exists()]
     for path in paths:
         try:
-            tensors, metadata = read_tensors(path)
+            record, tensors = _read(path)
         except InputError as error:
             if path == paths[-1]:
                 raise InputError(f"{error} Delete it to train again from the first round.") from None
@@ -36,17 +40,34 @@ def load_checkpoint(folder: Path) -> Snapshot | None:
         if path != paths[0]:
             # Otherwise the next save would put the damaged file in the place of the whole one.
             path.replace(paths[0])
-        return _snapshot(tensors, metadata, paths[0])
+        return _snapshot(check_format(record, paths[0]), tensors)
     return None
 
 
-def _snapshot(tensors: Tensors, metadata: dict[str, str], path: Path) -> Snapshot:
+def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
+    tensors, metadata = read_tensors(path)
+    try:
+        record = json.loads(metadata["afed"])
+    except (KeyError, ValueError):
+        raise InputError(f"{path} is not an AFed checkpoint.") from None
+    # Format 1 has no checksum.
+    if "checksum" in metadata and metadata["checksum"] != _checksum(metadata["afed"], tensors):
+        raise InputError(f"{path} is damaged: its checksum does not match.")
+    if not all(value.isfinite().all() for name, value in tensors.items() if name.startswith("weights/")):
+        raise InputError(f"{path} is damaged: it holds weights that are not finite numbers.")
+    return record, tensors
+
+
+def _checksum(text: str, tensors: Tensors) -> str:
+    crc = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def _snapshot(record: dict[str, Any], tensors: Tensors) -> Snapshot:
     owners: dict[str, Tensors] = {}
     for key, value in tensors.items():
         owner, _, name = key.partition("/")
         owners.setdefault(owner, {})[name] = value
-    try:
-        record = check_format(json.loads(metadata["afed"]), path)
-        return Snapshot(tensors=owners, **{name: record[name] for name in _FIELDS})
-    except (KeyError, json.JSONDecodeError):
-        raise InputError(f"{path} is not an AFed checkpoint.") from None
+    return Snapshot(tensors=owners, **{name: record[name] for name in _FIELDS if name in record})

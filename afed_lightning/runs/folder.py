@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"
+LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
 _LOCK = ".lock"
 
 
@@ -98,7 +99,10 @@ class RunFolder:
     def history(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_csv(self.file(HISTORY))
+        try:
+            return pd.read_csv(self.file(HISTORY))
+        except (pd.errors.EmptyDataError, pd.errors.ParserError, UnicodeDecodeError) as error:
+            raise InputError(f"{self.path / HISTORY} is damaged: {error}.") from None
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.file(name)

@@ -100,3 +100,9 @@ def test_a_strangers_config_runs_no_code(tmp_path, text):
     with pytest.raises(InputError):
         resolve(written(tmp_path, text.format(marker=tmp_path / "ran")))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_key_given_twice_among_thirty_thousand_is_named(tmp_path):
+    (tmp_path / "long.yaml").write_text("".join(f"k{number}: 1\n" for number in [*range(30_000), 29_999]))
+    with pytest.raises(InputError, match="'k29999' is given twice"):
+        resolve(tmp_path / "long.yaml")
