@@ -53,7 +53,7 @@ def main(argv: list[str]) -> None:
     for line in _headline(dataset, preparation):
         console.print(_text(line), soft_wrap=True)
     shown = len(dataset.sites) if options.all else _FIRST_SITES
-    for table in (_columns(dataset), _groups(dataset), _sites(dataset, shown)):
+    for table in filter(None, (_columns(dataset), _classes(dataset), _groups(dataset), _sites(dataset, shown))):
         console.print()
         console.print(table)
     if dataset.warnings:
@@ -89,9 +89,13 @@ def _headline(dataset: "Dataset", preparation: "Preparation") -> tuple[str, str]
         inputs = f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
     else:
         inputs = f"{schema.shape[0]:,} inputs"
+    if len(schema.classes) == 2:
+        task = f"A row is selected where {schema.label} is {schema.classes[1]}."
+    else:
+        task = f"{schema.label} has {len(schema.classes)} classes."
     return (
         f"Read {preparation.rows_read:,} rows from {where}, and kept {dataset.totals.sum():,}.",
-        f"Each becomes {inputs}. A row is selected where {schema.label} is {schema.classes[1]}.",
+        f"Each becomes {inputs}. {task}",
     )
 
 
@@ -118,27 +122,43 @@ def _treatment(column: "Input") -> str:
     return f"{column.notation.type} from {low} to {high}, {encoding}"
 
 
+def _splits(dataset: "Dataset", *words: str) -> Table:
+    return _table([*words], ["Train", "Validation", "Test", *["Selected"] * (len(dataset.schema.classes) == 2)])
+
+
 def _split_sizes(counts: "np.ndarray") -> list[str]:
-    """From counts by [split, ..., label]: each split's rows, and the share of all that are selected."""
-    return [*(f"{split.sum():,}" for split in counts), f"{counts[..., 1].sum() / max(counts.sum(), 1):.1%}"]
+    """From counts by [split, ..., label]: each split's rows, and of two classes the share that is selected."""
+    sizes = [f"{split.sum():,}" for split in counts]
+    return [*sizes, f"{counts[..., 1].sum() / max(counts.sum(), 1):.1%}"] if counts.shape[-1] == 2 else sizes
 
 
-def _groups(dataset: "Dataset") -> Table:
-    table = _table(["Group"], ["Train", "Validation", "Test", "Selected"])
-    counts = dataset.totals
-    for group, name in enumerate([*dataset.schema.groups, "(no group)"]):
-        if counts[:, group].any():
-            table.add_row(_text(name), *_split_sizes(counts[:, group]))
+def _by_group(dataset: "Dataset", counts: "np.ndarray") -> list[list[Text | str]]:
+    names = [*dataset.schema.groups, "(no group)"] if dataset.schema.groups else []
+    return [[_text(name), *_split_sizes(counts[:, i])] for i, name in enumerate(names) if counts[:, i].any()]
+
+
+def _classes(dataset: "Dataset") -> Table | None:
+    if len(dataset.schema.classes) == 2:
+        return None
+    table = _splits(dataset, "Class")
+    for i, name in enumerate(dataset.schema.classes):
+        table.add_row(_text(str(name)), *_split_sizes(dataset.totals[..., [i]]))
     return table
 
 
+def _groups(dataset: "Dataset") -> Table | None:
+    table = _splits(dataset, "Group")
+    for row in _by_group(dataset, dataset.totals):
+        table.add_row(*row)
+    return table if table.rows else None
+
+
 def _sites(dataset: "Dataset", shown: int) -> Table:
-    table = _table(["Site", "Group"], ["Train", "Validation", "Test", "Selected"])
+    table = _splits(dataset, "Site", "Group")
     for site, counts in zip(dataset.sites[:shown], dataset.counts, strict=False):
         table.add_row(_text(site), "all", *_split_sizes(counts), style="bold")
-        for group, name in enumerate([*dataset.schema.groups, "(no group)"]):
-            if counts[:, group].any():
-                table.add_row("", _text(name), *_split_sizes(counts[:, group]))
+        for row in _by_group(dataset, counts):
+            table.add_row("", *row)
     if len(dataset.sites) > shown:
         table.caption = f"{len(dataset.sites) - shown:,} more sites; --all lists them."
     return table

@@ -19,7 +19,9 @@ class DataConfig(Section):
     path: str | None = setting(None, "A file, or a folder with one file a site.")
     test_path: str | None = setting(None, "Test rows kept apart, laid out like `data.path`.")
     label: str | None = setting(None, "The column to predict.")
-    positive: str | None = setting(None, "The label value that counts as selected.")
+    positive: str | list[str] | None = setting(
+        None, "The label value that counts as selected, several, or a comparison such as '>0'. Else each is a class."
+    )
     sensitive: list[str] = setting([], "The column that gives the groups, or several for their intersections.")
     separate: bool = setting(False, "Give each sensitive column a gap of its own, in place of their intersections.")
     groups: dict[str, dict[str, list[str]]] = setting(
@@ -65,6 +67,11 @@ class DataConfig(Section):
             raise InputError("data.sensitive_as_feature is for tables. A picture model sees only the picture.")
         if self.unit and self.time:
             raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
+
+    @property
+    def format_1(self) -> bool:
+        """Whether the data must be read and encoded exactly as a run of format 1 did it."""
+        return self.quantiles == "sketch"
 
     @property
     def kind(self) -> Kind:

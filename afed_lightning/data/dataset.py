@@ -1,9 +1,8 @@
 """What the data layer hands to training: a survey for the server, and encoded rows for the sites."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
@@ -12,9 +11,6 @@ if TYPE_CHECKING:
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-
-#: Sends this process's message to all the others, and returns every process's message in rank order.
-Gather = Callable[[Any], list[Any]]
 
 
 class Features(Protocol):
@@ -60,7 +56,7 @@ class Holding:
 
     schema: "Schema"
     features: Features
-    #: 0 or 1 for each row of `features`.
+    #: For each row of `features`, an index into `schema.classes`.
     label: np.ndarray
     #: An index into `schema.groups`. A row with no group has `len(schema.groups)`.
     group: np.ndarray

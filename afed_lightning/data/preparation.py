@@ -35,6 +35,7 @@ from afed_lightning.data.placement.rows import (
     VALIDATION,
     RowTable,
     by_value,
+    tally,
 )
 from afed_lightning.data.placement.sites import Placement
 from afed_lightning.data.raw import RawData
@@ -109,7 +110,7 @@ class Preparation(Summaries):
 
     def adopt_label(self, label: dict[str, Any]) -> None:
         outcome, rows = Label.from_json(label), self.rows
-        rows.label = outcome.read(self.column(outcome.column), self.read_values)
+        rows.label, rows.classes = outcome.read(self.column(outcome.column), self.read_values), len(outcome.classes)
         rows.leave_out(rows.label == MISSING, NO_LABEL)
         self.look_at(self.rows, self.data)
 
@@ -177,9 +178,9 @@ class Preparation(Summaries):
         self.look_at(self.rows, self.data)
 
     def count_rows(self, groups: int) -> Answer:
-        rows, cells = self.rows, 2 * (groups + 1)
-        totals = np.bincount((rows.split * cells + rows.cell)[rows.counted], minlength=len(SPLITS) * cells)
-        return {"totals": totals.reshape(len(SPLITS), -1, 2)}
+        rows, own = self.rows, self.rows.counted
+        shape = (len(SPLITS), groups + 1, rows.classes)
+        return {"totals": tally((rows.split[own], rows.group[own], rows.label[own]), shape)}
 
     def count_depths(self) -> Answer:
         rows = self.rows
@@ -236,13 +237,13 @@ class Preparation(Summaries):
                 text = self.column(column.name)
                 cells, slot = column.encode(text), column.slot(text)
             encoded.append(cells)
-            by_label = np.bincount((2 * slot + rows.label)[training], minlength=2 * column.slots)
-            self._review["by_label"][column.name] = by_label.reshape(-1, 2)
+            by_label = tally((slot[training], rows.label[training]), (column.slots, rows.classes))
+            self._review["by_label"][column.name] = by_label
         return TableFeatures(schema.inputs, encoded)
 
     def review_rows(self) -> Answer:
         rows, sites = self.rows, self._placement.names
-        shape = (len(sites), len(SPLITS), len(self.holding.schema.groups) + 1, 2)
+        shape = (len(sites), len(SPLITS), len(self.holding.schema.groups) + 1, rows.classes)
         index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)
         by_site = np.bincount(index, minlength=np.prod(shape)).reshape(shape)
         counts, digests = {}, {}

@@ -39,7 +39,9 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
         _note_columns_kept_out(inquiry, config.data, holders)
     inquiry.tell(questions.START_SURVEY, copies=_copies(inquiry, holders))
 
-    label = schema.outcome if schema else settle_label(inquiry)
+    label = schema.outcome if schema else settle_label(inquiry, many=True)
+    if data.imbalance and (len(label.classes) > 2 or not data.sensitive):
+        raise InputError("data.imbalance needs data.sensitive and a label of two classes.")
     inquiry.tell(questions.ADOPT_LABEL, label=asdict(label))
     grouping = schema.grouping if schema else settle_groups(inquiry)
     inquiry.tell(questions.ADOPT_GROUPS, grouping=asdict(grouping))
@@ -191,7 +193,7 @@ def _split(inquiry: Inquiry, holders: Holders) -> None:
 def _share_out(inquiry: Inquiry, sites: list[str]) -> list[str]:
     """Give each site to the first holder that has it. Returns the sites that have training rows."""
     answer = inquiry.ask(questions.COUNT_SITES)
-    trains = answer["trained"].any(axis=1)
+    trains = answer["trained"].any(axis=(1, 2))
     if not trains.any():
         raise InputError("No rows are left to train on: none has a label and a site.")
     held = {

@@ -141,20 +141,47 @@ def test_codes_and_rare_categories():
     assert not dense(dataset)[-1].any()
 
 
-@pytest.mark.parametrize(
-    ("values", "positive", "classes", "labels"),
-    [
-        ([">50K", "<=50K", ">50K."], None, ["<=50K", ">50K"], [1, 0, 1]),
-        (["Yes", "No"], None, ["No", "Yes"], [1, 0, 1]),
-        (["-1", "1"], None, [-1, 1], [0, 1, 0]),
-        (["0", "1"], "0.0", [1, 0], [1, 0, 1]),
-        (["low", "mid", "high"], "HIGH", ["not high", "high"], [0, 0, 1]),
-    ],
-)
-def test_classes(values, positive, classes, labels):
-    dataset = load(only(x=[1, 2, 3, 4, 5], approved=values), positive=positive)
-    assert dataset.schema.classes == classes
-    assert dataset.label[:3].tolist() == labels
+def test_numbers_among_refusals_are_a_number_with_gaps():
+    dataset = load(FRAME.assign(income=FRAME.income.astype(object).mask(FRAME.index % 5 == 0, "declined")))
+    assert column(dataset, "income").flags_missing
+    assert said(dataset, "'income' has 24 cells with no number to read, such as 'declined'")
+
+
+def test_the_warning_on_codes_shows_a_cell_and_the_key_that_keeps_them():
+    frame = only(code=["250.01", "428", "786"] * 6 + ["V58"])
+    assert said(load(frame), "such as 'V58', taken as missing. If the column holds codes, name it in data.categorical")
+    assert column(load(frame, categorical=["code"], min_count=1), "code").categories == ["250.01", "428", "786", "v58"]
+
+
+@pytest.mark.parametrize(("style", "decimal"), [("{:,}".format, "."), (lambda n: f"{n:,}".replace(",", "."), ",")])
+def test_another_column_settles_what_separates_thousands(style, decimal):
+    amounts = 12_345 + 1000 * FRAME.age
+    written = FRAME.assign(income=amounts.map(style), rate=FRAME.rate.astype(str).str.replace(".", decimal))
+    assert load(written).digest == load(FRAME.assign(income=amounts)).digest
+
+
+@pytest.mark.parametrize("numeric", ["bins", "standard"])
+def test_held_out_rows_leave_no_trace_in_the_schema(numeric):
+    held_out = sites_of(load(FRAME)).split != "train"
+    changed = FRAME.copy()
+    changed.loc[held_out, ["age", "income", "opened", "job title"]] = 9999, 0.125, "1950-01-01", "astronaut"
+    assert load(changed, numeric=numeric).schema == load(FRAME, numeric=numeric).schema
+
+
+@pytest.mark.parametrize("name", ["sex.1", "SEX", "gender"])
+def test_a_copy_of_the_label_a_group_or_the_site_is_no_input(name):
+    copies = FRAME[["sex", "approved", "branch"]].set_axis([name, "outcome", "Branch"], axis=1)
+    dataset = load(pd.concat([FRAME, copies], axis=1))
+    assert dataset.digest == load(FRAME).digest
+    assert said(dataset, "looks like a copy of 'sex'")
+
+
+def test_the_schema_counts_its_training_rows_as_monitoring_counts_new_ones():
+    frame = FRAME.assign(rate=FRAME.rate.mask(FRAME.index % 7 == 0), job=["rare", ""] + ["a", "b"] * 59)
+    dataset = load(frame)
+    table = read_frame(frame[sites_of(dataset).split == "train"])
+    for fitted in dataset.schema.inputs:
+        assert fitted.counts == fitted.tally(table[fitted.name]).tolist()
 
 
 def test_groups_are_merged_cut_and_crossed():

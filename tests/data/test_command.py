@@ -44,6 +44,15 @@ def test_names_stay_text_on_screen_and_in_the_plot(sites, tmp_path, capsys):
     assert "_$x_$" in plot.read_text("utf-8")
 
 
+def test_it_lists_the_classes_of_a_label_that_has_more_than_two(tmp_path, capsys):
+    made_up.loans().to_csv(tmp_path / "loans.csv", index=False)
+    assert main(["data", f"--data.path={tmp_path / 'loans.csv'}", "--data.label=job title"]) == 0
+    shown = capsys.readouterr().out
+    assert "job title has 4 classes" in shown
+    assert "driver, bus" in shown
+    assert "Selected" not in shown
+
+
 def test_it_never_imports_torch(tmp_path):
     commands = [
         ["data", "--config", "toy"],

@@ -122,6 +122,11 @@ def test_a_column_that_noise_drowns_is_left_out():
     assert all("privacy.epsilon" in found.roles[name] for name in ("scattered", "remark"))
 
 
+def test_more_than_two_classes_are_refused():
+    with pytest.raises(InputError, match="two classes only"):
+        Recorder(graded(1500), label="grade").survey(50)
+
+
 def test_too_few_rows_for_epsilon_are_refused_with_that_reason():
     with pytest.raises(InputError, match=r"privacy\.epsilon may be too small"):
         Recorder(made_up.loans(100)).survey(0.5)

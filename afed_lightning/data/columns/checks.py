@@ -31,22 +31,24 @@ def check_trainable(totals: np.ndarray, inquiry: Inquiry) -> None:
     advice = f"Hold out fewer rows, or add more.{inquiry.hidden_by_noise}"
     if not totals[TRAIN].any():
         raise InputError(f"No rows are left to train on. {advice}")
-    if not totals[TRAIN].sum(axis=0).all():
-        if totals.sum(axis=(0, 1)).all():
+    if np.count_nonzero(totals[TRAIN].sum(axis=0)) < 2:
+        if np.count_nonzero(totals.sum(axis=(0, 1))) > 1:
             raise InputError(f"All training rows have the same {inquiry.data.label!r}. {advice}")
         raise InputError(f"data.positive leaves all rows with the same {inquiry.data.label!r}. Choose another.")
-    if np.count_nonzero(totals[TRAIN, :-1].sum(axis=1)) < 2:
+    if inquiry.data.sensitive and np.count_nonzero(totals[TRAIN, :-1].sum(axis=1)) < 2:
         raise InputError(f"The training rows have only one group. {advice}")
 
 
 def of_counts(totals: np.ndarray, by_site: Mapping[str, np.ndarray], schema: Schema, data: DataConfig) -> list[str]:
     """Warnings on where the rows are thin."""
     groups, warnings = np.array(schema.groups, object), []
-    if none := totals[:, -1].sum():
+    if untrained := [name for name, rows in zip(schema.classes, totals[TRAIN].sum(axis=0), strict=True) if not rows]:
+        warnings.append(f"Classes with no training rows, which the model cannot learn: {listing(untrained)}.")
+    if schema.groups and (none := totals[:, -1].sum()):
         warnings.append(f"Rows with no group: {none:,}. They train the label, and count towards no gap.")
     sites = np.array(list(by_site), object)
-    trained = np.array([counts[TRAIN, :-1].any(axis=1) for counts in by_site.values()], bool).reshape(-1, len(groups))
-    gaps = [(group, sites[~has]) for group, has in zip(groups, trained.T, strict=True) if not has.all()]
+    trained = np.array([counts[TRAIN, :-1].any(axis=1) for counts in by_site.values()], bool)
+    gaps = [(group, sites[~has]) for group, has in zip(groups, trained.T, strict=False) if not has.all()]
     for group, where in gaps[:4]:
         warnings.append(f"The group {group!r} has no training rows at {counted(len(where), 'site')}: {listing(where)}.")
     if gaps[4:]:
@@ -89,8 +91,8 @@ def _gives_label_away(counts: np.ndarray, *, ordered: bool) -> bool:
     """From rows by [part, label]: whether the part makes under 2% of the errors of a constant guess."""
     total = counts.sum(axis=0)
     # Parts of a few rows each agree with the label by chance. One threshold over ordered parts does not.
-    errors = counts.min(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.min()
+    right = counts.max(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.max()
     if ordered:
         below = counts.cumsum(axis=0)
-        errors = min(errors, (below.min(axis=1) + (total - below).min(axis=1)).min())
-    return errors < 0.02 * total.min()
+        right = max(right, (below.max(axis=1) + (total - below).max(axis=1)).max())
+    return total.sum() - right < 0.02 * (total.sum() - total.max())

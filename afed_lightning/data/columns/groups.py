@@ -87,6 +87,8 @@ class Grouping:
 
     def read(self, table: Table, numbers: NumberReader = Notation.read) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, `len(names)` if it has none; and which rows have a value or an intersection that is new."""
+        if not self.attributes:
+            return np.zeros(len(table), np.int64), np.zeros(len(table), bool)
         parts = self._parts(table, numbers)
         cells, index = np.unique(self._cells(parts), return_inverse=True)
         known = {cell: group for group, cell in enumerate(self._cells(np.array(self.intersections).T).tolist())}
@@ -127,6 +129,8 @@ def settle_groups(inquiry: Inquiry) -> Grouping:
         for name in columns:
             if name_key(name) not in map(name_key, data.sensitive):
                 raise InputError(f"data.{key} names {name!r}, which is not in data.sensitive.")
+    if not data.sensitive:
+        return Grouping([], [])
     cuts = {name: sorted(set(points)) for name in data.sensitive if (points := _given_for(name, data.cuts))}
     attributes = _cut(inquiry, cuts) | _by_values(inquiry, [name for name in data.sensitive if name not in cuts])
     grouping = Grouping([attributes[name] for name in data.sensitive], [], data.separate and len(attributes) > 1)
@@ -191,7 +195,7 @@ def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
         if not na_is_a_value(name, values):
             values.pop("na", None)
         merged = _given_for(name, data.groups) or {}
-        if not merged and name_key(name) not in map(name_key, data.categorical) and _continuous(list(values)):
+        if not merged and name_key(name) not in map(name_key, data.categorical) and continuous(list(values)):
             raise InputError(f"The sensitive column {name!r} is a number with {len(values):,} values. {advice(name)}")
         found[name] = _merge(inquiry, name, values, merged, value_key)
         unnamed = columns[name].filled - spellings.total()
@@ -203,7 +207,8 @@ def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
     return found
 
 
-def _continuous(keys: list[str]) -> bool:
+def continuous(keys: list[str]) -> bool:
+    """Whether these values look like a measurement, not like codes."""
     numbers = [key for key in keys if re.fullmatch(r"-?\d+([.,]\d+)*", key)]
     fractions = [key for key in numbers if not key.lstrip("-").isdigit()]
     return len(numbers) > _MOST_CODES or len(fractions) > 2

@@ -1,4 +1,4 @@
-"""Which of the label's values count as selected."""
+"""From the label's values to classes: selected or not, or one class for each value."""
 
 import operator
 import re
@@ -11,18 +11,18 @@ import numpy as np
 
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import with_notation
-from afed_lightning.data.columns.groups import NumberReader
+from afed_lightning.data.columns.groups import NumberReader, continuous
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import settle_quantity
 from afed_lightning.data.columns.values import common_values, count_values, spreads
-from afed_lightning.data.spelling import commonest, counted, listing, value_key
+from afed_lightning.data.spelling import commonest, counted, listing, name_key, value_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError, nearest
 
 MISSING = -1
 _ANSWERS = dict.fromkeys(("yes", "y", "t"), "1") | dict.fromkeys(("no", "n", "f"), "0")
 _PAIRS = (("0", "1"), ("-1", "1"), ("negative", "positive"), ("neg", "pos"))
-_MOST_VALUES = 1000
+_MOST_VALUES, _MOST_CLASSES = 1000, 100
 _COMPARISON = re.compile(r"\s*(<=|>=|<|>|≤|≥)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*")
 #: Each sign's test, and the sign of the opposite.
 _SIGNS = {">": (operator.gt, "<="), ">=": (operator.ge, "<"), "<": (operator.lt, ">="), "<=": (operator.le, ">")}
@@ -35,7 +35,7 @@ def _key(key: str, answers: bool) -> str:
 @dataclass(frozen=True)
 class Label:
     column: str
-    #: Negative, then positive, as the user writes them.
+    #: As the user writes them. Of two, the second is the one that is selected.
     classes: list[Any]
     #: For each class, the keys of the values that belong to it.
     keys: list[list[str]]
@@ -48,7 +48,7 @@ class Label:
     notation: Notation | None = None
 
     def read(self, column: Column, numbers: NumberReader = Notation.read) -> np.ndarray:
-        """0 or 1 for each row, or `MISSING`."""
+        """Each row's index into `classes`, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
         new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
         if new and self.others == "refused":
@@ -67,15 +67,16 @@ class Label:
         return cls(**in_format_1 | with_notation(stored))
 
 
-def settle_label(inquiry: Inquiry) -> Label:
+def settle_label(inquiry: Inquiry, *, many: bool = False) -> Label:
+    """With two classes. Under `many`, a label of more values and no `data.positive` has a class for each."""
     name, positive = str(inquiry.data.label), inquiry.data.positive
     if isinstance(positive, str) and (label := _compared(inquiry, name, positive)):
         return label
     spread = spreads(inquiry, [name], training=False)[name]
     if spread.distinct > _MOST_VALUES:
         raise InputError(
-            f"The label {name!r} has over {_MOST_VALUES:,} values. It must be a yes or a no, "
-            "or a number with a comparison, as in --data.positive '>=10'."
+            f"The label {name!r} has over {_MOST_VALUES:,} values. It must name a class, "
+            "or be a number with a comparison, as in --data.positive '>=10'."
         )
     found = common_values(inquiry, {name: spread}, training=False)[name]
     unnamed = max(spread.filled - found.total(), 0)
@@ -92,9 +93,13 @@ def settle_label(inquiry: Inquiry) -> Label:
     elif (obvious := _obvious_positive(list(values))) and not unnamed:
         chosen = [obvious]
     else:
+        rows = {key: sum(count for (own, _), count in spellings.items() if own == key) for key in values}
+        doubt = _doubt_about_classes(inquiry, rows) if many and len(values) > 2 else ""
+        if doubt is None:
+            return _classes(inquiry, values, rows, unnamed)
         raise InputError(
             f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected, "
-            "to several, or to a comparison such as '>0'."
+            f"to several, or to a comparison such as '>0'. {doubt}".strip()
         )
     rest = [key for key in values if key not in chosen]
     if not rest:
@@ -105,6 +110,43 @@ def settle_label(inquiry: Inquiry) -> Label:
     # Under privacy one odd row may not end the job, since that would show that it is there.
     others: Literal["refused", "missing"] = "missing" if inquiry.private else "refused"
     return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, answers)
+
+
+def _doubt_about_classes(inquiry: Inquiry, rows: dict[str, int]) -> str | None:
+    """Why these values, given with their rows, may not each be a class."""
+    data, (_, second, third, *_) = inquiry.data, sorted(rows.values(), reverse=True)
+    if inquiry.private:
+        return "privacy.epsilon covers two classes only."
+    if len(rows) > _MOST_CLASSES:
+        return f"A model has at most {_MOST_CLASSES} classes."
+    if name_key(str(data.label)) in map(name_key, data.categorical):
+        return None
+    merged = {_key(key, True) for key in rows}
+    respelt = merged >= {"0", "1"} and len(merged) < len(rows) and not all(len(k) == 1 and k.isalpha() for k in rows)
+    if respelt or third < second / (2 if third < data.min_count else 20):
+        looks = "two classes and some stray cells"
+    elif continuous(list(rows)) or len(rows) > sum(rows.values()) / 2:
+        looks = "a measurement"
+    else:
+        return None
+    return f"It looks like {looks}. If each value is a class, name the label in data.categorical."
+
+
+def _classes(inquiry: Inquiry, values: dict[str, str], rows: dict[str, int], unnamed: int) -> Label:
+    name, typed = str(inquiry.data.label), dict(zip(values, _typed(*values.values()), strict=True))
+    keys = list(values) if isinstance(next(iter(typed.values())), str) else sorted(values, key=typed.__getitem__)
+    commonest_two = sorted(rows, key=rows.__getitem__)[-2:]
+    yes_and_no = _obvious_positive([_key(key, True) for key in commonest_two]) and not all(map(str.isdigit, keys))
+    if yes_and_no or sum(rows[key] for key in commonest_two) > 0.9 * sum(rows.values()):
+        inquiry.warnings.append(
+            f"The label {name!r} is taken as {len(keys)} classes: {listing(typed[key] for key in keys)}. "
+            "If it is a yes or a no, set data.positive."
+        )
+    if unnamed:
+        inquiry.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
+    return Label(
+        name, [typed[key] for key in keys], [[key] for key in keys], "missing" if unnamed else "refused", False
+    )
 
 
 def _compared(inquiry: Inquiry, name: str, positive: str) -> Label | None:
@@ -135,7 +177,7 @@ def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict
         return _key(value_key(value), answers)
 
     if isinstance(positive, str):
-        positive = [positive] if key_of(positive) in values else positive.split(",")
+        positive = [positive] if key_of(positive) in values else [*map(str.strip, positive.strip("[]").split(","))]
     absent = [value for value in positive if key_of(value) not in values]
     if absent:
         hint = nearest(absent[0], values.values())
@@ -143,7 +185,7 @@ def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict
         if len(absent) == len(positive):
             raise InputError(problem + inquiry.hidden_by_noise)
         inquiry.warnings.append(problem)
-        values |= {key_of(value): value.strip() for value in absent if key_of(value)}
+        values |= {key_of(value): value for value in absent if key_of(value)}
     return [key for key in values if key in map(key_of, positive)]
 
 

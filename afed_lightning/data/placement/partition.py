@@ -15,25 +15,27 @@ def client_names(count: int) -> list[str]:
 
 
 def deal(
-    partition: PartitionConfig, group: np.ndarray, label: np.ndarray, groups: int, random: np.random.Generator
+    partition: PartitionConfig, cell: np.ndarray, shape: tuple[int, int], random: np.random.Generator
 ) -> np.ndarray:
-    """A client for each training row. Every client gets at least one.
+    """A client for each training row, from its cell in [groups + 1, classes]. Every client gets at least one.
 
     Each stratum (a group, a label, or a cell of both) is shared out by its own draw from a Dirichlet
     distribution, as in Hsu et al. 2019. At alpha 0 each client holds one stratum only.
     """
-    clients, count = partition.clients, len(label)
+    clients, count, (group, label) = partition.clients, len(cell), np.unravel_index(cell, shape)
     if clients > count:
         raise InputError(f"partition.clients is {clients:,}, but there are only {count:,} training rows.")
     if partition.by == "iid":
         return random.permutation(count) % clients
     if partition.by == "quantity" and partition.alpha == 0:
         raise InputError("partition.alpha must be above 0 when partition.by is quantity.")
+    if partition.by in ("group", "cell") and shape[0] == 1:
+        raise InputError(f"partition.by {partition.by} needs data.sensitive.")
 
-    stratum = {"quantity": 0 * label, "group": group, "label": label, "cell": 2 * group + label}[partition.by]
+    stratum = {"quantity": 0 * label, "group": group, "label": label, "cell": cell}[partition.by]
     site = np.empty(count, np.int64)
     # Rows with no group are no stratum of their own, and go anywhere.
-    loose = (group == groups) & (partition.by in ("group", "cell"))
+    loose = (group == shape[0] - 1) & (partition.by in ("group", "cell"))
     site[loose] = random.integers(clients, size=loose.sum())
     strata = [random.permutation(np.flatnonzero((stratum == value) & ~loose)) for value in np.unique(stratum[~loose])]
     if partition.alpha == 0:
@@ -59,11 +61,10 @@ def deal_units(partition: PartitionConfig, unit: np.ndarray, clients: int | None
 
 
 def follow(trained: np.ndarray, cell: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A site for each held-out row, so that a site's share of each cell is as in `trained` [site, cell]."""
+    """A site for each held-out row, so that a site's share of each cell is as in `trained` [site, group, label]."""
     site = np.empty(len(cell), np.int64)
-    for value, rows in enumerate(by_value(cell, trained.shape[1])):
-        same_group = trained[:, value] + trained[:, value ^ 1]
-        weights = next(w for w in (trained[:, value], same_group, trained.sum(axis=1)) if w.any())
+    for (group, label), rows in zip(np.ndindex(trained.shape[1:]), by_value(cell, trained[0].size), strict=True):
+        weights = next(w for w in (trained[:, group, label], trained[:, group].sum(1), trained.sum((1, 2))) if w.any())
         site[random.permutation(rows)] = _apportion(len(rows), weights, random)
     return site
 

@@ -1,5 +1,6 @@
 """The rows of a run while they are being prepared, and what is known about each."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -31,6 +32,8 @@ class RowTable:
     group: np.ndarray
     #: The row's place in the files, and so among the decoded pictures.
     place: np.ndarray
+    #: How many values `label` can take.
+    classes: int = 2
     #: A random number that the rows of one unit share.
     unit: np.ndarray | None = None
     #: Counted rows that were left out, by reason, and the pictures or sites that they were.
@@ -60,7 +63,12 @@ class RowTable:
     @property
     def cell(self) -> np.ndarray:
         """Group and label as one number."""
-        return 2 * self.group + self.label
+        return self.classes * self.group + self.label
+
+
+def tally(indices: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """How many rows have each combination of indices."""
+    return np.bincount(np.ravel_multi_index(indices, shape), minlength=math.prod(shape)).reshape(shape)
 
 
 def by_value(values: np.ndarray, count: int) -> list[np.ndarray]:

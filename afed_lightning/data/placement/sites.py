@@ -17,6 +17,7 @@ from afed_lightning.data.placement.rows import (
     VALIDATION,
     RowTable,
     by_value,
+    tally,
 )
 from afed_lightning.data.spelling import name_key, value_key
 from afed_lightning.errors import InputError
@@ -104,14 +105,14 @@ class Placement:
         self.rows.site = np.where(self.rows.site == OPEN, (draw % len(self.names)).astype(np.int64), self.rows.site)
 
     def trained(self, among: np.ndarray | bool = True) -> np.ndarray:
-        """Training rows by [site, cell]."""
-        rows, cells = self.rows, 2 * (self.groups + 1)
-        index = (rows.site * cells + rows.cell)[among & (rows.split == TRAIN)]
-        return np.bincount(index, minlength=len(self.names) * cells).reshape(-1, cells)
+        """Training rows by [site, group, label]."""
+        rows, shape = self.rows, (len(self.names), self.groups + 1, self.rows.classes)
+        own = among & (rows.split == TRAIN)
+        return tally((rows.site[own], rows.group[own], rows.label[own]), shape)
 
     def share_out(self, trained: np.ndarray, own: Collection[str], counted: Collection[str]) -> None:
         """Drop the sites that no holder trains, deal out test rows that name no site, and keep its `own` sites."""
-        rows, trains = self.rows, trained.any(axis=1)
+        rows, trains = self.rows, trained.any(axis=(1, 2))
         idle = np.flatnonzero(~trains)
         rows.leave_out(np.isin(rows.site, idle), IDLE_SITE, [self.names[i] for i in idle])
         rows.site = np.append(np.cumsum(trains) - 1, OPEN)[rows.site]
@@ -125,9 +126,8 @@ class Placement:
         rows, settings = self.rows, self.config.partition
         train = rows.split == TRAIN
         if settings.by != "identity":
-            rows.site[train] = partition.deal(
-                settings, rows.group[train], rows.label[train], self.groups, self._random("train")
-            )
+            shape = (self.groups + 1, rows.classes)
+            rows.site[train] = partition.deal(settings, rows.cell[train], shape, self._random("train"))
         elif unit is None or not self.data.unit:
             raise InputError(
                 "partition.by identity needs data.unit: the column that says whose each row is. "

@@ -18,8 +18,6 @@ def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawD
         raise InputError("There is no data. Give data.path, or try a known set: --config adult.")
     if not data.label:
         raise InputError("Set data.label to the column to predict.")
-    if not data.sensitive:
-        raise InputError("Set data.sensitive to the column that gives the groups.")
     named = [data.label, *data.sensitive, data.site, data.unit, data.time, data.image]
     # A format 1 run that resumes keeps its sketch, and must read typed columns as it did.
     format = 1 if data.quantiles == "sketch" else FORMAT
