@@ -1,9 +1,12 @@
 """The one metric that everything else is read from."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -25,8 +28,12 @@ class GroupCounts(Metric):
         self.groups = [str(group) for group in (range(groups) if isinstance(groups, int) else groups)]
         self.add_state("counts", torch.zeros(len(self.groups) + 1, 2, 2, dtype=torch.long), dist_reduce_fx="sum")
 
-    def update(self, prediction: Tensor, label: Tensor, group: Tensor) -> None:
-        """Count rows. All three are [rows]; `prediction` and `label` hold 0 or 1."""
+    def update(self, prediction: ArrayLike, label: ArrayLike, group: ArrayLike) -> None:
+        """Count rows. All three are [rows] or [rows, 1]; `prediction` and `label` hold 0 or 1."""
+        prediction, label, group = (self._column(values) for values in (prediction, label, group))
+        if not len(prediction) == len(label) == len(group):
+            sizes = ", ".join(str(len(values)) for values in (prediction, label, group))
+            raise ValueError(f"prediction, label and group must have one value for each row, but have {sizes}.")
         if any(((values != 0) & (values != 1)).any() for values in (prediction, label)):
             raise ValueError("prediction and label must hold only 0 and 1: threshold the scores first.")
         group = group.long().where((group >= 0) & (group < len(self.groups)), len(self.groups))
@@ -35,4 +42,18 @@ class GroupCounts(Metric):
 
     def compute(self) -> dict[str, Any]:
         counts = self.counts.cpu().numpy()
+        if counts[-1].any() and not counts[0].any():
+            warnings.warn(
+                f"Group 0 has no rows, while {counts[-1].sum():,} rows have no group and count towards no gap. "
+                f"Groups are numbered from 0 to {len(self.groups) - 1}.",
+                stacklevel=3,
+            )
         return figures(counts, self.groups) | {"by_group": by_group(counts, self.groups)}
+
+    def _column(self, values: ArrayLike) -> Tensor:
+        try:
+            # As floats, a missing value in a Series becomes NaN, which is no group.
+            column = values if isinstance(values, Tensor) else torch.tensor(np.asarray(values, dtype=float))
+        except (TypeError, ValueError):
+            raise ValueError("prediction, label and group must be numbers. A group is its index in `groups`.") from None
+        return column.to(self.counts.device).flatten()

@@ -87,7 +87,7 @@ def test_intervals_cover_the_truth_about_95_times_in_100(rates, rows):
         "dp_ratio": rates.min() / rates.max(),
     }
     draws = rng.multinomial(rows, chances.ravel(), 800).reshape(800, -1, 2, 2)
-    intervals = [figures(np.pad(draw, [(0, 1), (0, 0), (0, 0)]), "abcd")["intervals"] for draw in draws]
+    intervals = [figures(np.pad(draw, [(0, 1), (0, 0), (0, 0)]), "abcd"[: len(rates)])["intervals"] for draw in draws]
     for name, value in truth.items():
         coverage = np.mean([low <= value <= high for low, high in filter(None, (found[name] for found in intervals))])
         # Bonferroni's rule over several comparisons errs on the wide side.
