@@ -1,43 +1,60 @@
 """Results as short tables for the terminal."""
 
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from afed_lightning.methods.base import registry
+from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.errors import InputError
 from afed_lightning.metrics.figures import NO_LABEL
+from afed_lightning.runs.folder import CONFIG
+from afed_lightning.runs.resolve import resolve
 from afed_lightning.terminal import make_console
 
 _FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
 _UNLABELLED = ("selection_rate", "dp_gap", "dp_ratio")
 _RATES = {"accuracy": "accuracy", "selection_rate": "selected", "true_positive_rate": "positives selected"}
 _MOST_GROUPS = 12
-_WIDE_GAP = 0.05
 
 
 def console() -> Console:
     return make_console()
 
 
-def show_summary(out: Console, summary: dict[str, Any]) -> None:
+def show_summary(out: Console, summary: dict[str, Any], argv: Sequence[str] = (), folder: Path | None = None) -> None:
+    """`argv` is the words after `afed fit`. With them and the run's `folder`, advice comes as a whole command."""
     show_evaluations(out, {split: summary[split] for split in ("validation", "test")})
-    if "budget" in summary:
+    if "budget" in summary and "limits" not in summary:
         out.print(summary["budget"]["message"])
-    show_warnings(out, [*summary["warnings"], *_advice(summary)])
+    if "privacy" in summary:
+        out.print(summary["privacy"]["message"], soft_wrap=True)
+    show_warnings(out, summary["warnings"])
+    if advice := summary.get("advice"):
+        flags = [word for key, value in advice["keys"].items() for word in (f"--{key}", str(value))]
+        command = ["afed", "fit", *_kept(argv, advice["keys"], folder), *flags] if folder else flags
+        out.print(f"{advice['cause']} Try:\n  {shlex.join(command)}", soft_wrap=True)
 
 
-def _advice(summary: dict[str, Any]) -> list[str]:
-    """No one default for a trade-off setting closes the gap on every table."""
-    setting, gap = registry.settings_of(summary["method"]).trade_off, f"{summary['fairness']}_gap"
-    interval = summary["validation"]["intervals"][gap]
-    if not setting or "budget" in summary or not interval or interval[0] <= _WIDE_GAP:
-        return []
-    return [
-        f"A {gap} of {summary['validation'][gap]:.3f} remains. Compare stronger settings with `afed sweep`, "
-        "or name the gap with `--method.name budget --method.budget 0.02`."
-    ]
+def _kept(argv: Sequence[str], changed: dict[str, Any], folder: Path) -> list[str]:
+    """The words of a run's command that still apply once these keys have changed."""
+    stored, kept, keeping = ["--config", str(folder / CONFIG)], [], True
+    for word in argv:
+        if word.startswith("--"):
+            key = word[2:].partition("=")[0]
+            of_old_method = "method.name" in changed and key.startswith("method.") and key != "method.fairness"
+            keeping = key not in (*changed, "out") and not of_old_method
+        kept += [word] if keeping else []
+    _, files, flags = parse_with_config(Parser("fit"), kept)
+    try:
+        return stored if not kept or resolve(*files, flags, changed).resume else kept
+    except InputError:
+        # A config file holds settings of the old method, and does not name it as the run's own config does.
+        return stored
 
 
 def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> None:

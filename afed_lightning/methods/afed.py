@@ -3,6 +3,8 @@
 docs/methods.md lists where the defaults depart from the paper, why, and the setting that undoes each.
 """
 
+import math
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from afed_lightning.methods.base.constraints import Constraint, constraints
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.penalties import (
     Cells,
@@ -17,14 +20,21 @@ from afed_lightning.methods.base.penalties import (
     mixup_noise,
     mixup_slopes,
     oriented_penalty,
+    pair_weights,
     penalised,
     totals,
 )
 from afed_lightning.methods.base.protocol import Answers, Batch, Server
+from afed_lightning.methods.base.remarks import small_groups
 from afed_lightning.methods.base.settings import AFedConfig
+from afed_lightning.methods.base.steering import Steering
+from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import AttributeHead, Generator, Networks, Tensors
 
 S = TypeVar("S", bound=AFedConfig)
+
+#: A steered penalty scales the logits to this root mean square. A spread under the second is not scaled up further.
+_SPREAD, _FLAT = 6.0, 0.3
 
 
 class AFed(Method[S]):
@@ -60,32 +70,85 @@ class AFed(Method[S]):
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         z = nets.extractor(batch.x)
         logit = nets.label_head(z)
-        terms = penalised(self.label_loss(logit, batch), self.settings.lam, self.penalty(nets, z, batch))
+        lam = 1.0 if self.settings.lam is None else self.settings.lam
+        terms = penalised(self.label_loss(logit, batch), lam, self.penalty(nets, z, logit, batch, briefing))
         attribute = attribute_loss(nets.attribute_head(z if self.settings.attribute_head else z.detach())[:, 0], batch)
         loss = terms["loss"] + self.settings.attribute_weight * attribute
         return terms | {"loss": loss, "attribute_loss": attribute} | self.report(z.detach(), logit.detach(), batch)
 
-    def penalty(self, nets: Networks, z: Tensor, batch: Batch) -> Tensor:
+    def penalty(self, nets: Networks, z: Tensor, logit: Tensor, batch: Batch, briefing: Tensors) -> Tensor:
+        """When λ is steered, the briefing holds it for each pair of groups, with the sign of their gap."""
+        other, counted = self.cells.other_group(batch), self.cells.counted(batch)
         with torch.no_grad():
-            fake = nets.generator(batch.noise["epsilon"], self.cells.of(batch, self.cells.other_group(batch)))
-        slopes, counted = mixup_slopes(nets.label_head, z, fake, batch.noise["t"]), self.cells.counted(batch)
+            fake = nets.generator(batch.noise["epsilon"], self.cells.of(batch, other))
+        slopes = mixup_slopes(nets.label_head, z, fake, batch.noise["t"], *self.sharpening(logit, batch))
+        if self.settings.lam is None:
+            # Past equality it stops, since the head could otherwise gain without end from G's errors.
+            return batch.mean(briefing["pair_weights"][self.cells.of(batch), other] * slopes * counted).relu()
         if self.settings.penalty == "printed":
             return batch.mean(slopes * counted)
         return oriented_penalty(slopes, counted, batch, self.cells)
 
+    def sharpening(self, logit: Tensor, batch: Batch) -> tuple[Tensor | float, float]:
+        """k and c of the score f = sigmoid(k·(logit − c)) that is to be equal between groups.
+
+        With a given λ it is the paper's probability, whose gap a model can close by crowding its scores around the
+        threshold. When λ is steered, k keeps the logits' spread fixed, so only a change of decisions helps.
+        """
+        if self.settings.lam is not None:
+            return 1.0, 0.0
+        centre = math.log(self.config.decision.threshold / (1 - self.config.decision.threshold))
+        return _SPREAD / (batch.mean((logit - centre).square()) + _FLAT**2).sqrt(), centre
+
     def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
-        """Each group's share of the rows and of the scores, from which the server judges G."""
+        """Each group's share of the rows and of the scores, by which the server judges G, and of the decisions."""
         columns = torch.stack([batch.mask, batch.mask * logit.sigmoid()], dim=-1)
-        return {"scores": totals(columns, batch.a, self.groups + 1)[:-1] / batch.mask.sum()}
+        report = {"scores": totals(columns, batch.a, self.groups + 1)[:-1]}
+        if self.settings.lam is None:
+            cell = (batch.a * 2 + batch.y) * 2 + (logit.sigmoid() > self.config.decision.threshold)
+            report["decisions"] = totals(batch.mask, cell, 4 * (self.groups + 1)).view(-1, 2, 2)
+        return {name: sums / batch.mask.sum() for name, sums in report.items()}
 
     def fakes(self, nets: Networks, rng: np.random.Generator, each: int) -> Tensor:
         """[cells, each, latent]."""
         noise = torch.from_numpy(self.epsilon(rng, (len(self.cells), each))["epsilon"]).to(nets.generator.codes)
         return nets.generator(noise, torch.arange(len(self.cells), device=noise.device)[:, None].expand(-1, each))
 
-    @torch.no_grad()
+    @cached_property
+    def constraints(self) -> list[Constraint]:
+        return constraints(self.settings, self.schema.grouping, self.counts.sum(0, keepdim=True).numpy())
+
+    @property
+    def steering(self) -> Steering:
+        return Steering(self.constraints, self.config.train.rounds, self.state)
+
+    def brief(self, server: Server) -> Tensors:
+        if self.settings.lam is not None:
+            return {}
+        return {"pair_weights": pair_weights(torch.from_numpy(self.steering.costs()), self.counts.sum(0), self.cells)}
+
     def update(self, server: Server, answers: Answers) -> dict[str, float]:
-        """G's health: it is useful only while its fakes score as each group's real rows do."""
+        figures = self.health(server, answers)
+        if self.settings.lam is None:
+            figures |= self.steering.update(answers.reports["decisions"].cpu().numpy())
+        return figures
+
+    def decide(self, server: Server) -> Decision:
+        notes = small_groups(self.constraints, self.schema.grouping, self.config.data, self.sites)
+        return replace(super().decide(server), limits=[own.limit for own in self.constraints], notes=notes)
+
+    @torch.no_grad()
+    def sample_fakes(self, nets: Networks, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+        each = max(rows // len(self.cells), 1)
+        fakes = self.fakes(nets, rng, each).flatten(0, 1)
+        score = nets.label_head(fakes).sigmoid().cpu().numpy()
+        asked, group = np.divmod(np.arange(len(self.cells)).repeat(each), self.groups)
+        label = asked if self.cells.conditions == 2 else (score > 0.5).astype(int)
+        return {"fake": fakes.cpu().numpy(), "fake_group": group, "fake_score": score, "fake_label": label}
+
+    @torch.no_grad()
+    def health(self, server: Server, answers: Answers) -> dict[str, float]:
+        """G is useful only while its fakes score as each group's real rows do."""
         rows, scores = answers.reports["scores"].unbind(-1)
         by_cell = server.nets.label_head(self.fakes(server.nets, server.rng(), 256)).sigmoid().mean(1).cpu()
         mix = self.counts.sum(0)[:-1].T if self.cells.conditions == 2 else torch.ones(1, self.groups)

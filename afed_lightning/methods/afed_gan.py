@@ -54,9 +54,11 @@ class AFedGAN(AFed[AFedGANConfig]):
         Whatever of this error remains is a gap that the penalty cannot see. The paper has no such term.
         """
         with torch.no_grad():
-            real = nets.label_head(nets.extractor(batch.x)).sigmoid()
+            logit = nets.label_head(nets.extractor(batch.x))
+        sharpness, centre = self.sharpening(logit, batch)
+        real, generated = ((sharpness * (own - centre)).sigmoid() for own in (logit, nets.label_head(fake)))
         known, cell, size = self.cells.known(batch), self.cells.of(batch), len(self.cells)
-        errors = totals((nets.label_head(fake).sigmoid() - real) * known, cell, size)
+        errors = totals((generated - real) * known, cell, size)
         return (errors.square() / totals(known, cell, size).clamp(min=1)).sum() / batch.mask.sum()
 
     def _cost(self, wrong: Tensor) -> Tensor:

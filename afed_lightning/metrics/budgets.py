@@ -91,12 +91,15 @@ def judge(limit: Limit, figure: Figure, rows: str = "test rows") -> dict[str, An
     return {"value": value, "interval": [low, high], "verdict": outcome, "message": message}
 
 
-def verdict(test: dict[str, Any], name: str, budget: float, kind: BudgetKind, constant: bool) -> dict[str, str]:
-    if constant:
-        message = f"Only a prediction that is the same for nearly everyone meets {budget:g}. Loosen the budget."
-        return {"verdict": "constant", "message": message}
-    figure = test["undefined"].get(name) or (test[name], test["intervals"][name])
-    return judge(Limit(kind=kind, figure=name, limit=budget, attribute=None, exempt=[]), figure)
+def only_constant(judged: Sequence[dict[str, Any]], culprits: Sequence[str]) -> list[dict[str, Any]]:
+    """Verdicts, with those of the limits that are named in `culprits` changed to say that the model is a constant."""
+    names = " and the ".join(culprits)
+    ending = "together. Loosen one of them" if len(culprits) > 1 else "here. Loosen it"
+    changes = {
+        "verdict": "constant",
+        "message": f"Only a prediction that is the same for nearly everyone meets the {names} {ending}.",
+    }
+    return [limit | changes if named(limit) in culprits else limit for limit in judged]  # type: ignore[arg-type]
 
 
 def cautions(summary: Mapping[str, Any]) -> list[str]:

@@ -41,13 +41,18 @@ def figures_of(tally: Tally, attributes: Sequence[Tally] = (), labelled: bool = 
         **{name: disparity(name, attributes or [tally]) for name in DISPARITIES},
     }
     found = found if labelled else _unlabelled(found)
-    expected = cells.sum(1) if labelled else cells.sum() / 10
     return {
         "rows": int(cells.sum()),
         **_spread(found),
-        "collapsed": bool((cells.sum(0) < COLLAPSE * expected).any()),
+        "collapsed": has_collapsed(cells) if labelled else bool((cells.sum(0) < COLLAPSE * cells.sum() / 10).any()),
         "undefined": {name: figure for name, figure in found.items() if isinstance(figure, str)},
     }
+
+
+def has_collapsed(counts: np.ndarray) -> bool:
+    """Whether nearly every row gets one prediction. `counts` is [..., label, prediction]."""
+    cells = counts.reshape(-1, 2, 2).sum(0)
+    return bool((cells.sum(0) < COLLAPSE * cells.sum(1)).any())
 
 
 def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:

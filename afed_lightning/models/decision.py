@@ -44,6 +44,8 @@ class Decision:
     folds: int = 1
     #: What the user should know of how the rule was found.
     notes: list[str] = field(default_factory=list)
+    #: The limits, by name, that together only a constant prediction meets.
+    constant: list[str] = field(default_factory=list)
 
     def margin(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
         """Positive exactly for the rows that are selected, [rows].
@@ -89,9 +91,3 @@ class Decision:
         constant = len((torch.tensor(self.point["gains"]) > 0).unique()) == 1
         ending = ", which gives everyone the same prediction." if constant else "."
         return f"Using the rule that was solved for {_LIMITS[self.kind]} {self.point['budget']:g}{ending}"
-
-
-def gainful(nets: Networks, z: Tensor, logit: Tensor, gains: Tensor) -> Tensor:
-    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0. `gains` holds several w, [rules, groups, 2]. Returns [rows, rules]."""
-    q = joint(logit, nets.attribute_head(z))
-    return q @ gains.to(q).flatten(1).T > 0

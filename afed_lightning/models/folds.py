@@ -30,7 +30,25 @@ def ensemble(members: Sequence[Networks]) -> Networks:
     return Networks(**{name: (Extractors if name == "extractor" else Heads)(own) for name, own in by_name.items()})
 
 
+def members(network: nn.Module) -> list[nn.Module]:
+    return list(network) if isinstance(network, Extractors | Heads) else [network]
+
+
 def each_member(head: nn.Module, z: Tensor, *site: Tensor | None) -> Tensor:
     """The logits of every member, [members, rows, ...]."""
-    heads = list(head) if isinstance(head, Heads) else [head]
+    heads = members(head)
     return torch.stack([own(latent, *site) for own, latent in zip(heads, z.chunk(len(heads), -1), strict=True)])
+
+
+def out_of_fold(head: nn.Module, z: Tensor, fold: Tensor, *site: Tensor) -> Tensor:
+    """Each row's logits from the member that did not train on it. Rows that are in no fold get the mean."""
+    heads = members(head)
+    if len(heads) == 1 or not (fold >= 0).any():
+        return head(z, *site)
+    order = fold.argsort(stable=True)
+    latents = z.unflatten(-1, (len(heads), -1))
+    logits = [
+        own(latents[rows, number], *(column[rows] for column in site))
+        for number, (own, rows) in enumerate(zip(heads, order.split(fold.bincount().tolist()), strict=False))
+    ]
+    return torch.cat(logits)[order.argsort()]

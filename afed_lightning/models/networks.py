@@ -41,12 +41,15 @@ class LabelHead(_TwoLayers):
     def forward(self, z: Tensor) -> Tensor:
         return self._logit(self.hidden(z).relu_())
 
-    def slope(self, z: Tensor, direction: Tensor) -> Tensor:
-        """⟨∇f(z), direction⟩ for the probability f, [rows]: forward mode, so one backward pass trains it."""
+    def slope(self, z: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0) -> Tensor:
+        """⟨∇f(z), direction⟩, [rows]: forward mode, so one backward pass trains it.
+
+        f = sigmoid(sharpness·(logit − centre)), which by default is the probability.
+        """
         hidden = self.hidden(z)
         tangent = nn.functional.linear(direction, self.hidden.weight) * (hidden > 0)
-        f = self._logit(hidden.relu()).sigmoid()
-        return f * (1 - f) * self._along_output(tangent)
+        f = (sharpness * (self._logit(hidden.relu()) - centre)).sigmoid()
+        return sharpness * f * (1 - f) * self._along_output(tangent)
 
 
 class AttributeHead(_TwoLayers):

@@ -1,6 +1,7 @@
 """The closing measurements, which become `summary.json`. Test rows are scored here and nowhere else."""
 
 import platform
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -9,11 +10,13 @@ import numpy as np
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.federation.server.orchestrator import Orchestrator
 from afed_lightning.methods.base import measurements
-from afed_lightning.methods.budget import count_selected
-from afed_lightning.metrics.budgets import verdict
-from afed_lightning.metrics.evaluation import evaluation
-from afed_lightning.metrics.figures import figures
+from afed_lightning.methods.base.advice import advise
+from afed_lightning.methods.base.rules import count_selected
+from afed_lightning.metrics.budgets import VERDICTS, only_constant
+from afed_lightning.metrics.evaluation import evaluation, overall
+from afed_lightning.metrics.tally import Tally
 from afed_lightning.models.decision import Decision
+from afed_lightning.privacy.link import PrivateLink
 from afed_lightning.runs.folder import FORMAT
 
 _HELD_OUT: tuple[Split, ...] = ("validation", "test")
@@ -22,12 +25,29 @@ _OVERFIT = 0.05
 _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "pandas")
 
 
+@dataclass
+class Counted:
+    """What the sites say of one split. Counts are [groups + 1, label, prediction]."""
+
+    counts: np.ndarray
+    histogram: np.ndarray | None = None
+    by_site: dict[str, np.ndarray] = field(default_factory=dict)
+    #: The counts at each point of the front.
+    front: np.ndarray | None = None
+    #: Under a rule: [groups + 1, label, its prediction, the plain threshold's].
+    changes: np.ndarray | None = None
+    #: The mean size of a row's unit by group, and the standard deviation of the noise on each count.
+    unit_size: np.ndarray | float = 1
+    noise: float = 0
+
+
 def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
-    config, dataset, schema = run.config, run.survey, run.survey.schema
-    found: dict[str, Any] = {split: _evaluate(run, decision, split) for split in _HELD_OUT}
-    counts = run.server.measure(measurements.predictions, decision=measurements.in_force(decision))["counts"]
-    trained = figures(counts.numpy(), schema.groups)
-    judged = found["validation"] if found["validation"]["rows"] else trained
+    config, survey, schema = run.config, run.survey, run.survey.schema
+    counted = _count(run, decision)
+    found = {split: _evaluate(run, decision, counted[split], split) for split in counted}
+    judged = next(
+        (found[split] for split in ("validation", "train") if found.get(split, {}).get("rows")), found["test"]
+    )
     summary: dict[str, Any] = {
         "format": FORMAT,
         "method": config.method.name,
@@ -40,52 +60,107 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         "classes": schema.classes,
         "groups": schema.groups,
         "collapsed": judged["collapsed"],
-        **found,
+        **{split: found[split] for split in _HELD_OUT},
         "sites": [
             {
                 "site": site,
                 **dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True)),
                 "makeup": counts[0].tolist(),
             }
-            for site, counts in dataset.by_site.items()
+            for site, counts in survey.by_site.items()
         ],
     }
+    if decision.limits:
+        summary["limits"] = summary["test"]["limits"] = only_constant(found["test"]["limits"], decision.constant)
     if decision.budget is not None:
-        name = "dp_ratio" if decision.kind == "ratio" else f"{config.method.fairness}_gap"
-        front = _front(run, decision)
-        # A model that selects nobody even with no budget is not the budget's doing.
-        constant = judged["collapsed"] and not front[-1]["validation"]["collapsed"]
-        outcome = verdict(found["test"], name, decision.budget, decision.kind, constant)
-        limit = {"kind": decision.kind, "limit": decision.budget, "solved_on": decision.solved_on}
-        summary |= {"budget": limit | outcome, "front": front}
+        summary |= {"budget": _budget(decision, summary), "front": _front(run, decision, counted)}
+    if (changes := counted["test"].changes) is not None:
+        summary["rule"] = _rule(run, changes, counted["test"].unit_size)
+    if isinstance(run.server.link, PrivateLink):
+        summary["privacy"] = run.server.link.account()
+    warnings = [*survey.warnings, *run.warnings, *decision.notes, *_warnings(run, decision, judged, found.get("train"))]
     return summary | {
+        "advice": advise(config.method, summary, run.history),
         "bytes_sent": run.server.bytes_sent,
         "dropped": run.dropped,
-        "warnings": [*dataset.warnings, *run.warnings, *_warnings(run, decision, judged, trained)],
+        "warnings": warnings,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
-        "data_digest": dataset.digest,
+        "data_digest": survey.digest,
     }
 
 
-def _evaluate(run: Orchestrator, decision: Decision, split: Split) -> dict[str, Any]:
+def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
+    """All that the summary asks of the sites."""
     server, rule = run.server, measurements.in_force(decision)
-    counts = server.measure(measurements.predictions, split, decision=rule)["counts"].numpy()
-    shared = server.measure_by_site(measurements.predictions, split, decision=rule)
-    histogram = server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
-    by_site = {site: own["counts"].numpy() for site, own in shared.items()}
-    return evaluation(counts, histogram, by_site, run.survey.schema.groups)
+    if noisy := run.method.noisy_counts(server, decision):
+        return {split: Counted(counts, noise=noisy[1]) for split, counts in zip(_HELD_OUT, noisy[0], strict=True)}
+    counted = {
+        split: Counted(server.measure(measurements.predictions, split, decision=rule)["counts"].numpy())
+        for split in SPLITS
+    }
+    for split in _HELD_OUT:
+        own, units = counted[split], server.measure(measurements.units, split)
+        own.unit_size = (units["unit_rows"].sum(1) / units["rows"].sum(1).clamp(min=1)).numpy()
+        own.histogram = server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
+        shared = server.measure_by_site(measurements.predictions, split, decision=rule)
+        own.by_site = {site: answer["counts"].numpy() for site, answer in shared.items()}
+        if len(decision.front) > 1:
+            gains = np.array([point["gains"] for point in decision.front])
+            own.front = count_selected(server, gains if decision.sites else gains[:, None], split)[:, 0]
+    if decision.front:
+        changes = server.measure(measurements.changes, "test", decision=rule)["counts"]
+        counted["test"].changes = changes.unflatten(-1, (2, 2)).numpy()
+    return counted
 
 
-def _front(run: Orchestrator, decision: Decision) -> list[dict[str, Any]]:
-    gains, groups = np.array([point["gains"] for point in decision.front]), run.survey.schema.groups
-    counts = {split: count_selected(run.server, gains, split) for split in _HELD_OUT}
+def _evaluate(run: Orchestrator, decision: Decision, own: Counted, split: Split) -> dict[str, Any]:
+    return evaluation(
+        own.counts,
+        own.histogram,
+        own.by_site,
+        run.survey.schema.grouping,
+        limits=decision.limits,
+        rows=f"{split} rows",
+        unit_size=own.unit_size,
+        noise=own.noise,
+    )
+
+
+def _budget(decision: Decision, summary: dict[str, Any]) -> dict[str, Any]:
+    """The limit that the front varies, with its worst verdict over the attributes."""
+    own = [limit for limit in summary["limits"] if limit["kind"] == decision.kind]
+    worst = max(own, key=lambda limit: VERDICTS.index(limit["verdict"]))
+    return {key: worst[key] for key in ("kind", "limit", "verdict", "message")} | {"solved_on": decision.solved_on}
+
+
+def _front(run: Orchestrator, decision: Decision, counted: dict[Split, Counted]) -> list[dict[str, Any]]:
+    grouping = run.survey.schema.grouping
+
+    def figures(own: Counted, number: int) -> dict[str, Any]:
+        counts = own.counts if own.front is None else own.front[number]
+        return overall(Tally.of(counts, grouping.names, own.unit_size, own.noise), grouping)
+
     return [
-        {"budget": point["budget"]} | {split: figures(counts[split][number], groups) for split in _HELD_OUT}
+        {"budget": point["budget"]} | {split: figures(counted[split], number) for split in _HELD_OUT}
         for number, point in enumerate(decision.front)
     ]
 
 
-def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any]) -> list[str]:
+def _rule(run: Orchestrator, changes: np.ndarray, unit_size: np.ndarray | float) -> dict[str, Any]:
+    """The same scores at the plain threshold, and the test rows whose prediction the rule changed."""
+    grouping = run.survey.schema.grouping
+    return {
+        "unconstrained": overall(Tally.of(changes.sum(2), grouping.names, unit_size), grouping),
+        "changed": [
+            {"group": group, "rows": int(own.sum()), "gained": int(own[1, 0]), "lost": int(own[0, 1])}
+            for group, own in zip(grouping.names, changes[:-1].sum(1), strict=True)
+        ],
+    }
+
+
+def _warnings(
+    run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any] | None
+) -> list[str]:
     warnings = []
     if judged["collapsed"]:
         warnings.append(
@@ -97,7 +172,7 @@ def _warnings(run: Orchestrator, decision: Decision, judged: dict[str, Any], tra
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
         )
-    if trained["accuracy"] > judged["intervals"]["accuracy"][1] + _OVERFIT:
+    if trained and trained["rows"] and trained["accuracy"] > judged["intervals"]["accuracy"][1] + _OVERFIT:
         warnings.append(
             f"The model overfits: it is right on {trained['accuracy']:.0%} of training rows and "
             f"{judged['accuracy']:.0%} of validation rows. Try fewer train.rounds, or for a table fewer data.bins."

@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from afed_lightning import InputError, fit
-from afed_lightning.methods.base.multipliers import Problem, solve, splits_agree
+from afed_lightning.methods.base.multipliers import splits_agree
 from tests.training import applicants, train
 
 ROWS = applicants((2500, 2000, 1500))
 LONGER = {"train.rounds": 40, "train.batch_size": 256, "data.test": 0.4, "model.latent": 16}
 LOCAL = LONGER | {"train.optimizer": "adam", "train.lr": 0.01, "server.optimizer": "average"}
-BUDGET = LONGER | {"method.name": "budget", "train.rounds": 80}
+BUDGET = LONGER | {"method.name": "budget", "train.rounds": 80, "method.folds": 1}
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +78,7 @@ def test_a_small_table_gets_more_weight_decay_and_overfitting_is_flagged(tmp_pat
 def test_budget_is_met_on_the_rows_it_was_solved_on(tmp_path, fairness, groups):
     rows = applicants((2500, 2000, 1500), tuple(groups), favour=4)
     layer = {"method.fairness": fairness, "method.budget": 0.02, "method.solve_on": "all", "data.test": 0}
+    layer |= {"method.slack": 0}
     result = train(tmp_path, BUDGET, layer, data=rows)
     for budget in (None, 0.01):
         found = result.model.evaluate(rows, budget=budget)
@@ -122,25 +123,6 @@ def test_budget_says_when_only_a_constant_would_do(tmp_path):
 def test_only_a_budget_model_takes_another_budget(tmp_path):
     with pytest.raises(InputError, match=r"method\.name budget"):
         train(tmp_path, {"method.name": "fedavg"}).model.predict(ROWS, budget=0.1)
-
-
-def test_the_solver_finds_the_best_pair_of_thresholds_when_the_group_is_known():
-    rng = np.random.default_rng(0)
-    a = (rng.random(20_000) < 0.7).astype(int)
-    p = rng.beta(1 + 2 * a, 3)
-    y = (rng.random(len(p)) < p).astype(int)
-
-    def ask(gains):
-        selected = (1 - p) * gains[:, a, 0] + p * gains[:, a, 1] > 0
-        return np.stack([np.bincount(a * 4 + y * 2 + own, minlength=12).reshape(3, 2, 2) for own in selected])
-
-    problem = Problem(ask, 2, np.array([[1, 1]]), np.array([-1.0, 1.0]), "gap")
-    counts = ask(dict(solve(problem, 0.05, 25))[0.05][None])
-    selected = p > np.linspace(0, 1, 201)[:, None]
-    rate, right = ([part[:, a == g].sum(1) for g in (0, 1)] for part in (selected, selected == y))
-    allowed = abs(rate[0][:, None] / (a == 0).sum() - rate[1] / (a == 1).sum()) <= 0.05
-    assert problem.level(counts) <= 0.05
-    assert counts[0].sum(0).trace() >= (right[0][:, None] + right[1])[allowed].max() - 0.003 * len(y)
 
 
 def test_training_rows_are_trusted_only_while_they_agree_with_validation_rows():

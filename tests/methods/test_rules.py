@@ -156,7 +156,7 @@ def test_the_gans_losses_when_d_says_three_in_four(form, d_loss, g_loss):
 
 
 def test_the_score_error_compares_each_groups_means():
-    method = orchestrator().method
+    method = orchestrator({"method.lam": 1}).method
     nets = SimpleNamespace(extractor=lambda x: x, label_head=torch.logit)
     batch = batch_of([0] * 4, [0, 0, 0, 1], doubles([0.1, 0.2, 0.6, 0.9]))
     found = method.score_error(nets, doubles([0.5, 0.4, 0.3, 0.7]), batch)
@@ -174,7 +174,7 @@ def test_a_dead_output_of_the_generator_is_zero_but_can_come_back():
 
 @pytest.mark.parametrize("shapes_extractor", [True, False])
 def test_the_attribute_head_can_be_cut_off_from_the_extractor(shapes_extractor):
-    run = orchestrator({"method.attribute_head": shapes_extractor, "fabric.precision": "64-true"})
+    run = orchestrator({"method.attribute_head": shapes_extractor, "method.lam": 1, "fabric.precision": "64-true"})
     nets = run.server.nets
     run.method.loss(nets, first_batch(run), {}, {})["attribute_loss"].backward()
     assert nets.attribute_head.hidden.weight.grad.any()

@@ -1,4 +1,4 @@
-"""Declaring what a method may ask about the rows, and the two measurements that every run makes."""
+"""Declaring what a method may ask about the rows, and the measurements that every run makes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -63,6 +63,18 @@ def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
     return {"histogram": Bins(score_bin(rows.logit), BINS)}
 
 
+@measurement("At the end", rows=Field("Rows by group and label"), unit_rows=Field("The summed sizes of their units"))
+def units(nets: Networks, rows: Scored) -> dict[str, Tensor]:
+    return {"rows": rows.y.new_ones(len(rows.y)), "unit_rows": rows.unit_rows}
+
+
+@measurement("At the end", counts=Field("Rows by group, label, the rule's prediction and the plain threshold's"))
+def changes(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
+    rule = Decision(**decision)
+    ruled, plain = (own.select(nets, rows.z, rows.logit, rows.site) for own in (rule, Decision(rule.threshold)))
+    return {"counts": Bins(2 * ruled + plain, 4)}
+
+
 def in_force(decision: Decision) -> dict[str, Any]:
     """The argument of `predictions`: the decision without the rest of its front."""
-    return asdict(replace(decision, front=[decision.point] if decision.front else []))
+    return asdict(replace(decision, front=[decision.point] if decision.front else [], notes=[]))

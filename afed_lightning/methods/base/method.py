@@ -11,10 +11,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from afed_lightning.boundary.question import Question
 from afed_lightning.config import Config, MethodConfig
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.errors import InputError
 from afed_lightning.methods.base import measurements
 from afed_lightning.methods.base.protocol import Answers, Batch, Objective, Phase, Server
 from afed_lightning.metrics.scores import threshold_for
 from afed_lightning.models.decision import Decision
+from afed_lightning.models.folds import members
 from afed_lightning.models.networks import LabelHead, Networks, Tensors
 
 S = TypeVar("S", bound=MethodConfig)
@@ -61,7 +63,7 @@ class Method(Generic[S]):
     @classmethod
     def asks(cls, config: Config) -> list[Question]:
         """The questions that its server half may put. A real site consents to these."""
-        measures = (*cls.measures, measurements.predictions, measurements.scores)
+        measures = (*cls.measures, measurements.predictions, measurements.scores, measurements.units)
         return [question for measure in measures for question in measure.questions]
 
     @classmethod
@@ -76,7 +78,16 @@ class Method(Generic[S]):
     def build(self, extractor: Callable[[], nn.Module]) -> Networks:
         """Every network, newly initialised."""
         model = self.config.model
-        return Networks(extractor=extractor(), label_head=LabelHead(model.latent, model.head), **self.networks())
+        nets = Networks(extractor=extractor(), label_head=LabelHead(model.latent, model.head), **self.networks())
+        trained = {name for phase in self.phases() for objective in phase.objectives for name in objective.rates}
+        # A method that has an `update` may train a network on the server.
+        for name, network in list(nets.named_children())[2:] if type(self).update is Method.update else []:
+            if name not in trained and any(weight.requires_grad for weight in network.parameters()):
+                raise InputError(
+                    f"Nothing trains the network {name!r} of {self.config.method.name}. Give it a learning rate in "
+                    "`rates`, or freeze it with `requires_grad_(False)`."
+                )
+        return nets
 
     def networks(self) -> dict[str, nn.Module]:
         """Networks beyond the extractor and the label head, by name."""
@@ -106,7 +117,8 @@ class Method(Generic[S]):
     def _sparse_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         """`loss` plus a lasso on the first layer. Over binned numbers it favours a few steps, as a tree does."""
         terms = self.loss(nets, batch, briefing, state)
-        return terms | {"loss": terms["loss"] + self._lasso * next(nets.extractor.parameters()).abs().sum()}
+        size = sum(next(extractor.parameters()).abs().sum() for extractor in members(nets.extractor))
+        return terms | {"loss": terms["loss"] + self._lasso * size}
 
     def label_loss(self, logit: Tensor, batch: Batch, weight: Tensor | None = None) -> Tensor:
         """Cross-entropy with the run's class weight, and a further weight for each row if given."""
@@ -145,6 +157,10 @@ class Method(Generic[S]):
     def sample_fakes(self, nets: Networks, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         """For the plot of the latent space: about this many generated latents, `fake`, with `fake_group` and so on."""
         return {}
+
+    def noisy_counts(self, server: Server, decision: Decision) -> tuple[np.ndarray, float] | None:
+        """Under differential privacy: the held-out rows by [split, groups + 1, label, prediction], and their noise."""
+        return None
 
     def decide(self, server: Server) -> Decision:
         """The closing step: settle how scores become predictions."""

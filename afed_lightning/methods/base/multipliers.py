@@ -1,104 +1,151 @@
-"""`budget`'s solver: the Lagrange multipliers of the gap constraints, for a whole front of budgets, from counts.
+"""`budget`'s solver: the Lagrange multipliers of its constraints, for a whole front of budgets, from counts alone.
 
-For each condition c and ordered pair of groups (g, h), the constraint is ρ·rate[c, g] − rate[c, h] ≤ ε. A gap
-budget has ρ = 1 and ε = the budget; a ratio budget has ρ = the ratio and ε = 0.
+Gains are [rules, sites, groups, label] and counts [rules, sites, groups + 1, label, prediction].
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from afed_lightning.metrics.budgets import BudgetKind, meets
+from afed_lightning.methods.base.constraints import Constraint
+from afed_lightning.metrics.budgets import meets
 
 #: The front has a point at every multiple of this, up to where the constraint stops binding.
-SPACING = {"gap": 0.005, "ratio": 0.01}
+SPACING = {"gap": 0.005, "site": 0.005, "ratio": 0.01}
 
-#: Aiming just inside a budget makes the iterates settle on its allowed side.
-_MARGIN = 2e-4
+#: Aiming just inside a limit makes the iterates settle on its allowed side.
+_INSIDE = 2e-4
 _GROW, _SHRINK = 1.3, 0.5
 #: The search ends when so many exchanges have gained no budget this much accuracy.
 _PATIENCE, _STALLED = 20, 2e-4
+#: After so many exchanges, a budget that only a constant has met is aimed at from further and further inside.
+_OVERDUE = 40
+
+#: Gains → counts. One call is one exchange with the sites.
+Ask = Callable[[np.ndarray], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Problem:
-    #: Gains [rules, groups, label] → counts [rules, groups + 1, label, prediction]. One call is one exchange.
-    ask: Callable[[np.ndarray], np.ndarray]
-    groups: int
-    #: [conditions, label]: the labels within which rates are compared.
-    conditions: np.ndarray
-    #: [label]: what selecting a row is worth before any constraint; (−1, 1) for plain accuracy.
-    worth: np.ndarray
-    kind: BudgetKind
-
-    def rates(self, counts: np.ndarray) -> np.ndarray:
-        """[rules, conditions, groups]; NaN for a cell with no rows, which is then not constrained."""
-        with np.errstate(invalid="ignore"):
-            return self.conditions @ counts[:, :-1, :, 1].mT / (self.conditions @ counts[:, :-1].sum(-1).mT)
-
-    def level(self, counts: np.ndarray) -> np.ndarray:
-        """Each rule's gap or ratio."""
-        rates = self.rates(counts)
-        low, high = np.nan_to_num(rates, nan=1).min(-1), np.nan_to_num(rates, nan=0).max(-1)
-        if self.kind == "gap":
-            return (high - low).max(-1).clip(min=0)
-        return np.divide(low, high, out=np.ones_like(low), where=high > 0).min(-1)
+class RowsChanged(Exception):
+    """An answer counts other rows than the first did, because a site has left or come back."""
 
 
-def solve(problem: Problem, budget: float, exchanges: int) -> list[tuple[float, np.ndarray]]:
-    """The best rule found within each budget of the front, tightest first, as (budget, gains)."""
-    # The unconstrained rule, then the two constant ones, which meet any budget.
-    first = np.array([problem.worth, [-1, -1], [1, 1]])[:, None].repeat(problem.groups, 1)
-    counted = problem.ask(first)
-    budgets = _budgets(problem.level(counted)[0], budget, problem.kind)
-    best, best_worth = np.empty((len(budgets), problem.groups, 2)), np.full(len(budgets), -np.inf)
-    progress = []
-    for gains, counts in chain([(first, counted)], islice(_ascend(problem, budgets, counted[0]), exchanges)):
-        # A rule that was tried for one budget may be the best for another.
-        allowed = meets(problem.level(counts), budgets[:, None], problem.kind)
-        worth = np.where(allowed, counts[..., 1].sum(1) @ problem.worth / counts[0].sum(), -np.inf)
-        better = worth.max(1) > best_worth
-        best[better], best_worth = gains[worth.argmax(1)[better]], np.maximum(best_worth, worth.max(1))
-        progress.append(best_worth[1:])  # but for exact equality, which counts can rarely reach
-        constant = (best[1:, None] == first[1:]).all((2, 3)).any()
-        if len(progress) > _PATIENCE and not constant and (progress[-1] - progress[-_PATIENCE] < _STALLED).all():
-            break
-    return list(zip(budgets.tolist(), best, strict=True))
+def opening(worth: np.ndarray, sites: int, groups: int) -> np.ndarray:
+    """The unconstrained rule, then the two constant ones, which meet any limit.
 
-
-def _ascend(problem: Problem, budgets: np.ndarray, free: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each exchange tries one rule for each budget, and yields their gains and counts.
-
-    The multipliers move by μ ← max(0, μ + step·violation), starting from the unconstrained rule's counts `free`.
-    Each constraint has its own step, which grows while the violation keeps its sign and halves when it flips.
+    `worth` is what selecting a row gains, by label: (−1, 1) for plain accuracy.
     """
-    aims = budgets[:, None, None, None]
-    rho, epsilon = (np.ones_like(aims), aims) if problem.kind == "gap" else (aims, np.zeros_like(aims))
-    rows = problem.conditions @ free[:-1].sum(-1).T
-    scale = np.where(rows > 0, free.sum() / rows.clip(min=1), 0)  # n / n[c, g]
-    steps = 2 / (scale[:, :, None] + scale[:, None, :]).clip(min=1) / (problem.groups - 1)
-    multipliers = previous = np.zeros((len(budgets), *steps.shape))
-    counts = free[None]
-    while True:
-        rates = problem.rates(counts)
-        violation = rho * rates[..., :, None] - rates[..., None, :] - (epsilon - _MARGIN).clip(min=0)
-        violation = np.where((violation > 0) | (multipliers > 0), violation, 0)
-        steps = steps * np.select([violation * previous > 0, violation * previous < 0], [_GROW, _SHRINK], 1)
-        steps = steps.clip(max=1e6)
-        multipliers, previous = (multipliers + steps * violation).clip(min=0), violation
-        prices = scale * ((rho * multipliers).sum(-1) - multipliers.sum(-2))
-        gains = problem.worth - prices.mT @ problem.conditions
-        counts = problem.ask(gains)
-        yield gains, counts
+    return np.tile(np.array([worth, [-1, -1], [1, 1]])[:, None, None], (1, sites, groups, 1))
 
 
-def _budgets(unconstrained: float, budget: float, kind: BudgetKind) -> np.ndarray:
-    spacing = SPACING[kind]
-    slack = np.arange(0, (unconstrained if kind == "gap" else 1 - unconstrained) + spacing, spacing).clip(max=1)
-    grid = np.unique([*(slack if kind == "gap" else 1 - slack).round(6), budget])
-    return grid if kind == "gap" else grid[::-1]
+class Search:
+    """Tries one rule for each budget at a time, and keeps the best that has met each.
+
+    The budgets are values of the first kind of limit. The other limits hold at every point.
+    """
+
+    def __init__(
+        self, constraints: Sequence[Constraint], worth: np.ndarray, opened: np.ndarray, whole_front: bool = True
+    ) -> None:
+        """`opened` is the counts of the `opening` rules."""
+        self.constraints, self.worth, self.kind = constraints, worth, constraints[0].kind
+        first = opening(worth, opened.shape[1], opened.shape[2] - 1)
+        free = [np.zeros((1, *own.rows.shape)) for own in constraints]
+        self.budgets = self._budgets(opened[:1], free) if whole_front else np.array([constraints[0].value])
+        self.named = self.budgets.tolist().index(constraints[0].value)
+        self._ascents = [
+            _Ascent(own, self.budgets if own.kind == self.kind else np.full(len(self.budgets), own.value))
+            for own in constraints
+        ]
+        #: For each budget, the best rule so far, its counts, and what it is worth for each row.
+        self.best, self.counts = (np.repeat(own[1:2], len(self.budgets), 0) for own in (first, opened))
+        self._value = np.full(len(self.budgets), -np.inf)
+        self._inside = np.full(len(self.budgets), _INSIDE)
+        self._progress: list[np.ndarray] = []
+        self._keep(first, opened, free)
+        self._step(opened[:1])
+
+    def observe(self, counts: np.ndarray) -> None:
+        """Take in the counts of `gains`, and move on to the next."""
+        if (counts[0].sum(-1) != self.constraints[0].counted).any():
+            raise RowsChanged
+        self._keep(self.gains, counts, [ascent.prices for ascent in self._ascents])
+        self._step(counts)
+
+    @property
+    def done(self) -> bool:
+        # Counts can rarely meet the tightest budget, which is exact equality, so it is not waited for.
+        waited = self.budgets != self.budgets[0] if len(self.budgets) > 1 else np.array([True])
+        recent = self._progress[-_PATIENCE - 1 :]
+        stalled = len(recent) > _PATIENCE and (recent[-1] - recent[1] < _STALLED)[waited].all()
+        return stalled and (len(self._progress) > 3 * _OVERDUE or not self._constant()[waited].any())
+
+    def _keep(self, gains: np.ndarray, counts: np.ndarray, prices: Sequence[np.ndarray]) -> None:
+        """A rule that was tried for one budget may be the best for another."""
+        allowed = np.ones((len(self.budgets), len(gains)), bool)
+        for ascent, own in zip(self._ascents, prices, strict=True):
+            allowed &= meets(ascent.constraint.level(counts, own), ascent.values[:, None], ascent.constraint.kind)
+        value = np.where(allowed, counts[..., 1].sum((1, 2)) @ self.worth / max(counts[0].sum(), 1), -np.inf)
+        better = value.max(1) > self._value
+        chosen = value.argmax(1)[better]
+        self.best[better], self.counts[better] = gains[chosen], counts[chosen]
+        self._value = np.maximum(self._value, value.max(1))
+        self._progress.append(self._value)
+
+    def _step(self, counts: np.ndarray) -> None:
+        if len(self._progress) > _OVERDUE:
+            self._inside[self._constant()] *= 1.1
+        costs = sum(ascent.step(counts, self._inside) for ascent in self._ascents)
+        #: The rules to try next.
+        self.gains = np.broadcast_to(self.worth - costs, self.best.shape)
+
+    def _constant(self) -> np.ndarray:
+        selected, rows = self.counts[..., 1].sum((1, 2, 3)), self.counts[0].sum()
+        return np.minimum(selected, rows - selected) == 0
+
+    def _budgets(self, free: np.ndarray, prices: Sequence[np.ndarray]) -> np.ndarray:
+        """Tightest first."""
+        levels = [
+            own.level(free, zero)[0]
+            for own, zero in zip(self.constraints, prices, strict=True)
+            if own.kind == self.kind
+        ]
+        spacing, ratio = SPACING[self.kind], self.kind == "ratio"
+        steps = np.arange(0, (1 - min(levels) if ratio else max(levels)) + spacing, spacing).clip(max=1)
+        grid = np.unique([*(1 - steps if ratio else steps).round(6), self.constraints[0].value])
+        return grid[::-1] if ratio else grid
+
+
+class _Ascent:
+    """One constraint's multipliers, which move by μ ← max(0, μ + step·violation).
+
+    Each has its own step, which grows while the violation keeps its sign and halves when it flips.
+    """
+
+    def __init__(self, constraint: Constraint, values: np.ndarray) -> None:
+        self.constraint, self.values = constraint, values
+        self._steps = constraint.steps
+        self._multipliers = self._previous = constraint.zeros(len(values))
+        self.prices = constraint.prices(self._multipliers, values)
+
+    def step(self, counts: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """Returns what the new multipliers take from the gains."""
+        violation = self.constraint.violation(counts, self.prices, self.values, inside)
+        violation = np.where((violation > 0) | (self._multipliers > 0), violation, 0)
+        trend = violation * self._previous
+        self._steps = (self._steps * np.select([trend > 0, trend < 0], [_GROW, _SHRINK], 1)).clip(max=1e6)
+        self._multipliers, self._previous = (self._multipliers + self._steps * violation).clip(min=0), violation
+        self.prices = self.constraint.prices(self._multipliers, self.values)
+        return self.constraint.costs(self.prices)
+
+
+def solve(searches: Sequence[Search], ask: Ask, exchanges: int) -> None:
+    """Run one search over all sites, or one for each site in the same exchanges."""
+    for _ in range(exchanges):
+        if all(search.done for search in searches):
+            break
+        counts = ask(np.concatenate([search.gains for search in searches], axis=1))
+        for search, own in zip(searches, np.split(counts, len(searches), axis=1), strict=True):
+            search.observe(own)
 
 
 def splits_agree(train: np.ndarray, validation: np.ndarray, conditions: np.ndarray) -> bool:

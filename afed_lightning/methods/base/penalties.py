@@ -47,8 +47,17 @@ class Cells:
 
 def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
     """Sum values [rows, ...] by index into [size, ...]."""
+    if not values.is_cpu:
+        # On a GPU, scatter_add sums in an order that changes from run to run. A product with one-hots does not.
+        return _by_product(values, index, size)
     index = index.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
     return values.new_zeros(size, *values.shape[1:]).scatter_add(0, index, values)
+
+
+def _by_product(values: Tensor, index: Tensor, size: int) -> Tensor:
+    one_hots = torch.arange(size, device=index.device).unsqueeze(-1) == index
+    with torch.autocast(values.device.type, enabled=False):
+        return torch.tensordot(one_hots.to(values.dtype), values, 1)
 
 
 def attribute_loss(logits: Tensor, batch: Batch) -> Tensor:
@@ -73,10 +82,12 @@ def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, 
     return {"t": t, "shift": rng.integers(1, groups, shape)}
 
 
-def mixup_slopes(head: LabelHead, z: Tensor, partner: Tensor, t: Tensor) -> Tensor:
+def mixup_slopes(
+    head: LabelHead, z: Tensor, partner: Tensor, t: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0
+) -> Tensor:
     """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21), [rows]."""
     direction = z - partner
-    return head.slope(partner + t.unsqueeze(-1) * direction, direction)
+    return head.slope(partner + t.unsqueeze(-1) * direction, direction, sharpness, centre)
 
 
 def oriented_penalty(slopes: Tensor, counted: Tensor, batch: Batch, cells: Cells) -> Tensor:
@@ -90,6 +101,21 @@ def oriented_penalty(slopes: Tensor, counted: Tensor, batch: Batch, cells: Cells
     sums = totals(slopes * counted, pair, len(cells) * cells.groups).view(shape)
     rows = totals(counted, pair, len(cells) * cells.groups).view(shape)
     return ((sums - sums.mT) / (rows + rows.mT).clamp(min=1)).abs().sum() / (2 * (cells.groups - 1))
+
+
+def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
+    """w[cell, other group], such that the mean of w·slope estimates the mean of cost·f over all rows.
+
+    With π a cell's share of the rows, w = (groups − 1)·π_h·(cost_g − cost_h)/2. Half of each group's cost then falls
+    on its real rows and half on its fakes, however small it is and however many pairs there are. `costs` is by
+    [group, label], and `counts` by [groups + 1, label].
+    """
+    rows, costs = (
+        (counts[:-1].T.sum(0, keepdim=True), costs.T[:1]) if cells.conditions == 1 else (counts[:-1].T, costs.T)
+    )
+    shares = rows / rows.sum(-1, keepdim=True).clamp(min=1)
+    weights = (cells.groups - 1) * shares.unsqueeze(-2) * (costs.unsqueeze(-1) - costs.unsqueeze(-2)) / 2
+    return weights.flatten(0, 1)
 
 
 def fair_mixup(head: LabelHead, z: Tensor, batch: Batch, cells: Cells) -> Tensor:

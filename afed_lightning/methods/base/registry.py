@@ -46,10 +46,17 @@ def register(name: str) -> Callable[[M], M]:
         raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
 
     def add(method: M) -> M:
-        _registered[name] = method
+        _registered[name] = _checked(method)
         return method
 
     return add
+
+
+def _checked(method: M) -> M:
+    for name in ("trade_off", "sweep"):
+        if isinstance(vars(method).get(name), str | tuple | list | dict) and not getattr(method.Settings, name):
+            raise InputError(f"{method.__name__} sets `{name}`, which belongs on its `Settings` class. Move it there.")
+    return method
 
 
 def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
@@ -91,7 +98,7 @@ def method_of(name: str) -> "type[Method[Any]]":
     if name not in _registered:
         if name not in names():
             raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
-        _registered[name] = entry_points(group=ENTRY_POINTS)[name].load()
+        _registered[name] = _checked(entry_points(group=ENTRY_POINTS)[name].load())
     return _registered[name]
 
 

@@ -3,9 +3,11 @@
 The defaults were chosen on validation rows; docs/methods.md says how.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from afed_lightning.config.data import Kind
 from afed_lightning.config.method import Fairness, MethodConfig
 from afed_lightning.config.section import setting
 from afed_lightning.errors import InputError
@@ -24,6 +26,9 @@ _SERVER_ADAM = {
     "server.optimizer": "adam",
     "server.weight_decay": None,
 }
+#: The gap that `budget` and AFed aim at when they are told nothing.
+DEFAULT_GAP = 0.02
+_FOLDS = 3
 _AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
 
 
@@ -64,9 +69,13 @@ class MixupConfig(_Penalised):
 
 
 @dataclass(kw_only=True)
-class AFedConfig(MixupConfig):
+class AFedConfig(LimitedConfig):
+    trade_off: ClassVar = "lam"
+    closes: ClassVar = _EVERY_GAP
     sweep: ClassVar = {"table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2), "images": (0.7, 2.0, 5.0, 15.0)}
 
+    lam: float | None = setting(None, "The weight λ of the penalty; null steers it to `method.budget`.", at_least=0)
+    mixup_alpha: float = setting(1.0, "Mixing weights t are drawn from Beta(α, α).", above=0)
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")
     attribute_head: bool = setting(True, "If false the attribute head no longer shapes the extractor.")
     attribute_weight: float = setting(1.0, "The weight of the attribute loss (η/β in E's update).", at_least=0)
@@ -76,6 +85,18 @@ class AFedConfig(MixupConfig):
     generator_lr: float = setting(0.002, "G's RMSprop rate.", above=0)
     generator_activation: bool = setting(True, "End G in the extractor's ReLU. The paper does not.")
     condition_scale: float = setting(5.0, "Scale of the one-hot condition. The paper's is 1.", above=0)
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Eq. 21 as printed has no direction to steer in, so it keeps a fixed λ."""
+        defaults = super().tuned(kind, given)
+        if given.get("method.lam") is not None or given.get("method.penalty") == "printed":
+            return defaults
+        return defaults | {"method.budget": DEFAULT_GAP, "method.lam": None}
+
+    def check(self, config: "Config") -> None:
+        if self.lam is None and (self.budget is None or self.penalty == "printed"):
+            raise InputError("With no method.lam, λ is steered, which needs method.budget and the oriented penalty.")
 
 
 @dataclass(kw_only=True)
@@ -108,11 +129,42 @@ class AFedGConfig(AFedConfig):
 
 
 @dataclass(kw_only=True)
-class BudgetConfig(LimitedConfig):
+class RuleConfig(LimitedConfig):
+    """Of a method that meets its limits with a decision rule."""
+
+    closes: ClassVar = _EVERY_GAP
+
+    ratio: float | None = setting(None, "The least ratio of selection rates, such as 0.8.", above=0, at_most=1)
+    confidence: float | None = setting(
+        None, "The chance with which the limits hold on new rows, such as 0.9.", at_least=0.5, below=1
+    )
+    folds: int = setting(
+        1, "Models in the ensemble. Each scores the fold that it did not train on.", at_least=1, at_most=10
+    )
+    solve_on: Literal["auto", "all", "train", "validation"] = setting(
+        "auto", "The rows that fix the rule. With folds, `auto` is `train`; without, `all` while the two splits agree."
+    )
+    exchanges: int = setting(300, "The most questions that the solver asks.", at_least=1, at_most=10_000)
+    attribute_weight: float = setting(0.5, "The weight of the attribute loss.", above=0)
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each fold costs a model. On pictures that is dear, so it is paid only where training rows alone must do."""
+        folded = given.get("method.solve_on") == "train" if kind == "images" else True
+        return super().tuned(kind, given) | ({"method.folds": _FOLDS} if folded else {})
+
+    def check(self, config: "Config") -> None:
+        if config.decision.share is not None:
+            raise InputError("A limit sets its own rule, so decision.share has no meaning. Use decision.threshold.")
+        if self.solve_on == "validation" and config.data.validation == 0:
+            raise InputError("method.solve_on is validation, but data.validation is 0.")
+
+
+@dataclass(kw_only=True)
+class BudgetConfig(RuleConfig):
     trade_off: ClassVar = "budget"
     whole_front: ClassVar = True
     in_sweep: ClassVar = {"method.solve_on": "train"}
-    closes: ClassVar = _EVERY_GAP
     sweep: ClassVar = {
         "table": (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2),
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
@@ -122,21 +174,20 @@ class BudgetConfig(LimitedConfig):
         "images": _PICTURES,
     }
 
-    budget: float = setting(0.02, "The largest gap allowed.", at_least=0, at_most=1)
-    ratio: float | None = setting(None, "Instead, the least ratio of selection rates, such as 0.8.", above=0, at_most=1)
-    solve_on: Literal["auto", "all", "train", "validation"] = setting(
-        "auto", "The rows that fix the rule; `auto` adds training rows while they agree with validation rows."
-    )
-    exchanges: int = setting(300, "The most questions that the solver asks.", at_least=1, at_most=10_000)
-    attribute_weight: float = setting(0.5, "The weight of the attribute loss.", above=0)
+    site_budget: float | None = setting(None, "The largest gap allowed at each site.", at_least=0, at_most=1)
 
-    def check(self, config: "Config") -> None:
-        if self.ratio is not None and self.fairness != "dp":
-            raise InputError("method.ratio compares selection rates, so it needs method.fairness dp.")
-        if config.decision.share is not None:
-            raise InputError("budget sets its own rule, so decision.share has no meaning. Use decision.threshold.")
-        if self.solve_on == "validation" and config.data.validation == 0:
-            raise InputError("method.solve_on is validation, but data.validation is 0.")
+    def limits(self) -> dict[BudgetKind, float]:
+        return super().limits() or {"gap": DEFAULT_GAP}
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        return super().tuned(kind, given) | ({} if _names_a_limit(given) else {"method.budget": DEFAULT_GAP})
+
+    @classmethod
+    def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """It had one model, held every group's counts to the limit, and dropped the budget beside a ratio."""
+        ratio_alone = {} if keys.get("method.ratio") is None else {"method.budget": None}
+        return {"method.folds": 1, "method.min_rows": 1, "method.slack": 0.0} | keys | ratio_alone
 
 
 @dataclass(kw_only=True)
@@ -195,12 +246,29 @@ class FedProxConfig(FedAvgConfig):
 
 
 @dataclass(kw_only=True)
-class LocalConfig(FedAvgConfig):
+class LocalConfig(RuleConfig):
     reference: ClassVar = "each site alone"
     personal: ClassVar = True
+    closes: ClassVar = ()
+    defaults: ClassVar = FedAvgConfig.defaults
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Under a limit a site has what `budget` has against overfitting, so that the two compare fairly."""
+        if not _names_a_limit(given):
+            return cls.defaults.get(kind, {})
+        return super().tuned(kind, given) | ({"train.sparsity": 0.01} if kind == "table" else {})
 
     def check(self, config: "Config") -> None:
         _refuse_federation(config, "local trains each site alone")
+        if self.limits():
+            super().check(config)
+        elif self.confidence is not None:
+            raise InputError("method.confidence needs a limit to promise: method.budget or method.ratio.")
+
+
+def _names_a_limit(given: Mapping[str, Any]) -> bool:
+    return any(given.get(f"method.{key}") is not None for key in KEYS.values())
 
 
 def _refuse_federation(config: "Config", reason: str) -> None:

@@ -1,0 +1,40 @@
+"""Asking the sites what some decision rules would select. A rule is its gains w(a, y); see `models/decision.py`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from afed_lightning.boundary.question import Field
+from afed_lightning.data.dataset import Split
+from afed_lightning.methods.base.measurements import measurement
+from afed_lightning.methods.base.protocol import Scored, Server
+from afed_lightning.models.decision import joint
+from afed_lightning.models.folds import out_of_fold
+from afed_lightning.models.networks import Networks, Tensors
+
+
+@measurement(
+    "In the search for the rule",
+    by_site="site",
+    selected=Field("The rows that each candidate rule selects, by group and label"),
+    rows=Field("Rows by group and label"),
+)
+def selected_by_rules(nets: Networks, rows: Scored, gains: Tensor) -> Tensors:
+    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0. `gains` is [rules, sites, groups, label], or has one site for all."""
+    logit = out_of_fold(nets.label_head, rows.z, rows.fold)
+    q = joint(logit, out_of_fold(nets.attribute_head, rows.z, rows.fold, rows.site))
+    gains = gains.to(q).flatten(2)
+    if gains.shape[1] == 1 or not len(q):
+        expected = q @ gains[:, 0].T
+    else:
+        sites, sizes = rows.site.unique_consecutive(return_counts=True)
+        expected = torch.cat([own @ gains[:, site].T for site, own in zip(sites, q.split(sizes.tolist()), strict=True)])
+    return {"selected": expected > 0, "rows": torch.ones_like(rows.y)}
+
+
+def count_selected(server: Server, gains: np.ndarray, split: Split, by_site: bool = False) -> np.ndarray:
+    """One exchange, for many rules. Returns [rules, sites or 1, groups + 1, label, prediction]."""
+    answer = server.measure(selected_by_rules, split, by_site, gains=gains)
+    selected, rows = (answer[name].numpy() if by_site else answer[name].numpy()[None] for name in ("selected", "rows"))
+    selected = np.moveaxis(selected, -1, 0)
+    return np.stack([rows - selected, selected], axis=-1)
