@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from afed_lightning.cli.measuring import GROUP_KEYS, lone, parse, sites_link
-from afed_lightning.cli.options import Parser
+from afed_lightning.cli.measuring import GROUP_KEYS, parse, sites_link
+from afed_lightning.cli.options import Parser, lone
 from afed_lightning.cli.outputs import console_beside, output_path
 from afed_lightning.cli.results import show_evaluations, show_warnings
 from afed_lightning.errors import InputError
@@ -17,6 +17,7 @@ _PAGES = (".html", ".htm")
 
 def main(argv: list[str]) -> None:
     parser = Parser("audit")
+    parser.usage = "afed audit INPUT --prediction COLUMN --data.sensitive COLUMN... [options]"
     parser.add_argument("--prediction", required=True, metavar="COLUMN", help="The column of decisions.")
     parser.add_argument("--score", metavar="COLUMN", help="A column of scores, for the AUC and calibration.")
     parser.add_argument(

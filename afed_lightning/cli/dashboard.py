@@ -12,7 +12,7 @@ from afed_lightning.reports.workspace import make_workspace, outline
 def main(argv: list[str]) -> None:
     parser = Parser("dashboard")
     parser.add_argument("--wandb.entity", metavar="NAME", help="The W&B team or user; by default WANDB_ENTITY.")
-    parser.add_argument("--wandb.project", metavar="NAME", default=WandbConfig.project, help="The W&B project.")
+    parser.add_argument("--wandb.project", metavar="NAME", default=WandbConfig.project, help="By default %(default)s.")
     parser.add_argument("--wandb.group", metavar="NAME", help="Show only the sweep of this name.")
     parser.add_argument("--dry-run", action="store_true", help="Print the workspace. It needs no network.")
     options = parser.parse_args(argv)

@@ -14,6 +14,7 @@ _ALARM = 3
 
 def main(argv: list[str]) -> int:
     parser = model_parser("evaluate")
+    parser.usage = "afed evaluate RUN INPUT [options]"
     parser.add_argument("--out", metavar="FILE", help="Also write every figure, by group and by site, as JSON.")
     parser.add_argument("--fail-on-miss", action="store_true", help=f"End with status {_ALARM} if a limit is missed.")
     parser.add_argument("--fail-on-drift", action="store_true", help=f"End with status {_ALARM} if an input drifted.")

@@ -1,6 +1,5 @@
 """What `afed evaluate` and `afed audit` share: rows in a file or at real sites, and the `data.*` keys."""
 
-from argparse import SUPPRESS
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
@@ -21,13 +20,9 @@ GROUP_KEYS = ("sensitive", "separate", "groups", "cuts", "site", "unit", "min_co
 def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: str) -> tuple[Namespace, Config]:
     """With flags for these `data.*` keys, and for `serve.*`."""
     parser.add_argument("input", nargs="?", metavar="INPUT", help=f"{about_input} With serve.keys there is none.")
-    parser.add_argument("--config", action="append", metavar="FILE", help="A YAML file with the keys below.")
     offered = {f"data.{key}": keys_of(DataConfig)[f"data.{key}"] for key in keys} | keys_of(ServeConfig)
-    for name, key in offered.items():
-        many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
-        parser.add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=key.help, **many)
-    options = parser.parse_args(argv)
-    config = resolve(*options.config or [], {name: lone(options[name]) for name in offered if name in options})
+    options, files, flags = parser.parse(argv, offered)
+    config = resolve(*files, flags)
     if "path" in keys and not config.serve.keys:
         options.input = options.input or config.data.path
     if config.serve.keys and options.input:
@@ -35,11 +30,6 @@ def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: s
     if not config.serve.keys and not options.input:
         raise InputError("Name the INPUT, or give serve.keys and serve.address for rows at real sites.")
     return options, config
-
-
-def lone(words: Any) -> Any:
-    """A flag's only word is given as it is, since it may itself be a list or a comparison."""
-    return words[0] if isinstance(words, list) and len(words) == 1 else words
 
 
 def sites_link(config: Config, kind: str, keys: tuple[str, ...], **more: Any) -> AbstractContextManager[Link]:

@@ -1,10 +1,12 @@
 """Parsers for the commands, and the config keys as flags."""
 
 import json
-from argparse import SUPPRESS
+import re
+from argparse import SUPPRESS, Action
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
 
 from afed_lightning.cli import COMMANDS
 from afed_lightning.config import MethodConfig
@@ -19,45 +21,55 @@ class Parser(ArgumentParser):
     """A command's parser, whose complaints are `InputError`s."""
 
     def __init__(self, command: str) -> None:
-        super().__init__(prog=f"afed {command}", description=COMMANDS[command], allow_abbrev=False)
+        prog, about = f"afed {command}", COMMANDS[command]
+        super().__init__(prog=prog, description=about, allow_abbrev=False, formatter_class=_PlainHelp)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if found := re.match(r'Parser key "(.+)":\s+Expected a <class .(int|float).>\. Got value: (.*)', message):
+            message = f"--{found[1]} must be a {'whole ' * (found[2] == 'int')}number, not {found[3]!r}"
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, argv: list[str], keys: Mapping[str, Key]) -> tuple[Namespace, list[str], Layer]:
+        """Add `--config` and a flag for each of these config keys, and parse.
+
+        Returns the options, the config files in order, and the keys given as flags, still as text.
+        """
+        about = "A YAML file, or a shipped one such as `adult`. Flags win."
+        self.add_argument("--config", action="append", metavar="FILE", help=about)
+        groups: dict[str, Any] = {"": self}
+        for name, key in keys.items():
+            section = name.rpartition(".")[0]
+            if section not in groups:
+                groups[section] = self.add_argument_group(section)
+            many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
+            groups[section].add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=_help(key), **many)
+
+        known = [flag for action in self._actions for flag in action.option_strings]
+        for flag in _flags(argv):
+            if flag not in known:
+                in_a_section = [option for option in known if option.endswith(f".{flag[2:]}")]
+                in_a_section += [option for option in known if option == f"{flag}.name"]
+                raise InputError(f"There is no option {flag}.{nearest([*in_a_section, flag][0], known)}")
+
+        options = self.parse_args(argv)
+        return options, options.get("config") or [], {name: lone(options[name]) for name in keys if name in options}
+
+
+class _PlainHelp(DefaultHelpFormatter):
+    def _get_help_string(self, action: Action) -> str:
+        """jsonargparse would add `(default: null)` to most options."""
+        return action.help or ""
 
 
 def parse_with_config(parser: Parser, argv: list[str]) -> tuple[Namespace, list[str], Layer]:
-    """Add `--config` and every config key to a command's own options, and parse.
-
-    Returns the options, the config files in order, and the keys given as flags, still as text.
-    """
-    keys = all_keys(MethodConfig) | _method_keys(argv)
+    """`Parser.parse` with every key of a run."""
     parser.usage = f"{parser.prog} [--config FILE]... [--key value]..."
-    parser.add_argument(
-        "--config",
-        action="append",
-        metavar="FILE",
-        help="A YAML file, or a shipped one such as `adult`. Flags win.",
-    )
-    groups: dict[str, Any] = {"": parser}
-    for name, key in keys.items():
-        section = name.rpartition(".")[0]
-        if section not in groups:
-            groups[section] = parser.add_argument_group(section)
-        many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
-        groups[section].add_argument(f"--{name}", default=SUPPRESS, metavar="X", help=_help(key), **many)
+    return parser.parse(argv, all_keys(MethodConfig) | _method_keys(argv))
 
-    known = [flag for action in parser._actions for flag in action.option_strings]
-    for flag in _flags(argv):
-        if flag not in known:
-            in_a_section = [option for option in known if option.endswith(f".{flag[2:]}")]
-            in_a_section += [option for option in known if option == f"{flag}.name"]
-            raise InputError(f"There is no option {flag}.{nearest([*in_a_section, flag][0], known)}")
 
-    options = parser.parse_args(argv)
-    flags = {name: options[name] for name in keys if name in options}
-    # One word may itself be a list, such as `a,b` or `[a, b]`.
-    flags = {name: words[0] if isinstance(words, list) and len(words) == 1 else words for name, words in flags.items()}
-    return options, options.get("config") or [], flags
+def lone(words: Any) -> Any:
+    """A flag's only word is given as it is, since it may itself be a list, such as `a,b`, or a comparison."""
+    return words[0] if isinstance(words, list) and len(words) == 1 else words
 
 
 def _flags(argv: list[str]) -> list[str]:

@@ -30,5 +30,7 @@ def main(argv: list[str]) -> None:
             notes |= dict.fromkeys(said)
     if options.reasons is None and model.scorer.classifier.decision.budget is not None:
         notes["Under this model's rule the score alone does not decide. --reasons adds the margin that does."] = None
+    if out.suffix.lower() not in ("", ".csv", ".txt"):
+        notes[f"{out.name} is plain CSV, whatever its name says."] = None
     show_warnings(console, list(notes))
     console.print(f"Wrote {rows:,} rows to {out}", soft_wrap=True)

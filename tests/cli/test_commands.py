@@ -26,6 +26,8 @@ MISTAKES = {
     "fit --config utkface": "utkface",
     "fit --resume nowhere": "no run folder nowhere",
     "predict nowhere rows.csv --out out.csv": "no run folder nowhere",
+    "predict run rows.csv --out out.csv --reasons few": "--reasons must be a whole number, not 'few'",
+    "audit rows.csv --prediction granted --sensitive sex": "Did you mean '--data.sensitive'",
     "evaluate . rows.csv": "model.json",
 }
 CHECK = """
