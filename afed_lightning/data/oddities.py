@@ -54,12 +54,11 @@ class Encoder:
         return fitted.encode(values), np.isnan(values)
 
     def _categories(self, fitted: Categorical, column: Column) -> tuple[Encoded, np.ndarray]:
-        kinds = {"": 0, "na": 0} | dict.fromkeys(fitted.categories, 1)
-        kind = column.lookup(lambda key: kinds.get(key, 2))
-        self._note(column, kind == 2, "categories that were rare or absent in training, and count for nothing")
-        return fitted.encode(column), kind == 0
+        new, missing = fitted.slot(column) == np.arange(fitted.slots)[-2:, None]
+        self._note(column, new, "categories that were rare or absent in training, and count for nothing")
+        return fitted.encode(column), missing
 
     def _note(self, column: Column, rows: np.ndarray, what: str) -> None:
         sentence = f"{column.name!r} has {what}"
         if sentence not in self._notes and rows.any():
-            self._notes[sentence] = listing(column.text.take(np.unique(column.codes[rows])).to_pylist())
+            self._notes[sentence] = listing(column.spellings(rows))

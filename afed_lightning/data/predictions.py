@@ -36,7 +36,7 @@ def read_decisions(column: Column, label: Label) -> np.ndarray:
         odd = filled
     if odd.any():
         refuse_scores(column)
-        values = listing(column.text.take(np.unique(column.codes[odd])).to_pylist())
+        values = listing(column.spellings(odd))
         raise InputError(
             f"The predictions in {column.name!r} have {values}, but the label {label.column!r} has "
             f"{listing(label.classes)}. Write them as the label is written, or name those that select in --selected."

@@ -13,6 +13,7 @@ import pandas as pd
 
 from afed_lightning.boundary.question import Answer
 from afed_lightning.config import Config
+from afed_lightning.data import readers
 from afed_lightning.data.cache import cache_folder
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreadable
@@ -39,7 +40,6 @@ from afed_lightning.data.placement.rows import (
 )
 from afed_lightning.data.placement.sites import Placement
 from afed_lightning.data.raw import RawData
-from afed_lightning.data.readers.typed import FRAME, with_digest
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 
@@ -64,7 +64,8 @@ class Preparation(Summaries):
         real: bool = False,
         decode: bool = True,
     ) -> None:
-        super().__init__(name=name, real=real, private=config.privacy.epsilon is not None)
+        super().__init__(name=name, real=real)
+        self.private = config.privacy.epsilon is not None
         self.config, self.frame, self.progress, self.decode = config, frame, progress, decode
 
     @cached_property
@@ -97,20 +98,19 @@ class Preparation(Summaries):
 
     def compare_files(self) -> Answer:
         table = self.raw.table
-        files = with_digest(table).files if table.files[0].name == FRAME else table.files
-        return {"digests": {self.name: [file.digest for file in files]}}
+        return {"digests": {self.name: [readers.digest(file, table) for file in table.files]}}
 
     def start_survey(self, copies: Mapping[str, list[str]]) -> None:
         """Start afresh. `copies` are, for each holder, the files that another one counts."""
         raw = self.raw
-        rows = RowTable.of(raw.table)
+        rows = RowTable.of(replace(raw.table, isolated=self.private))
         rows.counted = ~np.isin(_file_names(raw), copies.get(self.name, []))[raw.table.origin]
         rows.split = raw.split.copy()
         self.look_at(rows, raw.data)
 
     def adopt_label(self, label: dict[str, Any]) -> None:
         outcome, rows = Label.from_json(label), self.rows
-        rows.label, rows.classes = outcome.read(self.column(outcome.column), self.read_values), len(outcome.classes)
+        rows.label, rows.classes = outcome.read(self.column(outcome.column)), len(outcome.classes)
         rows.leave_out(rows.label == MISSING, NO_LABEL)
         self.look_at(self.rows, self.data)
 
@@ -118,7 +118,7 @@ class Preparation(Summaries):
         groups, rows, raw = Grouping.from_json(grouping), self.rows, self.raw
         for attribute in groups.attributes:
             self.column(attribute.column)
-        rows.group = groups.read(rows.table, self.read_values)[0]
+        rows.group = groups.read(rows.table)[0]
         self._widen_gap(len(groups.names))
         digests = self._read_pictures(raw.container) if raw.container else None
         data = replace(raw.data, site=None) if self.private else raw.data
@@ -221,18 +221,13 @@ class Preparation(Summaries):
         for i, column in enumerate(schema.inputs):
             rows.table.require(column.name, "other files have it; data.drop leaves it out of all", beside=names)
             if isinstance(column, Numeric):
-                # Format 1 trained without the guess about thousands that it makes at prediction.
-                notation = replace(column.notation, whole_up_to=None) if schema.format == 1 else column.notation
-                values = self.numbers(column.name, notation, for_good=True)
+                values = self.numbers(column.name, column.notation, for_good=True)
                 cells, slot = column.encode(values), column.slot(values)
                 if np.isnan(values).any():
                     text = self.column(column.name)
-                    odd = np.flatnonzero(unreadable(text, values) & rows.counted)
-                    self._review["unreadable"][i] = len(odd)
-                    if len(odd):
-                        self.notes["unreadable"][column.name] = min(
-                            text.text.take(np.unique(text.codes[odd])).to_pylist()
-                        )
+                    odd = unreadable(text, values) & rows.counted
+                    self._review["unreadable"][i] = odd.sum()
+                    self.notes["unreadable"][column.name] = sorted(text.spellings(odd))[:1]
             else:
                 text = self.column(column.name)
                 cells, slot = column.encode(text), column.slot(text)
@@ -276,7 +271,7 @@ def _file_names(raw: RawData) -> list[str]:
 def _check_roles(raw: RawData) -> None:
     table, data = raw.table, raw.data
     # Format 1 took the second of two columns of one name for a column of its own.
-    beside = list(table.names.values()) if data.quantiles == "sketch" else []
+    beside = list(table.names.values()) if data.format_1 else []
     seen: dict[str, str] = {}
     for key, name in [("label", str(data.label)), *(("sensitive", name) for name in data.sensitive)]:
         table.require(name, f"data.{key}", beside)

@@ -53,7 +53,7 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
     roles = _roles(data, columns)
     if schema is None:
         checks.check_trainable(totals, inquiry)
-        format = 1 if inquiry.format_1 else FORMAT
+        format = 1 if inquiry.data.format_1 else FORMAT
         schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
         if _anyone(holders, "pictures"):
             schema = replace(schema, pictures=_pictures(inquiry))
@@ -209,7 +209,7 @@ def _share_out(inquiry: Inquiry, sites: list[str]) -> list[str]:
 
 def _pictures(inquiry: Inquiry) -> Pictures:
     data = inquiry.data
-    if inquiry.format_1:
+    if inquiry.data.format_1:
         return Pictures(str(data.image), data.size)
     counts, noise = inquiry.sum(questions.COUNT_DEPTHS)
     return Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)))

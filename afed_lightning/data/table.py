@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,6 @@ class File:
     keys: frozenset[str]
     #: The site that it stands for, in a folder of one file a site.
     site: str | None = None
-    digest: str = ""
     #: For each column that was numbered because its name came again, the key of the first of that name.
     namesakes: dict[str, str] = field(default_factory=dict)
 
@@ -57,17 +56,13 @@ class Column:
         """How many of these rows hold each distinct cell."""
         return np.bincount(self.codes[rows], minlength=len(self.distinct))
 
-    def spellings(self, rows: np.ndarray) -> Counter[tuple[str, str]]:
-        """Counts by (key, spelling) over these rows, gaps left out."""
-        found: Counter[tuple[str, str]] = Counter()
-        for key, text, count in zip(self.keys, self.text.to_pylist(), self.counts(rows).tolist(), strict=True):
-            if key and count:
-                found[key, text] += count
-        return found
-
     def lookup(self, number: Callable[[str], int]) -> np.ndarray:
         """For each row, the number that its key stands for."""
         return np.array([number(key) for key in self.keys], dtype=np.int64)[self.codes]
+
+    def spellings(self, rows: np.ndarray) -> list[str]:
+        """The distinct cells of these rows."""
+        return self.text.take(np.unique(self.codes[rows])).to_pylist()
 
     def cell(self, row: int) -> str:
         return self.text[self.codes[row]].as_py()
@@ -85,9 +80,11 @@ class Table:
     kept: np.ndarray | None = None
     #: Sentences on what the reader passed over, for the user.
     notes: list[str] = field(default_factory=list)
+    #: Whether each cell is read on its own, so that no row changes how another is read. Differential privacy needs it.
+    isolated: bool = False
 
     @classmethod
-    def of(cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array], digest: str = "") -> "Table":
+    def of(cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array]) -> "Table":
         """One file's columns. A name that comes again is numbered as pandas does it: `age`, `age.1`."""
         names: dict[str, str] = {}
         namesakes: dict[str, str] = {}
@@ -102,7 +99,7 @@ class Table:
                 namesakes[name_key(unique)] = key
         cells = {key: pa.chunked_array([array]) for key, array in zip(names, arrays, strict=True)}
         rows = len(arrays[0]) if arrays else 0
-        return cls(cells, names, [File(name, frozenset(names), None, digest, namesakes)], np.zeros(rows, np.int32))
+        return cls(cells, names, [File(name, frozenset(names), None, namesakes)], np.zeros(rows, np.int32))
 
     @classmethod
     def join(cls, tables: Sequence["Table"]) -> "Table":
@@ -143,9 +140,9 @@ class Table:
         kept = np.flatnonzero(mask) if self.kept is None else self.kept[mask]
         return replace(self, origin=self.origin[mask], kept=kept)
 
-    def as_one(self, digest: str = "") -> "Table":
+    def as_one(self) -> "Table":
         """Its pieces as one file, under the first one's name."""
-        return replace(self, files=[replace(self.files[0], digest=digest)], origin=0 * self.origin)
+        return replace(self, files=self.files[:1], origin=0 * self.origin)
 
     def without_files(self, files: set[int]) -> "Table":
         return replace(self, files=[file for i, file in enumerate(self.files) if i not in files])
@@ -157,7 +154,7 @@ class Table:
         Those are the later columns of one name, and any `sex.1` that pandas has numbered and that equals `sex`.
         """
         numbered = {key: found[1] for key in self.cells if (found := re.fullmatch(r"(.+)\.\d+", key))}
-        equal = {key: first for key, first in numbered.items() if first in self.cells and self._agree(key, first)}
+        equal = {key: first for key, first in numbered.items() if first in self.cells and self.agree(key, first)}
         return equal | {key: first for file in self.files for key, first in file.namesakes.items()}
 
     def require(self, name: str, purpose: str, beside: Collection[str] = ()) -> None:
@@ -175,27 +172,24 @@ class Table:
             if file.namesakes:
                 namesakes |= {other: file for other, first in file.namesakes.items() if first == key}
         for other, file in namesakes.items():
-            if other not in map(name_key, beside) and not self._agree(other, key):
+            if other not in map(name_key, beside) and not self.agree(other, key):
                 titles = f"{self.names[key]!r} and {self.names[other].rpartition('.')[0]!r}"
                 raise InputError(
                     f"{file.name} has two different columns that cannot be told apart by name: {titles}. Rename one."
                 )
 
-    def _agree(self, copy: str, first: str) -> bool:
+    def agree(self, copy: str, first: str) -> bool:
         """Whether two columns hold the same values, in the files that have the copy."""
-        rows = np.array([copy in file.keys for file in self.files])[self.origin]
+        rows = np.array([name_key(copy) in file.keys for file in self.files])[self.origin]
         one, other = (np.array(column.keys, object)[column.codes[rows]] for column in (self[copy], self[first]))
         return np.array_equal(one, other)
 
 
-def float_text(numbers: pa.Array) -> pa.Array:
-    """Typed numbers among text. 1.234 gains a zero, so that it cannot be taken for 1234."""
-    return pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d{1,3}\.\d{3})$", r"\10")
-
-
 def _stack(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     if len({part.type for part in parts}) > 1:
-        parts = [part if part.type == pa.string() else float_text(part) for part in parts]
+        # Typed numbers join text. 1.234 gains a zero, so that it cannot be taken for 1234.
+        padded = partial(pc.replace_substring_regex, pattern=r"^(-?\d{1,3}\.\d{3})$", replacement=r"\10")
+        parts = [part if part.type == pa.string() else padded(part.cast(pa.string())) for part in parts]
     chunks = [chunk for part in parts for chunk in part.chunks]
     # Each chunk costs time in every later step, and thousands of sites bring one each.
     if len(chunks) > 100 and sum(map(len, chunks)) < 2**21:

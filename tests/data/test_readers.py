@@ -142,14 +142,14 @@ def test_merged_cells_of_an_ods_file_give_their_value_to_each_row(read):
     assert read(content).text("town") == ["Ulm", "Ulm", ""]
 
 
-@pytest.mark.parametrize("units", [",years,-", "name,(a),[kg/m2]", ",,mg/dl"])
+@pytest.mark.parametrize("units", [",years,-", "name,(a),[kg/m2]", ",,mg/dl", ",-,-", "----,---,---"])
 def test_a_row_of_units_is_passed_over_and_named(read, units):
     table = read(f"town,age,dose\n{units}\nUlm,30,1.5\n")
     assert table.text("age") == ["30"]
     assert table.notes[0].endswith("line 2: passed over as a row of units.")
 
 
-@pytest.mark.parametrize("first", ["m,refused,n/a", "Ulm,(40),?", "Ulm,30,kg"])
+@pytest.mark.parametrize("first", ["m,refused,n/a", "Ulm,(40),?", "Ulm,30,kg", "-,-,-"])
 def test_a_first_row_with_odd_cells_is_no_row_of_units(read, first):
     assert len(read(f"town,age,dose\n{first}\nUlm,30,1.5\n")) == 2
 
@@ -305,10 +305,13 @@ def test_small_files_that_span_gigabytes_are_read_or_refused_under_a_memory_cap(
     (tmp_path / "endless").write_text(f"town,age{',' * 1_000_000}\n" * 3)
     gap = '<table:table-row table:number-rows-repeated="1000000"><table:table-cell/></table:table-row>'
     (tmp_path / "ods").write_bytes(ods("[town][age]", gap, '<table:table-cell table:number-columns-repeated="89"/>[x]'))
-    paths = [tmp_path / name for name in ("stray", "ods", "formatted", "padded", "endless")]
+    filled_down = gap.replace("<table:table-cell/>", '[x table:number-columns-repeated="90"]')
+    (tmp_path / "filled").write_bytes(ods("[town][age]", filled_down))
+    paths = [tmp_path / name for name in ("stray", "ods", "filled", "formatted", "padded", "endless")]
     said = subprocess.run([sys.executable, "-c", CAPPED, *paths], capture_output=True, text=True, check=True).stdout
-    xlsx_refusal, ods_refusal, *headers, csv_refusal = said.splitlines()
+    xlsx_refusal, ods_refusal, filled_refusal, *headers, csv_refusal = said.splitlines()
     assert "row 1,048,576 and column 702. Delete the stray cells" in xlsx_refusal
     assert "row 1,000,002 and column 90" in ods_refusal
+    assert "row 1,000,001 and column 90" in filled_refusal
     assert headers == ["['town', 'age']"] * 2
     assert "more than 2,000 columns" in csv_refusal

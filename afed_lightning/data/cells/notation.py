@@ -12,8 +12,6 @@ from afed_lightning.data.table import Column
 
 @dataclass(frozen=True)
 class Notation:
-    """What training settled about how a column is written."""
-
     type: Literal["number", "date"]
     #: None where nothing settled it.
     decimal_comma: bool | None = None
@@ -28,17 +26,17 @@ class Notation:
     def show(self, value: float) -> str:
         return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"
 
-    def read(self, column: Column) -> np.ndarray:
-        """Each row's value, NaN if it has none."""
+    def read(self, column: Column, *, guess: bool = True) -> np.ndarray:
+        """Each row's value, NaN if it has none. Format 1 trained with no `guess` at serial dates or at thousands."""
         if self.type == "date":
             dates = read_dates(column, self.last_year or POSIX_LAST_YEAR, any_ending=self.last_year is None)
             days = dates.values(self.day_first, "Write dates as 2020-04-03.")
-            return np.where(np.isnan(days), read_serials(column), days) if np.isnan(days).any() else days
+            return np.where(np.isnan(days), read_serials(column), days) if guess and np.isnan(days).any() else days
         readings = read_numbers(column)
         comma = np.full(len(column.distinct), bool(self.decimal_comma))
-        if self.whole_up_to:
+        if guess and self.whole_up_to:
             # Where training had whole numbers, 1.234 and 1,234 are both 1234, unless that is far too large.
             point_size, comma_size = np.abs(readings.first), np.abs(readings.second)
             plausible = np.maximum(point_size, comma_size) <= 10 * self.whole_up_to
             comma = np.where(plausible, comma_size > point_size, comma)
-        return readings.values(comma, "") * np.where(percentages(column), self.percent, 1)
+        return readings.values(comma) * np.where(percentages(column), self.percent, 1)

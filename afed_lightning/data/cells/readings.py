@@ -33,17 +33,16 @@ class Readings:
     def ambiguous(self) -> np.ndarray:
         return np.abs(self.first - self.second) > 0
 
-    def evidence(self) -> np.ndarray:
-        """[files, 2]: whether a cell of the file fits only the first convention, and only the second."""
-        return self._witnesses() > 0
-
-    def values(self, use_second: np.ndarray | bool | None, fix: str) -> np.ndarray:
+    def values(self, use_second: np.ndarray | bool | None, fix: str = "") -> np.ndarray:
         """Each row's value. `use_second` settles an ambiguous cell, unless its own file clearly says otherwise."""
         codes, table = self.column.codes, self.column.table
         values = np.where(np.isnan(self.first), self.second, self.first)[codes]
         rows = np.flatnonzero(self.ambiguous[codes])
-        if len(rows):
-            for_first, for_second = self.evidence()[table.origin[rows]].T
+        if not len(rows):
+            return values
+        second = use_second[codes[rows]] if isinstance(use_second, np.ndarray) else np.full(len(rows), bool(use_second))
+        if not table.isolated:
+            for_first, for_second = (self._witnesses() > 0)[table.origin[rows]].T
             settled = for_first != for_second
             if use_second is None and not settled.all():
                 row = rows[~settled][0]
@@ -51,11 +50,10 @@ class Readings:
                     f"{table.files[table.origin[row]].name}: {self.column.cell(row)!r} in column "
                     f"{self.column.name!r} can be read in two ways, and nothing else in it says which. {fix}"
                 )
-            otherwise = use_second[codes[rows]] if isinstance(use_second, np.ndarray) else bool(use_second)
-            if use_second is not None and (settled & (for_second != otherwise)).any():
+            if use_second is not None and (settled & (for_second != second)).any():
                 settled &= self._habitual()[table.origin[rows], for_second.astype(int)]
-            second = rows[np.where(settled, for_second, otherwise)]
-            values[second] = self.second[codes[second]]
+            second = np.where(settled, for_second, second)
+        values[rows[second]] = self.second[codes[rows[second]]]
         return values
 
     def _by_file(self, cells: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def of_review(review: Answer, schema: Schema) -> list[str]:
                 f"{column.name!r} all but copies the label. If it is known only later, put it in data.drop."
             )
         if odd and isinstance(column, Numeric):
-            cells = sorted(own["unreadable"][column.name] for own in notes if column.name in own["unreadable"])
+            cells = sorted(cell for own in notes for cell in own["unreadable"].get(column.name, []))
             example = f", such as {listing(cells[:1])}" if cells else ""
             warnings.append(
                 f"{column.name!r} has {counted(odd, 'cell')} with no {column.notation.type} to read{example}, taken as "

@@ -89,9 +89,9 @@ class Categorical:
         return len(self.categories) + self.flags_missing
 
     def encode(self, column: Column) -> Encoded:
-        missing = len(self.categories) if self.flags_missing else NO_INDICATOR
-        index = {"": missing, "na": missing} | {key: i for i, key in enumerate(self.categories)}
-        return Encoded(None, column.lookup(lambda key: index.get(key, NO_INDICATOR)).astype(np.int32))
+        named = len(self.categories)
+        indicators = np.array([*range(named), NO_INDICATOR, named if self.flags_missing else NO_INDICATOR], np.int32)
+        return Encoded(None, indicators[self.slot(column)])
 
     @property
     def slots(self) -> int:

@@ -21,8 +21,6 @@ from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError, nearest
 
 T = TypeVar("T")
-#: Gives each row's number under a notation.
-NumberReader = Callable[[Notation, Column], np.ndarray]
 
 _GAP, _NEW = -1, -2
 #: More distinct numbers than this are a measurement, not codes.
@@ -45,9 +43,9 @@ class Attribute:
     #: The part of each interval between the cuts, if some were merged.
     intervals: list[int] | None = None
 
-    def read(self, column: Column, numbers: NumberReader = Notation.read) -> np.ndarray:
+    def read(self, column: Column) -> np.ndarray:
         if self.notation:
-            values = numbers(self.notation, column)
+            values = self.notation.read(column)
             interval = np.searchsorted(self.cuts, values, side="right")
             return np.where(np.isnan(values), _GAP, np.take(self.intervals, interval) if self.intervals else interval)
         index = {"": _GAP, "na": _GAP} | self.members
@@ -85,11 +83,11 @@ class Grouping:
         parts = np.array(self.intersections, np.int64).T
         return [Division(a.column, a.parts, part) for a, part in zip(self.attributes, parts, strict=True)]
 
-    def read(self, table: Table, numbers: NumberReader = Notation.read) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         """Each row's group, `len(names)` if it has none; and which rows have a value or an intersection that is new."""
         if not self.attributes:
             return np.zeros(len(table), np.int64), np.zeros(len(table), bool)
-        parts = self._parts(table, numbers)
+        parts = self._parts(table)
         cells, index = np.unique(self._cells(parts), return_inverse=True)
         known = {cell: group for group, cell in enumerate(self._cells(np.array(self.intersections).T).tolist())}
         groups = np.array([known.get(cell, len(known)) for cell in cells.tolist()], np.int64)[index]
@@ -100,17 +98,17 @@ class Grouping:
         """Of the table of all possible intersections. Each axis starts with the rows that lack the attribute."""
         return [len(attribute.parts) + 1 for attribute in self.attributes]
 
-    def cells(self, table: Table, numbers: NumberReader) -> np.ndarray:
+    def cells(self, table: Table) -> np.ndarray:
         """Each row's place in that table."""
-        return self._cells(self._parts(table, numbers))
+        return self._cells(self._parts(table))
 
     def with_rows(self, counts: np.ndarray) -> "Grouping":
         """With the intersections that have rows in that table."""
         parts = np.argwhere(counts.reshape(self.shape)) - 1
         return replace(self, intersections=parts[self._is_group(parts.T)].tolist())
 
-    def _parts(self, table: Table, numbers: NumberReader) -> np.ndarray:
-        return np.array([attribute.read(table[attribute.column], numbers) for attribute in self.attributes])
+    def _parts(self, table: Table) -> np.ndarray:
+        return np.array([attribute.read(table[attribute.column]) for attribute in self.attributes])
 
     def _cells(self, parts: np.ndarray) -> np.ndarray:
         return np.asarray(np.ravel_multi_index(tuple(np.maximum(parts, _GAP) + 1), self.shape))
@@ -160,7 +158,7 @@ def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attr
             raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
     quantities = settle_quantities(inquiry, {name: ("number", cells[name]) for name in columns}, training=False)
     reach = dict(columns)
-    if inquiry.format_1:
+    if inquiry.data.format_1:
         sketches = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
         reach = {name: list(sketch.span) for name, sketch in sketches.items()}
 
@@ -169,7 +167,7 @@ def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attr
         between = [f"{low:.10g} ≤ {name} < {high:.10g}" for low, high in pairwise(cuts)]
         parts = [f"{name} < {cuts[0]:.10g}", *between, f"{name} ≥ {cuts[-1]:.10g}"]
         found[name] = Attribute(name, parts, cuts=cuts, notation=quantities[name].up_to(np.abs(reach[name]).max()))
-        if (merged := _given_for(name, inquiry.data.groups)) and not inquiry.format_1:
+        if (merged := _given_for(name, inquiry.data.groups)) and not inquiry.data.format_1:
             keys = {_interval_key(name, part): part for part in parts}
             joined = _merge(inquiry, name, keys, merged, lambda text, name=name: _interval_key(name, text))  # type: ignore[misc]
             found[name] = replace(found[name], parts=joined.parts, intervals=[joined.members[key] for key in keys])

@@ -57,7 +57,7 @@ class Inference:
         texts = spreads(inquiry, [name for name in names if name not in typed], training=True)
         for name, spread in list(texts.items()):
             many = inquiry.private or spread.distinct > min(_MOST_GRADES, spread.filled / 2)
-            if name in cells and cells[name].numbers_with_excuses and many and not inquiry.format_1:
+            if name in cells and cells[name].numbers_with_excuses and many and not inquiry.data.format_1:
                 typed[name] = "number", cells[name]
                 del texts[name]
 
@@ -71,7 +71,7 @@ class Inference:
 
     def _without_copies(self, names: list[str], reserved: list[str], wanted: set[str]) -> list[str]:
         """Leave out `sex.1` beside `sex`, and any column that repeats a reserved one cell by cell."""
-        if self.inquiry.format_1:
+        if self.inquiry.data.format_1:
             return names
         suspects = [name for name in names if name not in wanted]
         originals = {name_key(name): name for name in reserved}
@@ -95,7 +95,7 @@ class Inference:
     def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], insisted: set[str]) -> dict[str, Input | None]:
         inquiry = self.inquiry
         quantities = settle_quantities(inquiry, columns, training=True)
-        if inquiry.format_1:
+        if inquiry.data.format_1:
             histograms = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
         else:
             histograms = quantiles.histograms(inquiry, quantities)
@@ -123,7 +123,7 @@ class Inference:
         median = float(quantiles.quantile(values, counts, 0.5))
         mean, scale = (histogram.mean, histogram.deviation or 1.0) if data.numeric == "standard" else (None, None)
         binned = np.bincount(np.searchsorted(edges, histogram.values, side="right"), histogram.counts, len(edges) + 1)
-        tally = None if inquiry.format_1 else [*binned.astype(int).tolist(), gaps]
+        tally = None if inquiry.data.format_1 else [*binned.astype(int).tolist(), gaps]
         notation = quantity.up_to(max(-low, high))
         return Numeric(name, notation, edges.tolist(), median, bool(gaps), mean, scale, tally)
 
@@ -156,7 +156,7 @@ class Inference:
         others = max(self.rows - sum(counts) - missing, 0)
         if spread.distinct == 1 and not gaps and not inquiry.private:
             return self._leave_out(name, "the same in every row")
-        return Categorical(name, categories, bool(gaps), None if inquiry.format_1 else [*counts, others, missing])
+        return Categorical(name, categories, bool(gaps), None if inquiry.data.format_1 else [*counts, others, missing])
 
 
 def _among(names: list[str], listed: list[str]) -> set[str]:

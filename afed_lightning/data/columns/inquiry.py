@@ -40,11 +40,6 @@ class Inquiry:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def format_1(self) -> bool:
-        """Whether every choice must be the one that a run of format 1 made."""
-        return self.data.quantiles == "sketch"
-
-    @property
     def hidden_by_noise(self) -> str:
         """To follow a message that something was not found."""
         return " privacy.epsilon may be too small for so few rows: raise it, or add rows." * self.private

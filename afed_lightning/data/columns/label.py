@@ -11,7 +11,7 @@ import numpy as np
 
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import with_notation
-from afed_lightning.data.columns.groups import NumberReader, continuous
+from afed_lightning.data.columns.groups import continuous
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import settle_quantity
 from afed_lightning.data.columns.values import common_values, count_values, spreads
@@ -47,7 +47,7 @@ class Label:
     comparison: list[Any] | None = None
     notation: Notation | None = None
 
-    def read(self, column: Column, numbers: NumberReader = Notation.read) -> np.ndarray:
+    def read(self, column: Column) -> np.ndarray:
         """Each row's index into `classes`, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
         new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
@@ -57,7 +57,7 @@ class Label:
         other = 0 if self.others == "negative" else MISSING
         label = column.lookup(lambda key: index.get(_key(key, self.answers), other))
         if self.comparison and self.notation:
-            values, (sign, bound) = numbers(self.notation, column), self.comparison
+            values, (sign, bound) = self.notation.read(column), self.comparison
             return np.where(np.isnan(values), label, _SIGNS[sign][0](values, bound))
         return label
 
@@ -80,7 +80,7 @@ def settle_label(inquiry: Inquiry, *, many: bool = False) -> Label:
         )
     found = common_values(inquiry, {name: spread}, training=False)[name]
     unnamed = max(spread.filled - found.total(), 0)
-    answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.format_1)
+    answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.data.format_1)
     spellings = Counter({(_key(value_key(text), answers), text): count for text, count in found.items()})
     values = commonest({(key, text): count for (key, text), count in spellings.items() if key})
     shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")

@@ -90,7 +90,7 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
 
 
 def describe(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
-    training = training and not inquiry.format_1
+    training = training and not inquiry.data.format_1
     sums, noise = inquiry.sum(questions.DESCRIBE_CELLS, columns=list(names), training=training)
     return {name: Cells(*denoised(sums[name], noise).tolist()) for name in names}
 
@@ -130,15 +130,15 @@ def settle_quantities(
         return {name: replace(quantity, whole=not columns[name][1].uneven) for name, quantity in found.items()}
 
     notations = {name: asdict(quantity.notation) for name, quantity in found.items()}
-    training = training and not inquiry.format_1
+    training = training and not inquiry.data.format_1
     answer = inquiry.ask(questions.INSPECT_QUANTITIES, columns=notations, undecided=undecided, training=training)
     for name, quantity in found.items():
         if name in numeric:
             fractions, repeats, rows = answer["numbers"][name].tolist()
             # 1.000 is whole only because it was taken to have a point, and must not become 1000 later.
-            whole = not fractions and (inquiry.format_1 or not quantity.assumed)
+            whole = not fractions and (inquiry.data.format_1 or not quantity.assumed)
             found[name] = replace(quantity, whole=whole, unrepeated=0 if repeats else rows)
-        elif not inquiry.format_1:
+        elif not inquiry.data.format_1:
             found[name] = Quantity(replace(quantity.notation, last_year=last_year(answer["years"][name])))
     return found
 
@@ -151,7 +151,7 @@ def _agreed(first: int, second: int) -> bool | None:
 def _dates(inquiry: Inquiry, cells: Cells) -> Quantity:
     given = inquiry.data.day_first
     day_first = _agreed(cells.month_first, cells.day_first) if given is None else given
-    return Quantity(Notation("date", day_first=day_first, last_year=None if inquiry.format_1 else _LAST_YEAR))
+    return Quantity(Notation("date", day_first=day_first, last_year=None if inquiry.data.format_1 else _LAST_YEAR))
 
 
 def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quantity]:
@@ -163,7 +163,9 @@ def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quanti
         comma = given == "comma" if given else _agreed(cells.point, cells.comma)
         elsewhere = _agreed(points - cells.point, commas - cells.comma)
         # A lone cell may be a slip, so the other columns outvote it.
-        open_to_others = cells.either_mark and cells.point + cells.comma <= 1 and not given and not inquiry.format_1
+        open_to_others = (
+            cells.either_mark and cells.point + cells.comma <= 1 and not given and not inquiry.data.format_1
+        )
         if open_to_others and elsewhere is not None:
             comma = elsewhere
         # A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands.

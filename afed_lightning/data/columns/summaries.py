@@ -1,8 +1,7 @@
 """A holder's answers about its columns. Errors that quote a cell are raised here, and so stay with it."""
 
-from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,66 +28,43 @@ _GLANCE = 64
 _FAR = 50
 
 
-class _Values(NamedTuple):
-    """A column's distinct keys or spellings, with the hash of each one's key and its rows."""
-
-    names: np.ndarray
-    hashes: np.ndarray
-    counts: np.ndarray
-    gaps: int
-
-
 class Summaries:
     """A part for `Responder` that answers `questions.FOR_OUTCOMES`, and the other questions on single columns.
 
-    A `real` site tells nothing about its rare values. Under `private`, each cell is read on its own, so that no row
-    changes what another contributes.
+    A `real` site tells nothing about its rare values.
     """
 
-    def __init__(self, *, name: str, real: bool = False, private: bool = False) -> None:
-        self.name, self.real, self.private = name, real, private
+    def __init__(self, *, name: str, real: bool = False) -> None:
+        self.name, self.real = name, real
 
     def look_at(self, rows: RowTable, data: DataConfig) -> None:
         """Answer for these rows from now on. Call it again whenever some have been left out."""
-        self.rows, self.data, self._format_1 = rows, data, data.quantiles == "sketch"
+        self.rows, self.data = rows, data
         #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
         self._parsed: dict[str, tuple[Notation | None, np.ndarray]] = {}
         self._short_columns: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:
-        if name not in self._short_columns:
-            data = self.data
-            needed = map(name_key, filter(None, [data.label, *data.sensitive, data.site, data.unit, data.time]))
-            if name_key(name) in map(name_key, data.drop) and name_key(name) not in needed:
-                raise InputError(f"The server asked about the column {name!r}, which data.drop keeps out.")
-            column = self.rows.table[name]
-            if len(column.distinct) > limits.CATEGORIES:
-                return column
+        column = self._short_columns.get(name) or self.rows.table[self._allowed(name)]
+        if len(column.distinct) <= limits.CATEGORIES:
             self._short_columns[name] = column
-        return self._short_columns[name]
+        return column
+
+    def _allowed(self, name: str) -> str:
+        data = self.data
+        needed = map(name_key, filter(None, [data.label, *data.sensitive, data.site, data.unit, data.time]))
+        if name_key(name) in map(name_key, data.drop) and name_key(name) not in needed:
+            raise InputError(f"The server asked about the column {name!r}, which data.drop keeps out.")
+        return name
 
     def numbers(self, name: str, notation: Notation, *, for_good: bool = False) -> np.ndarray:
         """Each row's number or date, NaN if it has none. `for_good` says that they will not be needed again."""
         under, values = self._parsed.pop(name, (None, None))
         if values is None or not (under == notation or (under is None and notation.type == "number")):
-            under, values = notation, self.read_values(notation, self.column(name))
+            under, values = notation, notation.read(self.column(name), guess=not self.data.format_1)
         if not for_good:
             self._parsed[name] = under, values
         return values
-
-    def read_values(self, notation: Notation, column: Column) -> np.ndarray:
-        if not (self.private or (self._format_1 and notation.type == "date")):
-            return notation.read(column)
-        if notation.type == "date":
-            readings = read_dates(column, notation.last_year or POSIX_LAST_YEAR, any_ending=self._format_1)
-            second, scale = notation.day_first, np.ones(1)
-        else:
-            readings, second = read_numbers(column), notation.decimal_comma
-            scale = np.where(percentages(column), notation.percent, 1)
-        if not self.private:
-            return readings.values(second, FIXES["date"])
-        preferred, other = (readings.second, readings.first) if second else (readings.first, readings.second)
-        return np.where(np.isnan(preferred), other, preferred)[column.codes] * scale
 
     def describe_cells(self, columns: list[str], training: bool) -> Answer:
         kinds, rows = {}, self._among(training)
@@ -101,7 +77,7 @@ class Summaries:
                 [counts @ flag for flag in classify(numbers, None if all_numbers else self._dates(column))]
             )
             if numbers.readable.mean() > 0.5 and not numbers.ambiguous.any() and not percentages(column).any():
-                self._parsed[name] = None, numbers.values(False, "")
+                self._parsed[name] = None, numbers.values(False)
         return {"kinds": kinds}
 
     def inspect_quantities(self, columns: Mapping[str, Any], undecided: list[str], training: bool) -> Answer:
@@ -151,34 +127,38 @@ class Summaries:
     def count_hashes(self, columns: Buckets, parts: int, training: bool) -> Answer:
         counts = {}
         for name, buckets in columns.items():
-            values = self._values(name, training)
-            bucket = bucket_of(values.hashes, **buckets)
-            cell = bucket * parts + (values.hashes // np.uint64(buckets["modulus"]) % np.uint64(parts)).astype(int)
-            found = np.bincount(cell[bucket >= 0], values.counts[bucket >= 0], len(buckets["residues"]) * parts)
-            counts[name] = np.append(found, values.gaps).astype(np.int64)
+            column = self.column(name)
+            rows, hashes = column.counts(self._among(training)), hashes_of(column.keys)
+            bucket = bucket_of(column.keys, **buckets)
+            cell = bucket * parts + (hashes // np.uint64(buckets["modulus"]) % np.uint64(parts)).astype(int)
+            found = np.bincount(cell[bucket >= 0], rows[bucket >= 0], len(buckets["residues"]) * parts)
+            counts[name] = np.append(found, rows @ [not key for key in column.keys]).astype(np.int64)
         return {"counts": counts}
 
     def name_values(self, columns: Buckets, training: bool) -> Answer:
         common, rare = {}, {}
         for name, buckets in columns.items():
-            values = self._values(name, training)
-            asked = bucket_of(values.hashes, **buckets) >= 0
-            common[name], rare[name] = sorted(values.names[asked]), [] if training else sorted(values.names[~asked])
+            keys, names, rows = self._values(name, training)
+            asked, held = bucket_of(keys, **buckets) >= 0, (rows > 0) & (keys != "")
+            common[name], rare[name] = (
+                sorted({*names[held & asked]}),
+                [] if training else sorted({*names[held & ~asked]}),
+            )
         return {"common": {self.name: common}, "rare": {} if self.real else {self.name: rare}}
 
     def spell_values(self, columns: Buckets, sizes: Mapping[str, np.ndarray], training: bool) -> Answer:
         """Each row adds a vector of one length. It puts most of that into its rarest values, which need it most."""
-        rows, letters, claims, found = self._among(training), {}, {}, {}
-        for name, buckets in columns.items():
-            column = self.column(name)
-            bucket = bucket_of(hashes_of(column.keys), **buckets)
-            claims[name] = np.append(1 / np.fmax(sizes[name], 1), 0)[bucket][column.codes[rows]]
-            found[name] = column, bucket
-        length = np.sqrt(sum(claim**2 for claim in claims.values())) + 1e-12
-        for name, (column, bucket) in found.items():
-            names, codes = column.keys if training else column.text.to_pylist(), column.codes[rows]
+        rows, letters = self._among(training), {}
+        places = {name: bucket_of(self.column(name).keys, **buckets) for name, buckets in columns.items()}
+
+        def claim(name: str) -> np.ndarray:
+            return np.append(1 / np.fmax(sizes[name], 1), 0)[places[name]][self.column(name).codes[rows]]
+
+        length = np.sqrt(sum(claim(name) ** 2 for name in columns)) + 1e-12
+        for name, bucket in places.items():
+            names, codes = self._values(name, training)[1], self.column(name).codes[rows]
             spelt = [symbols_of(text) if place >= 0 else [] for text, place in zip(names, bucket, strict=True)]
-            each = questions.SPELLING_LENGTH * claims[name] / length / np.sqrt([len(own) or 1 for own in spelt])[codes]
+            each = questions.SPELLING_LENGTH * claim(name) / length / np.sqrt([len(own) or 1 for own in spelt])[codes]
             weights = np.bincount(codes, np.floor(each)).astype(np.int64)
             letters[name] = np.zeros((len(sizes[name]), *SPELLING_SHAPE), np.int64)
             for i in np.flatnonzero(weights):
@@ -188,55 +168,40 @@ class Summaries:
     def count_values(self, columns: Mapping[str, list[str]], training: bool) -> Answer:
         counts = {}
         for name, asked in columns.items():
-            values = self._values(name, training)
-            # Each count is given once, so that asking twice for a value cannot double what a row adds.
-            found = dict(zip(values.names, values.counts.tolist(), strict=True))
-            counts[name] = np.array([found.pop(value, 0) for value in asked], np.int64)
+            keys, names, rows = self._values(name, training)
+            # A value that is asked for twice is counted once, or a row would add twice its bound.
+            place = {value: i for i, value in enumerate(asked)}
+            places = [place.get(text, len(asked)) if key else len(asked) for key, text in zip(keys, names, strict=True)]
+            counts[name] = np.bincount(places, rows, len(asked) + 1)[:-1].astype(np.int64)
         return {"counts": counts}
 
     def count_groups(self, grouping: dict[str, Any]) -> Answer:
         proposed = Grouping.from_json(grouping)
         for attribute in proposed.attributes:
             self.column(attribute.column)
-        cells = proposed.cells(self.rows.table, self.read_values)[self.rows.counted]
+        cells = proposed.cells(self.rows.table)[self.rows.counted]
         return {"counts": np.bincount(cells, minlength=int(np.prod(proposed.shape)))}
 
     def find_copies(self, columns: list[str], originals: list[str]) -> Answer:
         """[columns, originals + 1]. The last entry is for the column that has the same name, if there is one."""
         table = self.rows.table
         head = table.take(np.arange(len(table)) < _GLANCE)
-
-        def keys(column: Column) -> np.ndarray:
-            return np.array(column.keys, object)[column.codes]
-
-        firsts = [keys(head[original]) for original in originals]
-        differs = np.ones((len(columns), len(originals) + 1), np.int64)
-        for row, name in zip(differs, columns, strict=True):
-            own = keys(head[name])
-            for i, (original, first) in enumerate(zip(originals, firsts, strict=True)):
-                if np.array_equal(own, first) and original in table:
-                    row[i] = not np.array_equal(keys(self.column(name)), keys(table[original]))
-            row[-1] = name_key(name) not in table.copies
-        return {"differs": differs}
+        same = [
+            [head.agree(name, other) and table.agree(name, other) for other in originals]
+            + [name_key(name) in table.copies]
+            for name in map(self._allowed, columns)
+        ]
+        return {"differs": 1 - np.array(same, np.int64).reshape(len(columns), len(originals) + 1)}
 
     def _among(self, training: bool) -> np.ndarray:
         return self.rows.counted & (self.rows.split == TRAIN) if training else self.rows.counted
 
     def _dates(self, column: Column) -> Readings:
-        if self._format_1 or self.private:
-            return read_dates(column, POSIX_LAST_YEAR, any_ending=self._format_1)
-        return read_dates(column)
+        fixed = self.data.format_1 or column.table.isolated
+        return read_dates(column, POSIX_LAST_YEAR if fixed else None, any_ending=self.data.format_1)
 
-    def _values(self, name: str, training: bool) -> _Values:
-        """An input's training rows are told apart by key. Labels, groups and sites keep their spellings."""
+    def _values(self, name: str, training: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each distinct cell's key, name and rows. Inputs are named by key; labels, groups and sites by spelling."""
         column = self.column(name)
-        names = column.keys if training else column.text.to_pylist()
-        found: Counter[tuple[str, str]] = Counter()
-        gaps = 0
-        for key, shown, count in zip(column.keys, names, column.counts(self._among(training)).tolist(), strict=True):
-            if not key:
-                gaps += count
-            elif count:
-                found[key, shown] += count
-        shown_names = np.array([shown for _, shown in found], object)
-        return _Values(shown_names, hashes_of([key for key, _ in found]), np.array([*found.values()], np.int64), gaps)
+        keys = np.array(column.keys, object)
+        return keys, keys if training else np.array(column.text, object), column.counts(self._among(training))

@@ -29,13 +29,14 @@ SPELLING_SHAPE = (97, 17)
 _END = 16
 
 
-def hashes_of(keys: Sequence[str]) -> np.ndarray:
+def hashes_of(keys: Sequence[str] | np.ndarray) -> np.ndarray:
     return pd.util.hash_array(np.array(keys, object), categorize=False)
 
 
-def bucket_of(hashes: np.ndarray, modulus: int, residues: np.ndarray) -> np.ndarray:
-    """For each hash, the place of its remainder among `residues`, or -1."""
-    return pd.Index(residues).get_indexer(pd.Index((hashes % np.uint64(modulus)).astype(np.int64)))
+def bucket_of(keys: Sequence[str] | np.ndarray, modulus: int, residues: np.ndarray) -> np.ndarray:
+    """For each key, the place of its hash's remainder among `residues`. -1 for none, and for a gap."""
+    places = pd.Index(residues).get_indexer(pd.Index((hashes_of(keys) % np.uint64(modulus)).astype(np.int64)))
+    return np.where(np.array(keys, object) == "", -1, places)
 
 
 def symbols_of(name: str) -> list[int]:
@@ -66,7 +67,7 @@ class Spread:
 
 def spreads(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Spread]:
     buckets = _parts(len(names), _PRIVATE_BUCKETS if inquiry.private else _MOST_BUCKETS)
-    buckets = _FORMAT_1_BUCKETS if inquiry.format_1 else buckets
+    buckets = _FORMAT_1_BUCKETS if inquiry.data.format_1 else buckets
     everything = {name: {"modulus": 1, "residues": np.zeros(1, np.int64)} for name in names}
     sums, noise = inquiry.sum(questions.COUNT_HASHES, columns=everything, parts=buckets, training=training)
     found = {}
@@ -76,7 +77,7 @@ def spreads(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[s
         taken = int(np.count_nonzero(counts[:-1]))
         # Linear counting (Whang et al. 1990) allows for values that share a bucket.
         distinct = round(-buckets * math.log1p(-taken / buckets)) if taken < buckets else int(counts[:-1].sum())
-        found[name] = Spread(counts[:-1], int(counts[-1]), taken if inquiry.format_1 else distinct)
+        found[name] = Spread(counts[:-1], int(counts[-1]), taken if inquiry.data.format_1 else distinct)
     return found
 
 
@@ -129,6 +130,6 @@ def _spelt(inquiry: Inquiry, common: Buckets, rows: dict[str, np.ndarray], train
         texts = [_read_spelling(letters) for letters in sums[name]]
         keys = texts if training else [value_key(text) for text in texts]
         # A name that noise has garbled no longer has its bucket's hash.
-        sound = np.flatnonzero(bucket_of(hashes_of(keys), **buckets) == np.arange(len(keys)))
-        found[name] = Counter({texts[i]: int(rows[name][i]) for i in sound if keys[i]})
+        sound = np.flatnonzero(bucket_of(keys, **buckets) == np.arange(len(keys)))
+        found[name] = Counter({texts[i]: int(rows[name][i]) for i in sound})
     return found

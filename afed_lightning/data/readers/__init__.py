@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from pandas.util import hash_array
+
 from afed_lightning.data import limits
 from afed_lightning.data.readers.delimited import read_delimited
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.packing import unpacked
-from afed_lightning.data.readers.statistical import read_statistical
-from afed_lightning.data.readers.typed import read_parquet
+from afed_lightning.data.readers.typed import read_parquet, read_statistical
 from afed_lightning.data.readers.workbook import is_workbook, read_workbook
 from afed_lightning.data.spelling import listing, natural
-from afed_lightning.data.table import Table
+from afed_lightning.data.table import File, Table
 from afed_lightning.errors import InputError, nearest
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
@@ -63,12 +64,15 @@ def read(path: Path, expected: Expected) -> Table:
         limits.check(rows, limits.ROWS, "rows", str(path), "Train on a sample.")
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
-    return Table.join([_as_one(Path(name), parts) for name, parts in pieces.items()])
+    return Table.join([Table.join(parts).as_one() for parts in pieces.values()])
 
 
-def _as_one(path: Path, pieces: list[Table]) -> Table:
-    with path.open("rb") as content:
-        return Table.join(pieces).as_one(hashlib.file_digest(content, "sha256").hexdigest())
+def digest(file: File, table: Table) -> str:
+    """By which processes tell whether they were given the same file, or the same DataFrame."""
+    if Path(file.name).is_file():
+        with Path(file.name).open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+    return hashlib.sha256(b"".join(hash_array(cells.to_numpy()) for cells in table.cells.values())).hexdigest()
 
 
 def _pieces(path: Path, expected: Expected) -> Iterator[Table]:

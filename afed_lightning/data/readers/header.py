@@ -10,6 +10,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
+from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits
 from afed_lightning.data.readers.remarks import NUMBER, could_be_footer, starts_with_units
 from afed_lightning.data.spelling import listing, name_key
@@ -19,8 +20,6 @@ from afed_lightning.errors import InputError
 #: A line number, and the cells that start on that line.
 Record = tuple[int, list[str]]
 
-#: Typed columns are read as a model of this format was trained on them, unless an earlier one is given.
-FORMAT = 2
 #: How far down the header may be.
 PREAMBLE = 50
 _PIECE_CELLS = 1_000_000
@@ -40,7 +39,7 @@ class Expected:
     header: Sequence[str] = ()
     optional: str | None = None
     sheet: str | None = None
-    #: That of the model that the rows are for.
+    #: That of the model that the rows are for. Format 1 read some typed columns in another way.
     format: int = FORMAT
 
     @cached_property

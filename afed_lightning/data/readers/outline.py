@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 #: The (row, column) of its first cell and of its last, from 0.
 Merge = tuple[tuple[int, int], tuple[int, int]]
 
-_MOST_EMPTY_CELLS = 2**24
+_MOST_EMPTY_CELLS = 2**22
 _XLSX_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)><(?!/)')
 
 
@@ -51,7 +51,7 @@ def _xlsx(sheet: IO[bytes]) -> Outline:
 
 
 def _ods(content: IO[bytes]) -> Iterator[tuple[str, Outline]]:
-    outline, row, column = Outline(), 0, 0
+    outline, row, column, in_row = Outline(), 0, 0, 0
     for _, element in ElementTree.iterparse(content):
         tag = element.tag.rpartition("}")[2]
         given = {name.rpartition("}")[2]: value for name, value in element.items()}
@@ -60,10 +60,11 @@ def _ods(content: IO[bytes]) -> Iterator[tuple[str, Outline]]:
                 outline.merges.append(((row, column), (row + spanned - 1, column)))
             column += int(given.get("number-columns-repeated", 1))
             if "value-type" in given:
-                outline.filled += 1
-                outline.rows, outline.columns = row + 1, max(outline.columns, column)
+                in_row, outline.columns = in_row + 1, max(outline.columns, column)
         elif tag == "table-row":
-            row, column = row + int(given.get("number-rows-repeated", 1)), 0
+            row += int(given.get("number-rows-repeated", 1))
+            outline.filled, outline.rows = outline.filled + in_row, row if in_row else outline.rows
+            column = in_row = 0
         elif tag == "table":
             yield given.get("name", ""), outline
             outline, row = Outline(), 0

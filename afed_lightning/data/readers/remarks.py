@@ -10,9 +10,12 @@ _TOTAL = re.compile(
 
 
 def starts_with_units(rows: list[list[str]]) -> bool:
-    """Whether the first row has no number, and a unit such as `kg` or `(years)` above a number."""
+    """Whether the first row has no number, and a unit such as `kg` or `(years)` above a number; or only rules."""
     if len(rows) < 2 or any(map(NUMBER.fullmatch, rows[0])):
         return False
+    # A row of nothing but single dashes may be one whose every value is missing.
+    if not "".join(rows[0]).strip("- ") and {*map(str.strip, rows[0])} != {"-"}:
+        return True
     return any(_UNIT.fullmatch(unit.strip()) and NUMBER.fullmatch(cell) for unit, cell in zip(*rows[:2], strict=False))
 
 

@@ -1,10 +1,8 @@
-"""Sources whose columns have types of their own: Parquet files and DataFrames."""
+"""Sources whose columns have types of their own: Parquet, the files of Stata, SAS and SPSS, and DataFrames."""
 
-import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits
-from afed_lightning.data.readers.header import FORMAT, titled
+from afed_lightning.data.readers.header import titled
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
@@ -44,6 +43,37 @@ def read_parquet(path: Path, format: int = FORMAT) -> Iterator[Table]:
         raise InputError(f"{path} cannot be read as Parquet ({error}).") from None
 
 
+def _read_sas_transport(path: Path) -> pd.DataFrame:
+    # pandas reads the format's zero as 16⁻⁶⁵.
+    return pd.read_sas(path, format="xport", encoding="cp1252").replace(16.0**-65, 0.0)
+
+
+#: By first bytes: the program, and what reads its files.
+_PROGRAMS: dict[bytes, tuple[str, Callable[[Path], pd.DataFrame]]] = {
+    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01": ("Stata", pd.read_stata),
+    rb"\x00{12}\xc2\xea\x81\x60": ("SAS", lambda path: pd.read_sas(path, format="sas7bdat", encoding="infer")),
+    rb"HEADER RECORD\*{7}LIB": ("SAS", _read_sas_transport),
+    rb"\$FL[23]@": ("SPSS", pd.read_spss),
+}
+
+
+def read_statistical(path: Path, start: bytes) -> Table | None:
+    """With coded values as their labels. None if these first bytes are of none of the programs."""
+    for magic, (program, read) in _PROGRAMS.items():
+        if re.match(magic, start):
+            limits.check_bytes(path.stat().st_size, str(path))
+            try:
+                frame = read(path)
+            except ImportError:
+                raise InputError(f"{path} is from SPSS, which needs: pip install 'afed-lightning[spss]'") from None
+            # Their readers raise all kinds of errors on damaged files.
+            except Exception as error:
+                reason = " ".join(str(error).split())[:200]
+                raise InputError(f"{path} cannot be read as a {program} file ({reason}). Save it as CSV.") from None
+            return read_frame(frame, str(path))
+    return None
+
+
 def as_frame(rows: Any) -> pd.DataFrame:
     """A DataFrame from a dict of columns, a dict that is one row, a list of such, or a polars or Arrow table."""
     if isinstance(rows, pd.DataFrame):
@@ -69,14 +99,6 @@ def read_frame(rows: Any, name: str = FRAME, format: int = FORMAT) -> Table:
     levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
     columns = [*frame.items(), *((level, frame.index.get_level_values(level)) for level in levels)]
     return titled(name, [str(title) for title, _ in columns], [_from_pandas(values, format) for _, values in columns])
-
-
-def with_digest(table: Table) -> Table:
-    """For a table that came from no file, so that processes can tell whether they were given the same one."""
-    digest = hashlib.sha256()
-    for cells in table.cells.values():
-        digest.update(pd.util.hash_array(cells.to_numpy()).tobytes())
-    return replace(table, files=[replace(table.files[0], digest=digest.hexdigest()), *table.files[1:]])
 
 
 def cell_text(value: Any) -> str:

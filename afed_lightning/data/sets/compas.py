@@ -37,7 +37,7 @@ def _usual_rows(table: Table) -> np.ndarray:
     """ProPublica's filter, and its two largest groups."""
     for name in ("days_b_screening_arrest", "is_recid", *_USUAL.split()):
         table.require(name, "a column of COMPAS")
-    days = read_numbers(table["days_b_screening_arrest"]).values(False, "")
+    days = read_numbers(table["days_b_screening_arrest"]).values(False)
     return (
         (np.abs(days) <= 30)
         & (table["is_recid"].lookup(lambda key: key != "-1") > 0)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.config import DataConfig
+from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits, readers
 from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.raw import RawData
-from afed_lightning.data.readers.header import FORMAT, Expected
+from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import FRAME, read_frame
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -19,8 +20,7 @@ def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawD
     if not data.label:
         raise InputError("Set data.label to the column to predict.")
     named = [data.label, *data.sensitive, data.site, data.unit, data.time, data.image]
-    # A format 1 run that resumes keeps its sketch, and must read typed columns as it did.
-    format = 1 if data.quantiles == "sketch" else FORMAT
+    format = 1 if data.format_1 else FORMAT
     expected = Expected([name for name in named if name], data.columns, sheet=data.sheet, format=format)
     test_path = data.test_path and readers.existing(data.test_path, "data.test_path")
 
