@@ -20,11 +20,11 @@ RUN pip wheel --no-deps --wheel-dir /wheels /source
 FROM base AS cuda
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN pip install torch==2.14.1 torchvision==0.29.1
-RUN --mount=from=wheel,source=/wheels,target=/wheels pip install /wheels/afed_lightning-*.whl
+RUN --mount=from=wheel,source=/wheels,target=/wheels pip install "$(echo /wheels/afed_lightning-*.whl)[privacy,sites]"
 USER 1000
 
 FROM base AS cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install --index-url "$TORCH_INDEX" torch==2.14.1 torchvision==0.29.1
-RUN --mount=from=wheel,source=/wheels,target=/wheels pip install /wheels/afed_lightning-*.whl
+RUN --mount=from=wheel,source=/wheels,target=/wheels pip install "$(echo /wheels/afed_lightning-*.whl)[privacy,sites]"
 USER 1000
