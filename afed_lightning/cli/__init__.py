@@ -1,5 +1,6 @@
 """The `afed` command. Each subcommand is a module with `main(argv)`, imported only when it is named."""
 
+import io
 import os
 import shlex
 import signal
@@ -16,6 +17,8 @@ COMMANDS = {
     "evaluate": "Check a saved model on new rows: its gaps, its limits, and drift.",
     "card": "Write a saved model's card, as one HTML page.",
     "export": "Write a saved model as one ONNX file.",
+    "keys": "Make and admit the keys of real sites.",
+    "join": "Take part in a job as a real site.",
     "sweep": "Compare methods over their settings and seeds.",
     "report": "Write one HTML page about runs or sweeps.",
     "dashboard": "Build the W&B workspace that compares methods.",
@@ -25,6 +28,10 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status."""
     name, *options = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    for stream in (sys.stdout, sys.stderr):
+        # A name such as `café` must not end a command whose terminal has only ASCII.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         if name in ("-h", "--help"):
             print(_usage())

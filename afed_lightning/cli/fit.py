@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     if not result.written_here:
         return
     out = console()
-    show_summary(out, result.summary)
+    show_summary(out, result.summary, argv, result.folder)
     out.print(f"Run folder: {result.folder}", soft_wrap=True)
     if offline := sorted(result.folder.glob("wandb/offline-run-*")):
         out.print(f"To upload the W&B log: {shlex.join(['wandb', 'sync', *map(str, offline)])}", soft_wrap=True)

@@ -17,8 +17,12 @@ from afed_lightning.launch.cluster import Cluster
 from afed_lightning.launch.signals import catching
 from afed_lightning.methods.base import registry
 from afed_lightning.runs.folder import CONFIG, RunFolder
+from afed_lightning.runs.recovery import nothing_to_resume
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.resuming import resumed_config
+from afed_lightning.sites import require_extra
+from afed_lightning.sites.job import SUMS
+from afed_lightning.sites.settings import check_coordinator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,11 +76,17 @@ def fit(
     settings = resumed_config(resume, layers) if resume else resolve(*layers)
     cluster = Cluster.of(settings.fabric)
     folder = RunFolder(Path(resume or settings.out)) if resume or settings.out else None  # type: ignore[arg-type]
-    if folder and resume and folder.finished and folder.summary()["rounds"] == settings.train.rounds:
+    if folder and resume and _done(folder, settings):
         return Result(folder.path, folder.config(), folder.summary(), cluster.leads, extractor)
     if folder and not resume and cluster.leads:
         folder.check_unused()
     listeners = assemble(settings, callbacks, progress) if cluster.leads else []
+    if settings.serve.keys or settings.serve.address:
+        if data is not None or extractor is not None:
+            raise InputError(
+                "With serve.keys the rows are at the sites, and no code travels: pass no data or extractor."
+            )
+        return _fit_at_sites(settings, listeners)
 
     if cluster.nodes == 1 and not isinstance(data, Dataset):
         from afed_lightning.data.load import load_dataset
@@ -96,6 +106,24 @@ def fit(
         job = Job(settings, data, path, extractor, registry.method_of(settings.method.name), signals)
         path, settings, summary = launch(job, settings.fabric, cluster, listeners)
     return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
+
+
+def _done(folder: RunFolder, config: Config) -> bool:
+    """A run across real sites is done only once they have the model."""
+    return nothing_to_resume(folder, config) and not (folder.path / SUMS).exists()
+
+
+def _fit_at_sites(config: Config, listeners: "list[Callback]") -> Result:
+    check_coordinator(config)
+    require_extra()
+    from afed_lightning.launch.coordinator import coordinate
+
+    signals = [0]
+    with ExitStack() as stack:
+        stack.enter_context(catching(signals.append))
+        path = _claim(stack, config)
+        config = coordinate(config, path, listeners, lambda: signals[-1])
+    return Result(path, config, RunFolder(path).summary())
 
 
 def _claim(stack: ExitStack, config: Config) -> Path:

@@ -36,6 +36,7 @@ from afed_lightning.errors import TrainingError
 SEED_BYTES = 16
 
 #: Where each array lies in the one vector that is masked: its field, its key within the field or None, its shape.
+#: A field that is an empty dict has no shape.
 Layout = list[list[Any]]
 
 
@@ -135,13 +136,17 @@ def flatten(fields: Mapping[str, Any]) -> tuple[np.ndarray, Layout]:
         for key, array in (sorted(value.items()) if isinstance(value, dict) else [(None, value)])
     ]
     vector = np.concatenate([np.zeros(0, np.int64), *(array.ravel() for *_, array in arrays)])
-    return vector, [[field, key, list(array.shape)] for field, key, array in arrays]
+    empty = [[field, None, None] for field, value in sorted(fields.items()) if isinstance(value, dict) and not value]
+    return vector, [[field, key, list(array.shape)] for field, key, array in arrays] + empty
 
 
 def unflatten(vector: np.ndarray, layout: Layout) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     end = 0
     for field, key, shape in layout:
+        if shape is None:
+            fields[field] = {}
+            continue
         start, end = end, end + math.prod(shape)
         array = vector[start:end].reshape(shape)
         fields[field] = array if key is None else fields.get(field, {}) | {key: array}

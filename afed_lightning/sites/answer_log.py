@@ -19,7 +19,9 @@ class AnswerLog:
         self.path = path
         #: By a question's digest, the sites over which this one has helped to unmask its sum.
         self.summed_over: dict[str, list[str]] = {}
-        text = path.read_text(encoding="utf-8") if path.exists() else ""
+        #: The id of the job that this site last agreed to.
+        self.job: str | None = None
+        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
         for line in text.splitlines():
             # A crash can cut a line short. Its message was then never sent.
             with suppress(ValueError):
@@ -36,6 +38,8 @@ class AnswerLog:
     def _remember(self, entry: dict[str, Any]) -> None:
         if entry["event"] == "unmask":
             self.summed_over[entry["digest"]] = entry["sites"]
+        elif entry["event"] == "consent":
+            self.job = entry["job"]["id"]
 
 
 def _described(value: Any) -> Any:

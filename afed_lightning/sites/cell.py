@@ -10,6 +10,7 @@ import os
 import re
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -120,6 +121,8 @@ def open_cell(
         cell.set_cell_disconnected_cb(lambda agent: receive(agent.get_fqcn(), None))
         try:
             cell.start()
+            if listens:
+                _await_listener(cell)
             yield send
         finally:
             # This waits half a second for a goodbye that no peer answers, in which the last messages go out.
@@ -127,6 +130,16 @@ def open_cell(
             # FLARE keeps both for the life of the process, and would refuse the next job's cell.
             CoreCell.ALL_CELLS.pop(name)
             StatsPoolManager.pools.clear()
+
+
+def _await_listener(cell: CoreCell) -> None:
+    """FLARE starts it in a thread, and a `stop` that comes sooner waits for that thread for ever."""
+    connectors = cell.communicator.conn_manager.connectors.values()
+    for _ in range(1000):
+        made = all(connector.driver.server for connector in connectors)
+        time.sleep(0.02)
+        if made:
+            return
 
 
 def is_plain(message: Message, own_name: str) -> bool:

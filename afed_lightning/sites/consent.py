@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.boundary.question import Answer, Arguments, Question
+from afed_lightning.boundary.question import Answer, Arguments, Field, Question
 from afed_lightning.sites.job import Job, Refusal
 
 #: No count from 1 to one below this is shared site by site.
@@ -22,6 +22,10 @@ class Consent:
     share: bool = False
     #: Raises `Refusal` if a question's arguments go beyond the job.
     check: Callable[[Question, Arguments], None] = lambda question, arguments: None
+    #: Notices that only set the site up. A question after them is still the same question.
+    setup: Collection[Question] = ()
+    #: Fields that only a simulated site sends. They stay here whatever the site shares.
+    withheld: Collection[Field] = ()
 
     def admit(self, name: str, arguments: Arguments) -> Question:
         question = next((question for question in self.questions if question.name == name), None)
@@ -37,9 +41,13 @@ class Consent:
         summed, apart = {}, {}
         for name, value in answer.items():
             seen = question.fields[name].seen
+            if question.fields[name] in self.withheld:
+                continue
             if seen == "sum":
                 summed[name] = value
-            elif site in value and (seen == "site" or (self.share and not _has_small_count(value[site]))):
+            elif site in value and seen == "site":
+                apart[name] = _without_small_counts(value[site]) if question.fields[name].unit == 1 else value[site]
+            elif site in value and self.share and not _has_small_count(value[site]):
                 apart[name] = value[site]
         return summed, apart
 
@@ -52,19 +60,32 @@ class Consent:
         )
         headings = {
             "sum": f"Leaves only inside a secure sum over at least {self.job.min_sites} sites:",
-            "site": "Seen by the coordinator under this site's name:",
+            "site": f"Seen by the coordinator under this site's name, with a count under {SMALL_COUNT} rounded:",
             "shared": shared,
         }
+        sent = [
+            field for question in self.questions for field in question.fields.values() if field not in self.withheld
+        ]
         for seen, heading in headings.items():
-            fields = [field for question in self.questions for field in question.fields.values() if field.seen == seen]
-            if fields:
+            if fields := [field for field in sent if field.seen == seen]:
                 yield heading
-                yield from dict.fromkeys(f"  - {field.about}" for field in fields)
+                yield from dict.fromkeys(f"  - {field.about.rstrip('.')}" for field in fields)
+
+
+def _without_small_counts(value: Any) -> Any:
+    """For what the job cannot do without: each count from 1 to 4 becomes 0 or 5."""
+    if not _is_counts(value):
+        return value
+    counts = np.asarray(value)
+    return np.where((counts > 0) & (counts < SMALL_COUNT), (2 * counts > SMALL_COUNT) * SMALL_COUNT, counts)[()]
+
+
+def _is_counts(value: Any) -> bool:
+    return isinstance(value, int | np.integer | np.ndarray) and np.asarray(value).dtype.kind in "iu"
 
 
 def _has_small_count(value: Any) -> bool:
     """Such a value is withheld whole: a single hidden cell could be worked out from the others."""
     if isinstance(value, dict | list | tuple):
         return any(map(_has_small_count, value.values() if isinstance(value, dict) else value))
-    array = np.asarray(value.cpu() if hasattr(value, "cpu") else value)
-    return array.dtype.kind in "iu" and bool(((array > 0) & (array < SMALL_COUNT)).any())
+    return _is_counts(value) and bool(np.any(_without_small_counts(value) != value))

@@ -20,9 +20,15 @@ class Gate:
     def __init__(self, site: str, roster: Roster, consent: Consent, answerer: Answerer, log: AnswerLog) -> None:
         self.site, self.roster, self.consent, self.answerer, self.log = site, roster, consent, answerer, log
         self.masker = Masker(site)
-        self._scope = [consent.job.id, roster.fingerprint]
-        self._notices: dict[str, str] = {}
+        # Consent to a new roster lets a run go on that has lost a site for good. A private job's stored answers
+        # keep their noise, so they stay tied to their sites even then.
+        self._scope = [consent.job.id, None if consent.job.private else roster.fingerprint]
         self._verified: dict[tuple[str, str], bytes] = {}
+        self.begin_session()
+
+    def begin_session(self) -> None:
+        """Every notice will be told again. Old ones would make this site's digests differ from a newcomer's."""
+        self._notices: dict[str, str] = {}
         #: The latest answer. When a sum is made again without a site, the others do not train or draw noise again.
         self._latest: tuple[tuple[str, str], Answer] | None = None
         #: The sum that is masked and not yet abandoned: its name, its question's digest, and its members.
@@ -52,14 +58,15 @@ class Gate:
         # The notices count as arguments: they hold the weights that a question is about.
         asked = [*self._scope, sorted(self._notices.items()), hashlib.sha256(request["question"]).hexdigest()]
         digest, sites = hashlib.sha256(json.dumps(asked).encode()).hexdigest(), sorted(request["members"])
-        if (earlier := self.log.summed_over.get(digest, sites)) != sites:
-            self.log.write("refusal", question=question.name, digest=digest, sites=sites, answered_for=earlier)
-            return {"only": earlier}
-
+        # The work is done even if the answer stays here, so that a replayed round leaves the site as it did before.
         if self._latest is None or self._latest[0] != (request["exchange"], digest):
             self._latest = (request["exchange"], digest), self.answerer.answer(question.name, arguments)
+        if (earlier := self.log.summed_over.get(digest, sites)) != sites:
+            self.log.write("refusal", question=question.name, digest=digest, sites=sites, answered_for=earlier)
+            return {"digest": digest, "only": earlier}
+
         summed, apart = self.consent.divide(question, self._latest[1], self.site)
-        reply: dict[str, Any] = {"apart": apart}
+        reply: dict[str, Any] = {"digest": digest, "apart": apart}
         if summed:
             if self.site not in sites or len(sites) < self.consent.job.min_sites:
                 raise Refusal(f"The coordinator asked for a sum over fewer than {self.consent.job.min_sites} sites.")
@@ -89,7 +96,8 @@ class Gate:
             if notice.fields:
                 raise Refusal(f"The coordinator sent the question {notice.name!r} as a notice.")
             self.answerer.answer(notice.name, arguments)
-            self._notices[notice.name] = hashlib.sha256(content).hexdigest()
+            if notice not in self.consent.setup:
+                self._notices[notice.name] = hashlib.sha256(content).hexdigest()
 
     def _admit(self, content: np.ndarray) -> tuple[Question, Arguments]:
         message = checked(from_bytes(content.tobytes()), name=str, arguments=dict)

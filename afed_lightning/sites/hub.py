@@ -19,6 +19,8 @@ from afed_lightning.sites.job import VERSION, Job
 from afed_lightning.sites.roster import Roster, identity
 
 _REASON_LENGTH = 400
+#: A wait that is shorter than this is not announced.
+_GRACE_SECONDS = 1
 
 
 @dataclass
@@ -60,7 +62,9 @@ class Hub:
         with self._changed:
             self._wait(lambda: len(self.present()) >= self.job.min_sites, self.config.patience)
             self._require(())
-            self._wait(lambda: not self._expected(), self.config.timeout)
+            if not self._wait(lambda: not self._expected(), min(_GRACE_SECONDS, self.config.timeout)):
+                self.say(f"Waiting up to {self.config.timeout:g} s for {', '.join(sorted(self._expected()))}.")
+                self._wait(lambda: not self._expected(), self.config.timeout)
             self._wait(lambda: all(s.state != "deciding" for s in self.sessions.values()), self.config.patience)
             for site in sorted(self._expected() | (self.sessions.keys() - self.present().keys())):
                 self.say(f"Starting without {site}: it {self.reasons[site]}. It can still join.")
@@ -144,7 +148,9 @@ class Hub:
             self._welcome(site, session, "joined")
         elif message["step"] == "leave":
             del self.sessions[site]
-            self._leave_out(site, f"left: {checked(message, reason=str)['reason'][:_REASON_LENGTH].rstrip('.')}")
+            self._leave_out(
+                site, f"left, saying: {checked(message, reason=str)['reason'][:_REASON_LENGTH].rstrip('.')}"
+            )
         elif checked(message, request=str)["request"] == session.request:
             session.reply = message
             if session.state == "overdue":
@@ -194,9 +200,10 @@ class Hub:
         if len(present) < least:
             return f"A sum needs {least} sites (serve.min_sites), and there are {len(present)}: {missing}"
         if gone := sorted(set(needed) - present.keys()):
+            way_out = "start a new run" if self.job.private else "remove them from the roster"
             return (
                 f"The sites have answered this question with {', '.join(gone)} before, and a sum over other sites "
-                f"could be subtracted from that one. Bring back the missing, or remove them from the roster: {missing}"
+                f"could be subtracted from that one. Bring back the missing, or {way_out}: {missing}"
             )
         return None
 
@@ -204,8 +211,9 @@ class Hub:
         if lack := self._lack(needed):
             raise TrainingError(f"Gave up after {self.config.patience:g} s (serve.wait). {lack}")
 
-    def _wait(self, done: Callable[[], bool], seconds: float) -> None:
+    def _wait(self, done: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not done() and (left := deadline - time.monotonic()) > 0:
             self.interrupt()
             self._changed.wait(min(left, 0.2))
+        return done()

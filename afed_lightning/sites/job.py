@@ -10,10 +10,16 @@ from afed_lightning.boundary.wire import BadMessage, checked
 from afed_lightning.errors import InputError
 
 VERSION = version("afed-lightning")
+#: In the coordinator's run folder: the job's id, and until the sites have the model, the sums that a resume may need.
+JOB, SUMS = "job.json", "sums"
 
 
 class Refusal(InputError):
-    """A site will not go on. Unlike any other error there, the message holds no data, and the coordinator gets it."""
+    """A site will not go on. The coordinator is `told` why, by default in the same words, which hold no data."""
+
+    def __init__(self, message: str, told: str | None = None) -> None:
+        super().__init__(message)
+        self.told = told or message
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,14 @@ class Job:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     #: The fewest sites in any sum. `open_link` fills it in.
     min_sites: int = 3
+
+    @property
+    def private(self) -> bool:
+        return self.settings.get("privacy.epsilon") is not None
+
+    @property
+    def resumable(self) -> bool:
+        return self.kind == "fit"
 
     @classmethod
     def read(cls, content: Any) -> "Job":

@@ -1,11 +1,11 @@
 """The coordinator's link to real sites. A summed field reaches it only through the secure sum."""
 
+import re
 import secrets
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from afed_lightning.boundary.link import Link
 from afed_lightning.boundary.question import Answer, Arguments, Question
-from afed_lightning.boundary.wire import BadMessage, checked, to_bytes
+from afed_lightning.boundary.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError, TrainingError
 from afed_lightning.privacy import secure_sum
@@ -57,46 +57,44 @@ def open_link(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -
             yield link
             link.finish()
         except BaseException as error:
-            if isinstance(error, InputError):
-                hub.close("abort", f"The coordinator ended the job: {error}")
-            else:
+            if job.resumable and not isinstance(error, InputError):
                 hub.close("pause", "The coordinator stopped.")
+            else:
+                cause = error if isinstance(error, InputError | TrainingError) else "it was stopped."
+                hub.close("abort", f"The coordinator ended the job: {cause}")
             raise
 
 
 class SitesLink(Link):
     def __init__(self, hub: Hub, roster: Path) -> None:
         super().__init__()
-        self.hub = hub
+        self.hub, self.sites = hub, sorted(hub.roster.sites)
         #: Requests that waited for replies. A sum takes two, and one more if a site dies in the second.
         self.round_trips = 0
         self._roster, self._roster_time = roster, roster.stat().st_mtime_ns
         #: By name in first-told order: how many notices had been told when it was, and its bytes.
         self._notices: dict[str, tuple[int, np.ndarray]] = {}
         self._told = 0
-        #: The answers since the last notice, in case one is needed again when its sites are not all there.
-        self._answers: dict[tuple[Any, ...], tuple[Answer, dict[str, str]]] = {}
+        #: Each sum by its question's digest, in case it is needed again when its sites are not all there.
+        self.sums: MutableMapping[str, bytes] = {}
+        #: The digests of the sums that were given, in order.
+        self.given: list[str] = []
 
     def tell(self, notice: Question, arguments: Arguments) -> None:
-        content = _packed(notice, arguments)
-        if notice.name not in self._notices or not np.array_equal(content, self._notices[notice.name][1]):
-            self._answers.clear()
         self._told += 1
-        self._notices[notice.name] = self._told, content
+        self._notices[notice.name] = self._told, _packed(notice, arguments)
 
     def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
         if not self.round_trips:
             self.hub.gather()
         self._ban_removed()
-        content = _packed(question, arguments)
-        key = (hash(content.tobytes()), sites and tuple(sites))
         # Every attempt bears the same name, so a site works out its answer once.
-        ask = {"step": "ask", "exchange": secrets.token_hex(8), "question": content}
+        ask = {"step": "ask", "exchange": secrets.token_hex(8), "question": _packed(question, arguments)}
         summed = any(field.seen == "sum" for field in question.fields.values())
         apart: dict[str, dict[str, Any]] = {}
         without_sum: set[str] = set()
         fixed: list[str] = []
-        for _ in range(3 * len(self.hub.roster.sites)):
+        for _ in range(3 * len(self.sites)):
             members = {
                 site: session
                 for site, session in self.hub.quorum(fixed).items()
@@ -105,9 +103,9 @@ class SitesLink(Link):
             if summed and len(members) < max(self.hub.job.min_sites, len(fixed)):
                 return self._answer(question, {}, {s: apart[s] for s in without_sum}, without_sum, sites)
             replies = self._ask(question, ask | {"sum": secrets.token_hex(16)}, members)
+            digest = next((reply["digest"] for reply in replies.values()), "")
             if earlier := next((reply["only"] for reply in replies.values() if "only" in reply), None):
-                if key in self._answers and not set(earlier) <= members.keys():
-                    answer, self.absent = deepcopy(self._answers[key])
+                if not set(earlier) <= members.keys() and (answer := self._stored(digest)):
                     return answer
                 fixed = earlier
                 continue
@@ -119,7 +117,8 @@ class SitesLink(Link):
             if complete and (sums := self._unmask(members, replies)) is not None:
                 answered = {site: apart[site] for site in (*members, *without_sum)}
                 answer = self._answer(question, sums, answered, set(members), sites)
-                self._answers[key] = deepcopy((answer, self.absent))
+                self.sums[digest] = to_bytes([answer, self.absent])
+                self.given.append(digest)
                 return answer
         raise TrainingError(f"No sum of {question.name!r} could be completed, as sites kept dropping out.")
 
@@ -133,16 +132,25 @@ class SitesLink(Link):
         if missing := sorted(self.hub.roster.sites.keys() - replies.keys()):
             self.hub.say(f"The job ended without {', '.join(missing)}.")
 
+    def _stored(self, digest: str) -> Answer | None:
+        try:
+            answer, self.absent = from_bytes(self.sums[digest])
+        except (KeyError, BadMessage):
+            return None
+        self.given.append(digest)
+        return dict(answer)
+
     def _ask(self, question: Question, ask: dict[str, Any], members: dict[str, Session]) -> dict[str, Any]:
-        """The well-formed replies. A site whose sum has other shapes than most is dismissed."""
+        """The well-formed replies. A site that differs from most is dismissed, since its masks would not cancel."""
         signed = {site: session.signed_key for site, session in members.items()}
         replies = self._request(members, lambda site: ask | {"members": signed, "notices": self._news(members[site])})
         self._keep_valid(replies, lambda site, reply: _check_answer(question, reply, set(members) - {site}))
-        layouts = {site: repr(reply["layout"]) for site, reply in replies.items() if "masked" in reply}
-        for usual, _ in Counter(layouts.values()).most_common(1):
-            for site in [site for site, layout in layouts.items() if layout != usual]:
-                self.hub.dismiss(site, f"answered {question.name!r} in another shape than the others")
-                del replies[site]
+        for entry, fault in (("digest", "after other notices"), ("layout", "in another shape")):
+            found = {site: repr(reply[entry]) for site, reply in replies.items() if entry in reply}
+            for usual, _ in Counter(found.values()).most_common(1):
+                for site in [site for site, own in found.items() if own != usual]:
+                    self.hub.dismiss(site, f"answered {question.name!r} {fault} than the others")
+                    del replies[site]
         return replies
 
     def _unmask(self, members: dict[str, Session], masked: dict[str, Any]) -> Answer | None:
@@ -170,7 +178,7 @@ class SitesLink(Link):
         self, question: Question, sums: Answer, apart: dict[str, Any], counted: set[str], sites: Sequence[str] | None
     ) -> Answer:
         """The sums with the per-site fields, which are filed under the names that TLS vouches for."""
-        wanted = self.hub.roster.sites if sites is None else sites
+        wanted = self.sites if sites is None else sites
         self.absent = {
             site: self.hub.reasons.get(site, "could not be part of the sum") for site in wanted if site not in counted
         }
@@ -215,6 +223,8 @@ def _packed(question: Question, arguments: Arguments) -> np.ndarray:
 
 
 def _check_answer(question: Question, reply: dict[str, Any], peers: set[str]) -> None:
+    if not re.fullmatch(r"[0-9a-f]{64}", checked(reply, digest=str)["digest"]):
+        raise BadMessage("An answer does not name its question.")
     if "only" in reply:
         checked(reply, only=[str])
         return

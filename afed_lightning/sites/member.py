@@ -10,6 +10,7 @@ from typing import Any
 
 from afed_lightning.boundary.responder import Answerer
 from afed_lightning.boundary.wire import BadMessage, checked, from_bytes, to_bytes
+from afed_lightning.data.table import MissingColumn
 from afed_lightning.errors import InputError, TrainingError
 from afed_lightning.sites import keys
 from afed_lightning.sites.answer_log import AnswerLog
@@ -57,11 +58,8 @@ class Member:
                         raise Refusal("The coordinator now offers another job than this site agreed to. Join again.")
                 log.write("end", job=job.id)
             except BaseException as error:
-                # Any other error may quote a cell.
-                told = isinstance(error, Refusal | BadMessage)
-                reason = str(error) if told else "It was stopped, or met an error that is shown only at the site."
-                self._send(step="leave", reason=reason)
-                log.write("leave", reason=reason)
+                self._send(step="leave", reason=_reason(error))
+                log.write("leave", reason=_reason(error))
                 raise
 
     def _await_offer(self) -> Job:
@@ -88,6 +86,7 @@ class Member:
 
     def _answer(self, gate: Gate) -> bool:
         """Serve one session. Returns whether the job is done."""
+        gate.begin_session()
         self._send(step="ready", **sign_sum_key(self._key, gate.consent.job.id, gate.masker.public_key))
         self.say("Joined.")
         while (message := self._receive(None)) and message["step"] != "pause":
@@ -106,3 +105,14 @@ class Member:
         if message["step"] in ("refuse", "abort"):
             raise (InputError if message["step"] == "refuse" else TrainingError)(checked(message, reason=str)["reason"])
         return message
+
+
+def _reason(error: BaseException) -> str:
+    """What the coordinator is told. Most errors may quote a cell, so their text stays here."""
+    if isinstance(error, MissingColumn):
+        return f"This site's file has no column {error.column!r}."
+    if isinstance(error, Refusal):
+        return error.told
+    if isinstance(error, BadMessage):
+        return str(error)
+    return "This site was stopped, or met an error that is shown only at the site."

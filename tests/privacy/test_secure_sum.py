@@ -64,5 +64,6 @@ def test_fields_keep_their_shapes_in_one_vector_and_fractions_are_refused():
     vector, layout = flatten({"weights": {"b": np.array([[1, 2]]), "a": np.int64(3)}, "rows": np.array([4])})
     assert vector.tolist() == [4, 3, 1, 2]
     np.testing.assert_equal(unflatten(vector, layout), {"weights": {"b": [[1, 2]], "a": 3}, "rows": [4]})
+    assert unflatten(*flatten({"columns": {}})) == {"columns": {}}
     with pytest.raises(TypeError):
         flatten({"mean": np.array([0.5])})

@@ -1,17 +1,28 @@
 """Keys, and real processes on loopback. They are forked from one server, so each costs no imports."""
 
 import contextlib
+import io
+import json
 import multiprocessing
 import os
 import sys
 import time
 from importlib import import_module
 
+from afed_lightning.cli import main
+from afed_lightning.federation.server.orchestrator import Orchestrator
 from afed_lightning.sites import keys
 from tests.processes import free_port
+from tests.training import applicants
+
+THREE = ("north", "south", "east")
+SMALL = [
+    *("--data.label=hired", "--data.sensitive=sex", "--data.bins=4", "--model.latent=12", "--model.head=8"),
+    *("--train.rounds=6", "--train.local_steps=2", "--server.lr=0.1", "--wandb.mode=disabled"),
+]
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pytest", "tests.sites.preloaded"])
+PROCESSES.set_forkserver_preload(["pytest", "tests.sites.preloaded", "tests.sites.consortium"])
 
 
 class Consortium(contextlib.ExitStack):
@@ -35,6 +46,61 @@ class Consortium(contextlib.ExitStack):
         return Running(process, output)
 
 
+class Offices(Consortium):
+    """Sites that run `afed join`, each on its own file of applicants, and a coordinator that runs any command."""
+
+    def __init__(self, folder, sites=THREE, sizes=(400, 300, 260, 200)):
+        super().__init__(folder, sites)
+        rows, self.files = applicants(sizes[: len(sites)]), folder / "files"
+        self.rows = rows.assign(office=rows.office.map(dict(zip(rows.office.unique(), sites, strict=True))))
+        self.files.mkdir()
+        for site in sites:
+            self.write(site, self.rows)
+
+    def write(self, site, rows):
+        rows[rows.office == site].drop(columns="office").to_csv(self.files / f"{site}.csv", index=False)
+
+    def afed(self, *arguments, **options):
+        return self.start("tests.sites.consortium:afed", *map(str, arguments), **options)
+
+    def serve(self, command, *arguments, **options):
+        return self.afed(command, *arguments, "--serve.keys", self.hub, "--serve.address", self.address, **options)
+
+    def fit(self, *arguments, **options):
+        return self.serve("fit", *SMALL, "--out", self.folder / "run", *arguments, **options)
+
+    def join(self, site, *arguments, out="joint", typed=None):
+        own = ["--keys", self.folder / site, "--roster", self.roster, "--data.path", self.files / f"{site}.csv"]
+        own += ["--out", self.folder / site / out, *(["--yes"] if typed is None else [])]
+        return self.afed("join", self.address, *own, *arguments, typed=typed)
+
+    def join_all(self, *arguments, **options):
+        return [self.join(site, *arguments, **options) for site in self.sites]
+
+    def read(self, *path):
+        return json.loads(self.folder.joinpath(*path).read_text())
+
+
+def afed(*arguments, typed=None, at_round=None):
+    """`at_round` is a round and a signal, which the coordinator then sends itself."""
+    sys.stdin = io.StringIO(typed)
+    if at_round:
+        step = Orchestrator._step
+
+        def interrupted(run):
+            if run.round == at_round[0]:
+                os.kill(os.getpid(), at_round[1])
+            return step(run)
+
+        Orchestrator._step = interrupted
+    return main(list(arguments))
+
+
+def succeed(*processes):
+    for process in processes:
+        assert process.status() == 0, process.output
+
+
 class Running:
     def __init__(self, process, output):
         self.process, self.pid, self._output = process, process.pid, output
@@ -52,6 +118,9 @@ class Running:
         while not done():
             assert done() or (self.process.is_alive() and time.monotonic() < deadline), self.output
             time.sleep(0.01)
+
+    def ends(self, status, text):
+        assert (self.status(), text in self.output, "Traceback" in self.output) == (status, True, False), self.output
 
     def wait_for(self, text):
         self.wait_until(lambda: text in self.output)

@@ -17,10 +17,8 @@ from afed_lightning.sites import keys
 from afed_lightning.sites.hub import Hub
 from afed_lightning.sites.job import Job
 from afed_lightning.sites.link import open_link
-from tests.sites.consortium import Consortium
+from tests.sites.consortium import THREE, Consortium
 from tests.sites.toy import ADD, ROWS, SCALE, SHIFT
-
-THREE = ("north", "south", "east")
 
 
 class Toys(Consortium):
@@ -34,7 +32,7 @@ class Toys(Consortium):
     def link(self, sites=0, job=None, **settings):
         """Yields once so many sites are present. Only then do the settings apply, so a slow start fails no test."""
         self.said, config = [], ServeConfig(keys=str(self.hub), address=self.address)
-        with open_link(config, job or Job("toy", {}), self.said.append) as link:
+        with open_link(config, job or Job("fit", {}), self.said.append) as link:
             wait_for_sites(link, sites)
             link.hub.gather = lambda: None
             vars(config).update(settings)
@@ -66,7 +64,7 @@ def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, m
         receive(hub, peer, content)
 
     monkeypatch.setattr(Hub, "receive", record)
-    job = Job("toy", {})
+    job = Job("fit", {})
     for _ in range(2):
         received.append([])
         with toys.link(job=job) as link:
@@ -83,7 +81,7 @@ def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, m
         assert len({*masked, *second[peer]}) == 8
     entries = {name for run in received for _, got in run for name in got}
     assert entries == {"step", "session", "request", "version", "roster", "key", "signature"} | {
-        *("masked", "layout", "sealed", "seed", "apart")
+        *("digest", "masked", "layout", "sealed", "seed", "apart")
     }
     assert {name for _, got in received[0] for name in got.get("apart", ())} == {"calls"}
 
@@ -154,7 +152,7 @@ def test_a_late_site_gets_the_latest_notices_in_first_told_order(toys):
 
 
 def test_one_question_is_never_summed_over_two_sets_of_sites(toys):
-    job = Job("toy", {})
+    job = Job("fit", {})
     with pytest.raises(KeyboardInterrupt), toys.link(job=job) as link:  # noqa: PT012
         north, *_ = toys.join_all()
         wait_for_sites(link, 3)
@@ -192,7 +190,7 @@ def test_a_site_refuses_a_sum_over_too_few_whatever_the_coordinator_says(toys):
         north, *_ = toys.join_all()
         wait_for_sites(link, 3)
         assert "total" not in link.ask(ADD, {"times": 1}, ["north", "south"])
-        link.hub.job = Job("toy", {}, min_sites=2)
+        link.hub.job = Job("fit", {}, min_sites=2)
         with pytest.raises(TrainingError):
             total(link, sites=["north", "south"])
     assert north.status() == 2

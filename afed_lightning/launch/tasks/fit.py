@@ -1,0 +1,81 @@
+"""`afed fit`, at a real site."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from afed_lightning.boundary.question import Answer, Arguments, Question
+from afed_lightning.boundary.responder import Responder
+from afed_lightning.config.layers import Layer
+from afed_lightning.data import questions as survey
+from afed_lightning.data.preparation import Preparation
+from afed_lightning.data.spelling import name_key
+from afed_lightning.errors import InputError
+from afed_lightning.federation.questions import RESTORE, SAVE_STATE, START, TRAIN, questions_of
+from afed_lightning.federation.site.site import Site
+from afed_lightning.launch.cluster import Cluster
+from afed_lightning.launch.processes import launch
+from afed_lightning.launch.tasks.task import Task
+from afed_lightning.methods.base import registry
+from afed_lightning.methods.base.method import Method
+from afed_lightning.privacy.journal import Journal
+from afed_lightning.sites.handover import HAND_OVER, Handover
+from afed_lightning.sites.job import Job, Refusal
+from afed_lightning.sites.link import say
+from afed_lightning.sites.settings import check_method, site_config
+
+
+class Fit(Task):
+    setup = (START, RESTORE)
+    withheld = (
+        *Task.withheld,
+        survey.REVIEW_ROWS.fields["notes"],
+        TRAIN.fields["unstacked"],
+        SAVE_STATE.fields["state"],
+    )
+
+    def __init__(self, job: Job, site: str, own: Layer, folder: Path, journal: Journal | None) -> None:
+        self.config = config = site_config(job.settings, own)
+        try:
+            check_method(config)
+        except InputError as error:
+            raise Refusal(str(error)) from None
+        self.purpose = f"Train one model by {config.method.name}, in {config.train.rounds} rounds. This site gets it."
+        self._site, self._handover = site, Handover()
+        self._files = files = Preparation(config, name=site, real=True)
+        self.columns = _columns(files)
+
+        torch.set_num_threads(config.train.threads or (1 if config.data.kind == "table" else torch.get_num_threads()))
+        fabric = launch(lambda fabric: fabric, config.fabric, Cluster(1, 1, "auto", leads=True), [])
+        training = Site(fabric, config, lambda: files.holding, name=site, folder=folder)
+        self._parts = Responder(files, training, self._handover)
+        self.questions = (*survey.AT_REAL_SITES, *questions_of(config), HAND_OVER)
+        self.answerer = self
+
+    def check(self, question: Question, arguments: Arguments) -> None:
+        super().check(question, arguments)
+        by_size = registry.method_for(self.config).weigh is Method.weigh
+        if question is TRAIN and by_size and arguments["factors"]:
+            raise Refusal("The coordinator reweighted the sites, which this job's method does not do.")
+
+    def answer(self, name: str, arguments: Arguments) -> Answer:
+        answer = self._parts.answer(name, arguments)
+        for reason in answer.get("failure", {}).values():
+            say(f"In this round the site {reason}.")
+            if reason.startswith("raised"):
+                return {"failure": {self._site: "met an error that is shown only at the site"}}
+        return answer
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        return self._handover.save(folder, self.config, self._site, self._files.holding)
+
+
+def _columns(files: Preparation) -> dict[str, list[str]]:
+    """This reads the site's file, so that a fault in it shows before the site agrees."""
+    data, names = files.raw.data, files.raw.table.names
+    named = {"Label": data.label, "Unit": data.unit, "Time": data.time, "Pictures": data.image}
+    columns = {use: [column] for use, column in named.items() if column} | {"Groups": data.sensitive}
+    apart = [*filter(None, named.values()), *data.drop, *([] if data.sensitive_as_feature else data.sensitive)]
+    others = names.keys() - map(name_key, [*apart, files.config.data.site or ""])
+    return columns | ({"Inputs": [names[key] for key in names if key in others]} if data.kind == "table" else {})

@@ -1,0 +1,119 @@
+"""What a site or the coordinator refuses, and which side is told what."""
+
+import numpy as np
+import pytest
+
+from afed_lightning.boundary.question import Field, Question
+from afed_lightning.cli import main
+from afed_lightning.data import questions
+from afed_lightning.federation.questions import TRAIN
+from afed_lightning.launch.tasks.fit import Fit
+from afed_lightning.sites.consent import Consent
+from afed_lightning.sites.job import Job, Refusal
+from tests.sites.consortium import SMALL, Offices
+
+JOB = {"data.label": "hired", "data.sensitive": ["sex"]}
+
+
+@pytest.fixture
+def offices(tmp_path):
+    with Offices(tmp_path, ("north", "south", "east", "west")) as consortium:
+        yield consortium
+
+
+def test_the_coordinator_learns_why_a_site_left_but_never_a_cell(offices):
+    offices.write("east", offices.rows.rename(columns={"hired": "taken"}))
+    (offices.files / "west.csv").write_text('skill,sex,hired\n1,f,yes\n"Jane Doe,m,no\n')
+    coordinator = offices.fit()
+    offices.join("north", typed="no\n").ends(2, "did not agree")
+    offices.join("north", typed="").ends(2, "give --yes")
+    offices.join("north", "--privacy.epsilon=1").ends(2, "allows ε = 1 in all")
+    offices.join("south", "--data.drop=sex").ends(2, "keeps out 'sex'")
+    offices.join("east").ends(2, "no column 'hired' (data.label)")
+    offices.join("west").ends(2, "west.csv")
+    for reason in ("did not agree", "limit on ε", "keeps out 'sex'", "no column 'hired'", "shown only at the site"):
+        coordinator.wait_for(reason)
+    assert not any(private in coordinator.output for private in ("Jane", "taken", ".csv"))
+    assert '"answer"' not in (offices.folder / "north/joint/answers.jsonl").read_text()
+
+
+def test_a_mistake_in_the_job_ends_it_on_both_sides_and_leaves_the_folders_free(offices):
+    coordinator, sites = offices.fit("--data.positive=maybe"), offices.join_all()
+    coordinator.ends(2, "maybe")
+    for site in sites:
+        site.ends(1, "The coordinator ended the job")
+    assert not list((offices.folder / "run").glob("[!.]*"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--method.name=central", "pools all rows"),
+        ("--method.name=local", "a model for each site"),
+        ("--data.path=rows.csv", "each site names its own rows"),
+        ("--latents.plot=pca", "shows single rows"),
+        ("--train.participation=0.5", "samples 2 of 4 sites"),
+        ("--serve.min_sites=5", "has 4 that can join"),
+    ],
+)
+def test_the_coordinator_refuses_a_job_that_real_sites_cannot_do(offices, capsys, flag, message):
+    serve = [f"--serve.keys={offices.hub}", f"--serve.address={offices.address}", f"--out={offices.folder / 'run'}"]
+    assert main(["fit", *SMALL, *serve, flag]) == 2
+    assert message in capsys.readouterr().err
+    assert not list((offices.folder / "run").glob("[!.]*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Name this site's rows"),
+        (["--data.path=nowhere.csv"], "There is no file or folder"),
+        (["--data.path={files}", "--out={files}"], "neither empty nor a folder of `afed join`"),
+        (["--data.path={files}", "--config=adult"], "is not a site's to set"),
+        (["--data.path={files}", "--wait=0"], "--wait must be"),
+    ],
+)
+def test_a_mistaken_join_command_names_the_cause(offices, capsys, flags, message):
+    own = [f"--keys={offices.folder / 'north'}", f"--roster={offices.roster}", f"--out={offices.folder / 'joint'}"]
+    assert main(["join", offices.address, *own, *(flag.format(files=offices.files) for flag in flags)]) == 2
+    assert message in capsys.readouterr().err
+
+
+def task(offices, **settings):
+    own = {"data.path": str(offices.files / "north.csv"), "data.drop": []}
+    return Fit(Job("fit", JOB | settings), "north", own, offices.folder, None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"data.path": "other.csv"}, "not the coordinator's to set"),
+        ({"data.cache": "elsewhere"}, "not the coordinator's to set"),
+        ({"method.name": "central"}, "pools all rows"),
+        ({"method.name": "os.system"}, "method.name must be one of"),
+    ],
+)
+def test_a_site_refuses_a_job_whatever_the_coordinator_checked(offices, settings, message):
+    with pytest.raises(Refusal, match=message):
+        task(offices, **settings)
+
+
+@pytest.mark.parametrize(
+    ("question", "arguments"),
+    [
+        (questions.ADOPT_LABEL, {"label": {"column": "degree"}}),
+        (questions.ADOPT_GROUPS, {"grouping": {"attributes": [{"column": "sex"}, {"column": "degree"}]}}),
+        (TRAIN, {"factors": {"south": 0, "east": 0}}),
+    ],
+    ids=["another label", "other groups", "weights that single it out"],
+)
+def test_a_site_refuses_arguments_that_go_beyond_the_job(offices, question, arguments):
+    with pytest.raises(Refusal):
+        task(offices).check(question, arguments)
+
+
+def test_no_count_under_five_leaves_under_a_sites_name():
+    question = Question("counts", "", {"needed": Field("", "site"), "own": Field("", "shared")})
+    counts = {"north": np.array([0, 1, 2, 3, 4, 5, 6])}
+    _, apart = Consent(Job("fit", {}), [], share=True).divide(question, {"needed": counts, "own": counts}, "north")
+    assert {name: value.tolist() for name, value in apart.items()} == {"needed": [0, 0, 0, 5, 5, 5, 6]}
