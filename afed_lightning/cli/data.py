@@ -30,8 +30,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--all", action="store_true", help=f"List every site, not the first {_FIRST_SITES}.")
     options, files, flags = parse_with_config(parser, argv)
     config = resolve(*files, flags)
-    # It shows the user their own rows and saves no model, so it adds no noise.
-    config.privacy.epsilon = None
+    # It shows the user their own rows and saves no model, so it adds no noise and runs no backbone.
+    config.privacy.epsilon = config.model.backbone = None
     plot = Path(options.plot).expanduser() if options.plot else None
     if plot and (plot.suffix.lower() not in _PLOT_FORMATS or not plot.parent.is_dir()):
         raise InputError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, not {plot}.")

@@ -6,7 +6,8 @@ from typing import ClassVar, Literal
 from afed_lightning.config.section import Section, setting
 from afed_lightning.errors import InputError
 
-Kind = Literal["table", "images"]
+#: `features` are what a frozen backbone makes of pictures.
+Kind = Literal["table", "images", "features"]
 
 
 @dataclass(kw_only=True)
@@ -56,7 +57,9 @@ class DataConfig(Section):
         below=1,
     )
     image: str | None = setting(None, "The column of picture paths, for `images`; by default it is found.")
-    size: int = setting(32, "The side of the square that pictures are scaled to.", at_least=8, at_most=512)
+    size: int = setting(
+        32, "The side of the square that pictures are scaled to; 112 with a backbone.", at_least=8, at_most=512
+    )
     cache: str | None = setting(None, "The folder for decoded pictures and downloads; null is ~/.cache/afed.")
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from afed_lightning.config.data import Kind
 from afed_lightning.config.section import Section, setting
@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from afed_lightning.config.run import Config
 
 Fairness = Literal["dp", "eo", "eodds"]
+T = TypeVar("T")
+
+
+def for_kind(tuned: Mapping[Kind, T], kind: Kind, otherwise: T) -> T:
+    """A backbone's features train as a table does, unless they have values of their own."""
+    return tuned.get(kind, tuned.get("table", otherwise) if kind == "features" else otherwise)
 
 
 @dataclass(kw_only=True)
@@ -42,7 +48,7 @@ class MethodConfig(Section):
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults for a run whose config files and flags hold the `given` dotted keys."""
-        return cls.defaults.get(kind, {})
+        return for_kind(cls.defaults, kind, {})
 
     @classmethod
     def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:

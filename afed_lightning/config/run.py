@@ -1,9 +1,9 @@
 """Every key of one run, with its default, bounds and help."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from afed_lightning.config.data import DataConfig, PartitionConfig
+from afed_lightning.config.data import DataConfig, Kind, PartitionConfig
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.section import Section, setting
@@ -16,9 +16,19 @@ class ModelConfig(Section):
     prefix: ClassVar[str] = "model."
 
     latent: int = setting(64, "Width of the extractor's output z.", at_least=1, at_most=4096)
-    hidden: list[int] = setting([], "Widths of further layers before z, for tables.", at_least=1, at_most=4096)
+    hidden: list[int] = setting(
+        [], "Widths of further layers before z, for tables and frozen backbones.", at_least=1, at_most=4096
+    )
     head: int = setting(32, "Hidden width of the label and attribute heads.", at_least=1, at_most=4096)
     channels: int = setting(16, "Channels of the first convolution, for pictures.", at_least=1, at_most=256)
+    backbone: str | None = setting(None, "A pretrained model for pictures: its Hugging Face name, or its folder.")
+    freeze: bool = setting(True, "Run the backbone once for each picture and train on that; `false` fine-tunes it.")
+
+    def defaults(self) -> dict[str, Any]:
+        """What a backbone needs of other keys. They are stronger than a method's defaults, and weaker than yours."""
+        # Pretrained weights do not survive the rate at which new ones learn.
+        tuning = {"train.lr": 5e-5, "train.rounds": 20, "train.batch_size": 16}
+        return {"data.size": 112} | ({} if self.freeze else tuning) if self.backbone else {}
 
 
 @dataclass(kw_only=True)
@@ -130,3 +140,8 @@ class Config(Section):
     fabric: FabricConfig = field(default_factory=FabricConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     latents: LatentsConfig = field(default_factory=LatentsConfig)
+
+    @property
+    def trains_on(self) -> Kind:
+        """Which of a method's tuned values serve this run."""
+        return "features" if self.model.backbone and self.model.freeze else self.data.kind

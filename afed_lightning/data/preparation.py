@@ -19,11 +19,13 @@ from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreadable
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import MISSING, Label
-from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.summaries import Summaries
 from afed_lightning.data.dataset import SPLITS, Holding
-from afed_lightning.data.pictures import depth, store
+from afed_lightning.data.pictures import depth, encoder, features, store
+from afed_lightning.data.pictures.backbone import Backbone
 from afed_lightning.data.pictures.containers import Container, base_name
+from afed_lightning.data.pictures.features import FrozenFeatures
 from afed_lightning.data.pictures.store import PictureFeatures, Progress
 from afed_lightning.data.placement import draws
 from afed_lightning.data.placement.rows import (
@@ -85,7 +87,18 @@ class Preparation(Summaries):
         table, data, tests = raw.table, raw.data, _test_files(raw)
         present = frozenset().union(*(file.keys for i, file in enumerate(table.files) if i not in tests))
         sites = [file.site for i, file in enumerate(table.files) if i not in tests and file.site is not None]
-        completed = ("label", "positive", "sensitive", "groups", "site", "drop", "columns", "sheet", "image")
+        completed = (
+            "label",
+            "positive",
+            "sensitive",
+            "groups",
+            "site",
+            "drop",
+            "columns",
+            "sheet",
+            "image",
+            "categorical",
+        )
         introduction = {
             "real": self.real,
             "columns": {key: table.names[key] for key in sorted(present)},
@@ -188,16 +201,32 @@ class Preparation(Summaries):
             return {"counts": depth.range_counts(np.zeros((0, 3), np.uint8))}
         return {"counts": store.range_counts(self._pixels, rows.place[rows.counted & (rows.split == TRAIN)])}
 
+    def sum_features(self, pictures: dict[str, Any]) -> Answer:
+        training = self.rows.counted & (self.rows.split == TRAIN)
+        return {"total": encoder.summed(self._frozen(Pictures.from_json(pictures))[training])}
+
+    def _pictures(self, settled: Pictures) -> PictureFeatures:
+        digests, places = self._placement.digests, self.rows.place
+        assert digests is not None
+        return PictureFeatures(self._pixels, settled.size, places, digests[places], settled.levels)
+
+    def _frozen(self, settled: Pictures) -> np.ndarray:
+        """The holder's own config says where the backbone is, and the server only which one it must be."""
+        backbone = Backbone.find(self.config.model.backbone, settled.backbone and settled.backbone.digest)
+        folder, accelerator = cache_folder(self.data), self.config.fabric.accelerator
+        return features.cached(backbone, self._pictures(settled), folder, accelerator, self.progress)
+
     def adopt_schema(self, schema: dict[str, Any]) -> None:
         settled, rows, sites = Schema.from_json(schema), self.rows, self._placement.names
         self._review: Answer = {"by_label": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
         #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
         self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.culprits, "unreadable": {}}
-        if settled.pictures and (digests := self._placement.digests) is not None:
-            size, levels = settled.pictures.size, settled.pictures.levels
-            self._features: TableFeatures | PictureFeatures = PictureFeatures(
-                self._pixels, size, rows.place, digests[rows.place], levels
-            )
+        self._features: TableFeatures | PictureFeatures | FrozenFeatures
+        if settled.pictures:
+            self._features = self._pictures(settled.pictures)
+            if settled.backbone and settled.backbone.frozen:
+                values = settled.backbone.standardised(self._frozen(settled.pictures))
+                self._features = FrozenFeatures(values, self._features.digests)
         else:
             self._features = self._encode(settled)
         held = {

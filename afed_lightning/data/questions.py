@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 
 from afed_lightning.boundary.question import Arguments, Field, declare
+from afed_lightning.data.pictures.encoder import UNIT
 
 #: What one row adds to the spellings of all its values, as an L2 norm in whole numbers.
 SPELLING_LENGTH = 4096
@@ -106,6 +107,12 @@ COUNT_ROWS = declare("count_rows", _FIRST, totals=Field("Its rows by split, grou
 COUNT_DEPTHS = declare(
     "count_depths", _FIRST, counts=Field("Its training pictures by their range of grey levels.", bound=lambda _: 2)
 )
+SUM_FEATURES = declare(
+    "sum_features",
+    "Settling the columns, under a frozen `model.backbone`",
+    # Rounding lengthens a row by far less than a thousandth.
+    total=Field("The sum of its training pictures' features, each at length 1.", unit=UNIT, bound=lambda _: 1.001),
+)
 ADOPT_SCHEMA = declare("adopt_schema", _FIRST)
 REVIEW_ROWS = declare(
     "review_rows",
@@ -123,5 +130,6 @@ REVIEW_ROWS = declare(
 FOR_OUTCOMES = (DESCRIBE_CELLS, INSPECT_QUANTITIES, COUNT_HASHES, NAME_VALUES, COUNT_VALUES, COUNT_GROUPS)
 #: All that a survey may ask of a real site, without differential privacy and with it.
 _ALWAYS = (INTRODUCE, START_SURVEY, ADOPT_LABEL, ADOPT_GROUPS, SPLIT_ROWS, COUNT_ROWS, ADOPT_SCHEMA, COUNT_INTERVALS)
-AT_REAL_SITES = (*_ALWAYS, *FOR_OUTCOMES, FIND_COPIES, SUM_MOMENTS, COUNT_UNITS, COUNT_DEPTHS, REVIEW_ROWS)
-UNDER_PRIVACY = (*_ALWAYS, DESCRIBE_CELLS, COUNT_HASHES, SPELL_VALUES, COUNT_VALUES, COUNT_GROUPS, COUNT_DEPTHS)
+_PICTURES = (COUNT_DEPTHS, SUM_FEATURES)
+AT_REAL_SITES = (*_ALWAYS, *FOR_OUTCOMES, FIND_COPIES, SUM_MOMENTS, COUNT_UNITS, *_PICTURES, REVIEW_ROWS)
+UNDER_PRIVACY = (*_ALWAYS, DESCRIBE_CELLS, COUNT_HASHES, SPELL_VALUES, COUNT_VALUES, COUNT_GROUPS, *_PICTURES)

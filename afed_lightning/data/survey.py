@@ -20,6 +20,7 @@ from afed_lightning.data.columns.schema import FORMAT, Pictures, Schema
 from afed_lightning.data.columns.values import count_values
 from afed_lightning.data.dataset import Survey
 from afed_lightning.data.pictures import depth
+from afed_lightning.data.pictures.encoder import Encoder, encoder_of
 from afed_lightning.data.placement.partition import client_names
 from afed_lightning.data.placement.rows import TRAIN
 from afed_lightning.data.spelling import commonest, listing, name_key, natural, value_key
@@ -31,6 +32,7 @@ Holders = dict[str, dict[str, Any]]
 
 def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
     """Have the sites prepare their rows. Given a `schema`, they adopt it and count, and no column is settled."""
+    backbone = encoder_of(config)
     holders: Holders = link.ask(questions.INTRODUCE)["holder"]
     inquiry = Inquiry(link, _completed(config.data, holders), config.privacy.epsilon is not None)
     data, columns = inquiry.data, _columns(holders)
@@ -56,7 +58,7 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
         format = 1 if inquiry.data.format_1 else FORMAT
         schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
         if _anyone(holders, "pictures"):
-            schema = replace(schema, pictures=_pictures(inquiry))
+            schema = replace(schema, pictures=_pictures(inquiry, backbone, config.model.freeze, totals[TRAIN].sum()))
         else:
             inference = Inference(inquiry, int(totals[TRAIN].sum()))
             reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
@@ -207,9 +209,13 @@ def _share_out(inquiry: Inquiry, sites: list[str]) -> list[str]:
     return [sites[i] for i in np.flatnonzero(trains)]
 
 
-def _pictures(inquiry: Inquiry) -> Pictures:
+def _pictures(inquiry: Inquiry, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
     data = inquiry.data
     if inquiry.data.format_1:
         return Pictures(str(data.image), data.size)
     counts, noise = inquiry.sum(questions.COUNT_DEPTHS)
-    return Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)))
+    pictures = Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)), backbone)
+    if not (backbone and freeze):
+        return pictures
+    total, noise = inquiry.sum(questions.SUM_FEATURES, pictures=asdict(pictures))
+    return replace(pictures, backbone=backbone.fitted(total, rows, noise))

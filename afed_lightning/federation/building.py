@@ -8,6 +8,8 @@ from torch import nn
 
 from afed_lightning.config import Config
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.pictures.backbone import Backbone
+from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 from afed_lightning.methods.base.method import Method
 from afed_lightning.models.extractors import build_extractor
@@ -23,6 +25,10 @@ def make_method(config: Config, schema: Schema, sites: list[str], counts: np.nda
 
 def first_networks(method: Method[Any], extractor: nn.Module | None, device: torch.device) -> Networks:
     config = method.config
+    if (backbone := method.schema.backbone) and not backbone.frozen:
+        if extractor is not None:
+            raise InputError("A backbone that is fine-tuned is the extractor, so leave out your own, or freeze it.")
+        extractor = Backbone.find(config.model.backbone, backbone.digest).network
     torch.default_generator.manual_seed(config.seed)
     nets = method.build(lambda: build_extractor(config.model, method.schema.shape, extractor))
     return nets.to(device, torch.float64 if config.fabric.precision == "64-true" else torch.float32)

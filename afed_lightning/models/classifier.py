@@ -74,7 +74,7 @@ class Classifier(nn.Module):
                 weights = {name: stack[position] for name, stack in weights.items()}
                 decision = decision.at_site(record["sites"][position])
             sizes = ModelConfig(**record["model"])
-            hidden = sizes.hidden if schema.kind == "table" and extractor is None else []
+            hidden = sizes.hidden if len(schema.shape) == 1 and extractor is None else []
             if decision.folds * (1 + len(hidden)) > len(weights):
                 raise ValueError("it lists more layers than there are weights")
             # The meta device allocates nothing, so sizes that the weights do not bear out cost no memory.

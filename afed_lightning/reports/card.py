@@ -133,15 +133,22 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
         "Sees the group": f"Yes, it takes {seen}" if seen else "No, but other inputs may stand in for it",
         "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
+        "Backbone": _backbone(schema),
         "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {summary['seed']}"])),
         "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
     }
     return {name: fact for name, fact in facts.items() if fact}
 
 
+def _backbone(schema: Schema) -> str:
+    if not (backbone := schema.backbone):
+        return ""
+    return f"{backbone.name}, {'frozen' if backbone.frozen else 'fine-tuned'}. It was pretrained on other pictures."
+
+
 def _importance(run: Path, model: dict[str, Any]) -> dict[str, float]:
     """Empty for format 1, and unless the folder alone gives one model. Only then is torch imported."""
-    if model["format"] == 1 or model.get("sites") or model.get("own_extractor"):
+    if model["format"] == 1 or model.get("sites") or model.get("own_extractor") or model["schema"]["pictures"]:
         return {}
     from afed_lightning.runs.model import load
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
+BACKBONE = "backbone"
 _LOCK = ".lock"
 
 

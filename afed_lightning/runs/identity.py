@@ -47,4 +47,4 @@ def run_identity(keys: Layer, digest: str) -> str:
 
 def rows_identity(config: Config) -> str:
     """Equal for runs that read the same rows and deal them in the same way."""
-    return repr((config.data, config.partition, config.seed))
+    return repr((config.data, config.partition, config.seed, config.model.backbone, config.model.freeze))

@@ -20,7 +20,7 @@ from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import cautions
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
-from afed_lightning.runs.folder import CONFIG, MODEL, WEIGHTS, RunFolder
+from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
 from afed_lightning.runs.reasons import Reasons
 from afed_lightning.runs.resolve import resolve
@@ -147,7 +147,7 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
     summary = folder.summary() if folder.finished else {}
     stored = {"record": record, "weights": weights, "fairness": summary.get("fairness", "dp")}
     try:
-        scorer = Scorer.of(**stored, site=site, extractor=extractor)
+        scorer = Scorer.of(**stored, site=site, extractor=extractor, backbone=folder.path.absolute() / BACKBONE)
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
     if site is not None and scorer.classifier.sites:

@@ -1,4 +1,4 @@
-"""`model.json` and `model.safetensors`: all that prediction needs."""
+"""`model.json`, `model.safetensors` and any backbone: all that prediction needs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from afed_lightning.config import Config
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.pictures.backbone import Backbone
 from afed_lightning.files import replacing, write_json
 from afed_lightning.models.classifier import weights_to_save
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Tensors
-from afed_lightning.runs.folder import FORMAT, MODEL, WEIGHTS
+from afed_lightning.runs.folder import BACKBONE, FORMAT, MODEL, WEIGHTS
 from afed_lightning.runs.tensors import write_tensors
 
 
@@ -24,6 +25,8 @@ def save_model(
     own_extractor: bool = False,
 ) -> None:
     """Keep those of the weights that the decision needs. With `sites`, each has its own along the first axis."""
+    if schema.backbone:
+        Backbone.find(config.model.backbone, schema.backbone.digest).keep_in(folder / BACKBONE)
     with replacing(folder / WEIGHTS) as scratch:
         write_tensors(scratch, weights_to_save(weights, decision))
     record = {

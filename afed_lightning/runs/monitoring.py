@@ -92,9 +92,10 @@ class EvaluationSite(Summaries):
 
     scorer: "Scorer"
 
-    def __init__(self, rows: Rows, data: DataConfig, name: str | None = None) -> None:
+    def __init__(self, rows: Rows, data: DataConfig, name: str | None = None, backbone: str | None = None) -> None:
         super().__init__(name=name or "here", real=name is not None)
         self.source, self.data = source_of(rows), replace(data, drop=[], quantiles="grid")
+        self._backbone = backbone
         #: They may quote a cell, so they stay here.
         self.notes: list[str] = []
 
@@ -106,7 +107,7 @@ class EvaluationSite(Summaries):
         from afed_lightning.runs.scoring import Scorer
 
         tensors = {name: torch.tensor(weight) for name, weight in weights.items()}
-        self.scorer = Scorer.of(record, tensors, fairness, self.name).within(budget)
+        self.scorer = Scorer.of(record, tensors, fairness, self.name, backbone=self._backbone).within(budget)
 
     def read_attributes(self) -> None:
         names = self.data.sensitive or self.scorer.schema.sensitive

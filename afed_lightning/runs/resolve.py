@@ -4,11 +4,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from afed_lightning.config.data import DataConfig
+from afed_lightning.config.data import DataConfig, Kind
 from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import FORMAT, SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
-from afed_lightning.config.run import Config
+from afed_lightning.config.run import Config, ModelConfig
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.methods.base import registry
@@ -22,16 +22,18 @@ def resolve(*sources: Source) -> Config:
     given = {key: value for layer in layers for key, value in layer.items()}
     name = _strongest(layers, MethodConfig, "method.name") if "method.name" in given else registry.implied(given)
     settings = registry.settings_of(name)
-    kind = DataConfig(name=_strongest(layers, DataConfig, "data.name")).kind
+    kind, for_backbone = _kind(layers)
     keys = all_keys(settings)
 
     values: Layer = {}
-    for layer in [settings.tuned(kind, given), *layers]:
+    for layer in [settings.tuned(kind, given), for_backbone, *layers]:
         values |= _typed(layer, keys, name)
     values["method.name"] = name
     for key in ("data.path", "data.test_path"):
         if values.get(key):
             values[key] = str(Path(values[key]).expanduser().absolute())
+    if values.get("model.backbone") and (folder := Path(values["model.backbone"]).expanduser()).is_dir():
+        values["model.backbone"] = str(folder.absolute())
 
     def build(section: type[Section], **inner: Section) -> Any:
         own = {key: values.get(key, keys[key].default) for key in keys_of(section)}
@@ -43,6 +45,17 @@ def resolve(*sources: Source) -> Config:
     registry.check_fairness(config.method)
     config.method.check(config)
     return config
+
+
+def _kind(layers: list[Layer]) -> tuple[Kind, Layer]:
+    """Which of a method's defaults apply, and those that a backbone puts over them."""
+    data = DataConfig(name=_strongest(layers, DataConfig, "data.name"))
+    model = ModelConfig(**{key: _strongest(layers, ModelConfig, f"model.{key}") for key in ("backbone", "freeze")})
+    if model.backbone and data.kind == "table":
+        raise InputError(
+            f"model.backbone is for pictures, and data.name is {data.name}. For your own, set it to images."
+        )
+    return Config(data=data, model=model).trains_on, model.defaults()
 
 
 def upgraded(layer: Layer) -> Layer:

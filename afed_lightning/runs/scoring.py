@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,15 @@ from torch import Tensor, nn
 from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
+from afed_lightning.data.pictures.backbone import Backbone
 from afed_lightning.data.spelling import listing, value_key
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.models.classifier import Classifier
 from afed_lightning.models.networks import Tensors
 from afed_lightning.runs.folder import MODEL
+
+if TYPE_CHECKING:
+    from afed_lightning.data.pictures.pretrained import Pretrained
 
 _VALUES_AT_ONCE = 2**18
 
@@ -28,6 +33,8 @@ class Scorer:
     schema: Schema
     #: The site that all rows are taken to be of.
     site: str | None = None
+    #: Under a frozen backbone, what makes the classifier's inputs of pictures.
+    frozen: "Pretrained | None" = None
 
     @classmethod
     def of(
@@ -37,8 +44,9 @@ class Scorer:
         fairness: str,
         site: str | None = None,
         extractor: nn.Module | None = None,
+        backbone: str | Path | None = None,
     ) -> Self:
-        """From the contents of `model.json` and `model.safetensors`."""
+        """From the contents of `model.json` and `model.safetensors`, and where the backbone is, if it has one."""
         if bool(record.get("own_extractor")) != (extractor is not None):
             own = "an extractor of its own: pass one like it to `load`"
             raise InputError(f"The model was trained with {own if extractor is None else 'no extractor of its own'}.")
@@ -46,9 +54,12 @@ class Scorer:
             schema = Schema.from_json(record.get("schema", {}))
         except InputError as error:
             raise InputError(f"{MODEL}: {error}") from None
+        pretrained = schema.backbone and Backbone.find(backbone, schema.backbone.digest).network
+        if schema.backbone and not schema.backbone.frozen:
+            extractor, pretrained = pretrained, None
         classifier = Classifier.from_record(record, weights, schema, extractor=extractor, site=site, fairness=fairness)
         # In float64, the other rows of a batch cannot move a score as far as its sixth decimal.
-        return cls(classifier.double().requires_grad_(False), schema, site)
+        return cls(classifier.double().requires_grad_(False), schema, site, pretrained)
 
     def within(self, budget: float | None) -> Self:
         return self if budget is None else replace(self, classifier=self.classifier.within(budget))
@@ -60,8 +71,11 @@ class Scorer:
     def score(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """Each row's logit and margin."""
         found = torch.empty(2, len(chunk.usable), dtype=torch.float64)
+        features = chunk.features
+        if self.frozen and self.schema.backbone:
+            features = self.schema.backbone.standardised(self.frozen.features(np.asarray(features)))
         with torch.no_grad():
-            for rows, x, site in self.batches(chunk.features, self.sites(chunk)):
+            for rows, x, site in self.batches(features, self.sites(chunk)):
                 found[0, rows], found[1, rows] = self.classifier(x.double() if x.is_floating_point() else x, site)
         logit, margin = found.numpy()
         return logit, margin

@@ -8,6 +8,7 @@ from typing import Any
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer
+from afed_lightning.config.method import for_kind
 from afed_lightning.errors import InputError
 from afed_lightning.methods.base import registry
 from afed_lightning.reports.wording import describe
@@ -143,7 +144,7 @@ def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tupl
         yield None, config
         return
     key = entry.method_keys[entry.trade_off]
-    tuned = method.sweep.get(config.data.kind, ()) if isinstance(method.sweep, Mapping) else method.sweep
+    tuned = for_kind(method.sweep, config.trains_on, ()) if isinstance(method.sweep, Mapping) else method.sweep
     if method.whole_front and not gives_front(keys):
         # Each limit would be a run of its own, and would add to the privacy that the sweep spends.
         tuned = (within,)

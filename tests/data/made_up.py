@@ -37,6 +37,18 @@ def picture(path, label=0, group=0, seed=0, size=(20, 24)):
     Image.fromarray((noise + np.array([150 * label, 0, 150 * group])).astype(np.uint8)).save(path)
 
 
+def backbone(folder, **normalisation):
+    """A vision transformer of one narrow layer, with random weights."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.ViTModel(transformers.ViTConfig(image_size=16, patch_size=8, **sizes)).save_pretrained(folder)
+    transformers.ViTImageProcessor(**normalisation).save_pretrained(folder)
+    return folder
+
+
 def utkface(folder, count=120):
     for i in range(count):
         gender, race = i % 2, (0, 1, 0, 2, 0, 3)[i // 2 % 6]

@@ -24,6 +24,7 @@ _SHARES = {
     (questions.COUNT_GROUPS, False): 2,
     (questions.COUNT_ROWS, False): 8,
     (questions.COUNT_DEPTHS, False): 5,
+    (questions.SUM_FEATURES, False): 60,
     (questions.DESCRIBE_CELLS, True): 3,
     (questions.COUNT_HASHES, True): 10,
     (questions.SPELL_VALUES, True): 26,

@@ -7,6 +7,7 @@ from afed_lightning.config.data import Kind
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of, with_notation
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import Label
+from afed_lightning.data.pictures.encoder import Encoder
 from afed_lightning.errors import InputError
 
 FORMAT = 2
@@ -19,6 +20,15 @@ class Pictures:
     size: int
     #: The values that are black and white in pictures of more than 8 bits. Format 1 has none.
     levels: dict[str, list[float]] | None = None
+    backbone: Encoder | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size, self.size, 3
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Pictures":
+        return cls(**stored | {"backbone": stored.get("backbone") and Encoder(**stored["backbone"])})
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,15 @@ class Schema:
         return "images" if self.pictures else "table"
 
     @property
+    def backbone(self) -> Encoder | None:
+        return self.pictures.backbone if self.pictures else None
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return (self.pictures.size, self.pictures.size, 3) if self.pictures else (width_of(self.inputs),)
+        """Of a row as the networks take it. A frozen backbone has made a vector of each picture by then."""
+        if self.backbone and self.backbone.frozen:
+            return (len(self.backbone.mean),)
+        return self.pictures.shape if self.pictures else (width_of(self.inputs),)
 
     @property
     def label(self) -> str:
@@ -63,7 +80,7 @@ class Schema:
     def meaning(self) -> list[Any]:
         """What the encoded rows stand for, apart from how the files happened to be written."""
         inputs = [(c.edges, c.mean, c.scale) if isinstance(c, Numeric) else c.categories for c in self.inputs]
-        return [self.shape, self.outcome.keys, self.groups, inputs]
+        return [self.shape, self.outcome.keys, self.groups, [self.backbone.digest] if self.backbone else inputs]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -82,7 +99,7 @@ class Schema:
                     Categorical(**entry) if "categories" in entry else Numeric(**with_notation(entry))
                     for entry in stored["inputs"]
                 ],
-                stored["pictures"] and Pictures(**stored["pictures"]),
+                stored["pictures"] and Pictures.from_json(stored["pictures"]),
                 stored["header"],
                 stored["sheet"],
                 stored["format"],

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from afed_lightning.data.columns.encoding import Numeric
+from afed_lightning.data.pictures.encoder import Encoder
 from afed_lightning.data.spelling import value_key
 from afed_lightning.models.classifier import Classifier
 from afed_lightning.runs.export.encoding import Graph, encode, lookup
@@ -23,13 +24,25 @@ _OUTPUTS = {"score": TensorProto.DOUBLE, "prediction": TensorProto.INT64}
 _INNER = "\x1f"
 
 
-class _Served(nn.Module):
-    def __init__(self, classifier: Classifier, site: int | None) -> None:
+class _Frozen(nn.Module):
+    """Pictures → a frozen backbone's features, as `Encoder.standardised` gives them."""
+
+    def __init__(self, backbone: nn.Module, encoder: Encoder) -> None:
         super().__init__()
-        self.classifier, self.site = classifier, site
+        self.backbone, self.mean, self.scale = backbone, torch.tensor(encoder.mean), encoder.scale
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features = self.backbone(pictures.permute(0, 3, 1, 2).float() / 255)
+        return (nn.functional.normalize(features) - self.mean) / self.scale
+
+
+class _Served(nn.Module):
+    def __init__(self, first: nn.Module, classifier: Classifier, site: int | None) -> None:
+        super().__init__()
+        self.first, self.classifier, self.site = first, classifier, site
 
     def forward(self, x: Tensor, site: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        logit, margin = self.classifier(x, site if self.site is None else torch.tensor(self.site))
+        logit, margin = self.classifier(self.first(x), site if self.site is None else torch.tensor(self.site))
         return logit.double().sigmoid(), (margin > 0).long()
 
 
@@ -39,7 +52,7 @@ def to_onnx(scorer: Scorer) -> onnx.ModelProto:
     types = {c.name: TensorProto.DOUBLE if isinstance(c, Numeric) else TensorProto.STRING for c in schema.inputs}
     shapes = {}
     if schema.pictures:
-        types[schema.pictures.column], shapes[schema.pictures.column] = TensorProto.UINT8, schema.shape
+        types[schema.pictures.column], shapes[schema.pictures.column] = TensorProto.UINT8, schema.pictures.shape
     site = schema.site or "site"
     if scorer.needs_sites:
         types[site] = TensorProto.STRING
@@ -75,10 +88,15 @@ def _traced(scorer: Scorer) -> onnx.ModelProto:
     classifier, pictures = deepcopy(scorer.classifier), scorer.schema.pictures
     # onnxruntime has no convolution in float64.
     served = _Served(
+        _Frozen(scorer.frozen.cpu(), scorer.schema.backbone)
+        if scorer.frozen and scorer.schema.backbone
+        else nn.Identity(),
         classifier.float() if pictures else classifier,
         scorer.position(scorer.site) if classifier.sites and scorer.site is not None else None,
     )
-    example = {"x": torch.zeros(2, *scorer.schema.shape, dtype=torch.uint8 if pictures else torch.float64)}
+    example = {
+        "x": torch.zeros(2, *(pictures or scorer.schema).shape, dtype=torch.uint8 if pictures else torch.float64)
+    }
     if scorer.needs_sites:
         example["site"] = torch.zeros(2, dtype=torch.int64)
     traced = io.BytesIO()
