@@ -14,7 +14,7 @@ Kind = Literal["table", "images", "features"]
 class DataConfig(Section):
     prefix: ClassVar[str] = "data."
 
-    name: Literal["adult", "compas", "toy", "utkface", "fairface", "celeba", "table", "images"] = setting(
+    name: Literal["adult", "compas", "toy", "utkface", "fairface", "celeba", "cifar10", "table", "images"] = setting(
         "table", "A known data set, or your own `table` or `images`."
     )
     path: str | None = setting(None, "A file, or a folder with one file a site.")
@@ -78,7 +78,7 @@ class DataConfig(Section):
 
     @property
     def kind(self) -> Kind:
-        return "images" if self.name in ("utkface", "fairface", "celeba", "images") else "table"
+        return "images" if self.name in ("utkface", "fairface", "celeba", "cifar10", "images") else "table"
 
 
 @dataclass(kw_only=True)

@@ -24,6 +24,7 @@ from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import as_frame, read_frame
 from afed_lightning.data.sets import images
+from afed_lightning.data.sets.class_folders import LABEL
 from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -34,7 +35,7 @@ Source: TypeAlias = pd.DataFrame | Path
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_PIXELS = 2**23
-_KNOWN_LAYOUTS = ("utkface", "fairface", "celeba")
+_KNOWN_LAYOUTS = ("utkface", "fairface", "celeba", "cifar10")
 
 
 @dataclass
@@ -171,7 +172,8 @@ class _Reading:
     def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:
         """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
         container = container_at(path)
-        if container and self.schema.source in _KNOWN_LAYOUTS:
+        by_class = self.labelled and self.schema.label == LABEL and not self._lists_its_pictures(path)
+        if container and (self.schema.source in _KNOWN_LAYOUTS or (by_class and container.pictures)):
             try:
                 data = DataConfig(name=cast(Any, self.schema.source), path=str(path))
                 known: RawData = import_module(f"afed_lightning.data.sets.{data.name}").read(data, 0)

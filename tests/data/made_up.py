@@ -57,6 +57,15 @@ def utkface(folder, count=120):
     return folder
 
 
+def class_folders(folder, classes=("bird", "cat", "dog"), **each):
+    """Red shows the class's place. `each` is the pictures of a class, by the name of their split's folder."""
+    for split, count in (each or {"train": 40, "test": 10}).items():
+        for place, name in enumerate(classes):
+            for i in range(count):
+                picture(folder / split / name / f"{i}.png", place / (len(classes) - 1), seed=[i, place, len(split)])
+    return folder
+
+
 def fairface(folder, train=100, val=40):
     for part, count in (("train", train), ("val", val)):
         rows = []
@@ -145,3 +154,4 @@ def _saved(table, path):
 
 #: By the name of the shipped config that reads them.
 WRITERS = {"utkface": utkface, "fairface": fairface, "celeba": celeba, "compas": compas, "acs": acs}
+WRITERS |= {"cifar10": class_folders}

@@ -1,6 +1,7 @@
 """Files by name, whether they lie in a folder or in an archive. Nothing is ever extracted to disk."""
 
 import os
+import re
 import tarfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -34,7 +35,7 @@ class Container(ABC):
     @cached_property
     def names(self) -> list[str]:
         """Its files, as relative paths with `/`. Hidden ones, such as macOS's `._` twins, are passed over."""
-        return [name for name in self._list() if not base_name(name).startswith(".")]
+        return [name for name in self._list() if not re.search(r"(^|/)\.[^/]", name)]
 
     @cached_property
     def pictures(self) -> list[str]:

@@ -20,12 +20,16 @@ class NotThisLayout(InputError):
 class Layout:
     """`data.path` may be a folder with the set at any depth, the archive, or a folder holding the archive."""
 
-    def __init__(self, data: DataConfig, where_to_get: str) -> None:
+    def __init__(
+        self, data: DataConfig, where_to_get: str, view: Callable[[Container], Container] = lambda own: own
+    ) -> None:
+        """`view` shows as picture files what a set keeps in a form of its own."""
         self.path = Path(data.path or f"data/{data.name}").expanduser()
         self._advice = f"{where_to_get} Put that in {self.path}, unpacked or not, or set data.path."
         if data.test_path:
             raise InputError(f"{data.name} does not take data.test_path. For your own split, use images.")
-        self.container = next((found for found in self._containers() if found.pictures), None) or self.lack("pictures")
+        containers = map(view, self._containers())
+        self.container = next((found for found in containers if found.pictures), None) or self.lack("pictures")
 
     def _containers(self) -> Iterator[Container]:
         if self.path.exists() and (container := container_at(self.path)):

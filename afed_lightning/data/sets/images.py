@@ -1,4 +1,4 @@
-"""The user's own pictures: any table with a column of file paths."""
+"""The user's own pictures: any table with a column of file paths, or folders by class."""
 
 import os
 from dataclasses import replace
@@ -7,16 +7,23 @@ from pathlib import Path
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import Folder, is_picture
+from afed_lightning.data.pictures.containers import Folder, container_at, is_picture
 from afed_lightning.data.raw import RawData
+from afed_lightning.data.readers import existing
 from afed_lightning.data.readers.typed import FRAME
 from afed_lightning.data.sets import table as own_table
+from afed_lightning.data.sets.class_folders import in_class_folders
 from afed_lightning.data.spelling import listing
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 
 def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawData:
+    if frame is None and data.path:
+        container = container_at(existing(data.path, "data.path"))
+        # A label is a table's column, unless there is nothing but pictures.
+        if container and container.pictures and (not data.label or len(container.pictures) == len(container.names)):
+            return in_class_folders(container, data)
     raw = own_table.read(data, seed, frame)
     column = data.image or path_column(raw.table)
     raw.table.require(column, "data.image")
