@@ -218,7 +218,7 @@ class Preparation(Summaries):
 
     def adopt_schema(self, schema: dict[str, Any]) -> None:
         settled, rows, sites = Schema.from_json(schema), self.rows, self._placement.names
-        self._review: Answer = {"by_label": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
+        self._review: Answer = {"by_label": {}, "by_group": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
         #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
         self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.culprits, "unreadable": {}}
         self._features: TableFeatures | PictureFeatures | FrozenFeatures
@@ -261,8 +261,10 @@ class Preparation(Summaries):
                 text = self.column(column.name)
                 cells, slot = column.encode(text), column.slot(text)
             encoded.append(cells)
-            by_label = tally((slot[training], rows.label[training]), (column.slots, rows.classes))
-            self._review["by_label"][column.name] = by_label
+            shape = (column.slots, len(schema.groups) + 1, rows.classes)
+            counts = tally((slot[training], rows.group[training], rows.label[training]), shape)
+            self._review["by_label"][column.name] = counts.sum(axis=1)
+            self._review["by_group"][column.name] = counts.sum(axis=2)[:, :-1]
         return TableFeatures(schema.inputs, encoded)
 
     def review_rows(self) -> Answer:

@@ -118,6 +118,7 @@ REVIEW_ROWS = declare(
     "review_rows",
     "Once the columns are settled",
     by_label=Field("For each input, its training rows by bin or category, and label."),
+    by_group=Field("For each input, its training rows by bin or category, and group."),
     unreadable=Field("For each input, the cells that hold no number or date."),
     left_out=Field("The rows left out, by reason."),
     sizes=Field("The number of its training rows.", "site"),

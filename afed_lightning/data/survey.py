@@ -75,7 +75,7 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
         sizes = np.array([review["sizes"][site] for site in sites])
         by_site = {site: review["counts"][site] for site in sites if site in review["counts"]}
         digests = [(site, review["digests"][site]) for site in sites if site in review["digests"]]
-        inquiry.warnings += checks.of_review(review, schema)
+        inquiry.warnings += checks.of_review(review, schema, data)
     return Survey(
         schema=schema,
         sites=sites,

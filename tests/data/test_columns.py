@@ -130,6 +130,12 @@ def test_a_copy_of_the_label_is_pointed_out(copy):
     assert not said(load(FRAME), "copies the label")
 
 
+@pytest.mark.parametrize("sensitive", [["sex"], ["job title", "sex"]])
+def test_a_recoded_sensitive_column_is_pointed_out(sensitive):
+    dataset = load(FRAME.assign(is_male=FRAME.sex == "Male"), sensitive=sensitive)
+    assert [warning[:30] for warning in dataset.warnings if "copies" in warning] == ["'is_male' all but copies 'sex'"]
+
+
 def test_a_stray_word_among_numbers_is_counted():
     dataset = load(FRAME.assign(age=["about 40", *FRAME.age[1:]]))
     assert said(dataset, "'age' has 1 cell with no number")

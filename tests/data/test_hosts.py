@@ -78,6 +78,11 @@ def test_a_mistake_on_one_host_names_its_file_and_column(change, tmp_path):
         surveyed([host(tmp_path / "a", [0, 3]), host(tmp_path / "b", [2], frame)])
 
 
+def test_a_real_site_whose_rows_have_no_label_changes_nothing():
+    alone, beside = (surveyed(frames, real=True)[0] for frames in ([FRAME], [FRAME, FRAME.assign(approved="")]))
+    assert (beside.schema, beside.sizes.tolist()) == (alone.schema, [630, 0])
+
+
 @pytest.mark.parametrize("numeric", ["bins", "standard"])
 def test_the_exchanges_of_a_survey_do_not_grow_with_the_columns(numeric):
     inputs = FRAME.drop(columns=["sex", "approved"])

@@ -32,6 +32,8 @@ def cycle(*values):
         ({"approved": 1}, {}, "only one value"),
         ({"approved": ["a", "b"] * 59 + ["c"] * 2}, {}, "'a', 'b', 'c'. Set data.positive.*stray cells"),
         ({"approved": cycle("Yes", "No", "Y", "?!")}, {}, "stray cells.*data.categorical"),
+        ({"approved": cycle("0", "1", "-")}, {}, "stray cells"),
+        ({"approved": FRAME.income}, {"positive": ">=50,000"}, "takes a plain number"),
         ({"approved": FRAME.age}, {}, "comparison.*a measurement"),
         ({"approved": cycle(0.5, 1.5, 2.25)}, {}, "a measurement"),
         ({"approved": range(120)}, {"categorical": ["approved"]}, "at most 100 classes"),

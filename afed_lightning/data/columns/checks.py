@@ -64,7 +64,7 @@ def of_counts(totals: np.ndarray, by_site: Mapping[str, np.ndarray], schema: Sch
     return warnings
 
 
-def of_review(review: Answer, schema: Schema) -> list[str]:
+def of_review(review: Answer, schema: Schema, data: DataConfig) -> list[str]:
     """Warnings on the rows that were left out, and on the inputs."""
     notes = list(review["notes"].values())
     warnings = list(dict.fromkeys(note for own in notes for note in own["files"]))
@@ -73,7 +73,11 @@ def of_review(review: Answer, schema: Schema) -> list[str]:
         if rows:
             warnings.append(f"Left out {counted(rows, 'row')} with {reason}{f': {listing(named)}' if named else ''}.")
     for column, odd in zip(schema.inputs, review["unreadable"].tolist(), strict=True):
-        if _gives_label_away(review["by_label"][column.name], ordered=isinstance(column, Numeric)):
+        ordered = isinstance(column, Numeric)
+        for name, parts, part_of_group in [] if data.sensitive_as_feature else schema.grouping.by_attribute():
+            if _gives_away(review["by_group"][column.name] @ np.equal.outer(part_of_group, range(len(parts))), ordered):
+                warnings.append(f"{column.name!r} all but copies {name!r}. To hide that from the model, use data.drop.")
+        if _gives_away(review["by_label"][column.name], ordered):
             warnings.append(
                 f"{column.name!r} all but copies the label. If it is known only later, put it in data.drop."
             )
@@ -87,10 +91,10 @@ def of_review(review: Answer, schema: Schema) -> list[str]:
     return warnings
 
 
-def _gives_label_away(counts: np.ndarray, *, ordered: bool) -> bool:
-    """From rows by [part, label]: whether the part makes under 2% of the errors of a constant guess."""
+def _gives_away(counts: np.ndarray, ordered: bool) -> bool:
+    """From rows by [part, value]: whether guessing by the part makes under 2% of the errors of a constant guess."""
     total = counts.sum(axis=0)
-    # Parts of a few rows each agree with the label by chance. One threshold over ordered parts does not.
+    # Parts of a few rows each agree with the value by chance. One threshold over ordered parts does not.
     right = counts.max(axis=1).sum() if total.sum() >= 4 * counts.any(axis=1).sum() else total.max()
     if ordered:
         below = counts.cumsum(axis=0)

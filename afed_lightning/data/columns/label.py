@@ -123,7 +123,8 @@ def _doubt_about_classes(inquiry: Inquiry, rows: dict[str, int]) -> str | None:
         return None
     merged = {_key(key, True) for key in rows}
     respelt = merged >= {"0", "1"} and len(merged) < len(rows) and not all(len(k) == 1 and k.isalpha() for k in rows)
-    if respelt or third < second / (2 if third < data.min_count else 20):
+    blank = len(rows.keys() - {"-", "unknown", "missing"}) < 3
+    if respelt or blank or third < second / (2 if third < data.min_count else 20):
         looks = "two classes and some stray cells"
     elif continuous(list(rows)) or len(rows) > sum(rows.values()) / 2:
         looks = "a measurement"
@@ -180,7 +181,8 @@ def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict
         positive = [positive] if key_of(positive) in values else [*map(str.strip, positive.strip("[]").split(","))]
     absent = [value for value in positive if key_of(value) not in values]
     if absent:
-        hint = nearest(absent[0], values.values())
+        compares = absent[0].startswith(tuple("<>≤≥"))
+        hint = nearest(absent[0], values.values()) + " A comparison takes a plain number, as in '>=2500.5'." * compares
         problem = f"data.positive has {listing(absent)}, but the label {name!r} has {listing(values.values())}.{hint}"
         if len(absent) == len(positive):
             raise InputError(problem + inquiry.hidden_by_noise)

@@ -73,10 +73,9 @@ class Summaries:
             numbers = read_numbers(column)
             all_numbers = numbers.readable.all() or (numbers.readable | blanks(column)).all()
             counts = column.counts(rows)
-            kinds[name] = np.array(
-                [counts @ flag for flag in classify(numbers, None if all_numbers else self._dates(column))]
-            )
-            if numbers.readable.mean() > 0.5 and not numbers.ambiguous.any() and not percentages(column).any():
+            flags = classify(numbers, None if all_numbers else self._dates(column))
+            kinds[name] = np.array([counts @ flag for flag in flags])
+            if 2 * numbers.readable.sum() > len(counts) and not (numbers.ambiguous.any() or percentages(column).any()):
                 self._parsed[name] = None, numbers.values(False)
         return {"kinds": kinds}
 
@@ -140,10 +139,8 @@ class Summaries:
         for name, buckets in columns.items():
             keys, names, rows = self._values(name, training)
             asked, held = bucket_of(keys, **buckets) >= 0, (rows > 0) & (keys != "")
-            common[name], rare[name] = (
-                sorted({*names[held & asked]}),
-                [] if training else sorted({*names[held & ~asked]}),
-            )
+            common[name] = sorted({*names[held & asked]})
+            rare[name] = [] if training else sorted({*names[held & ~asked]})
         return {"common": {self.name: common}, "rare": {} if self.real else {self.name: rare}}
 
     def spell_values(self, columns: Buckets, sizes: Mapping[str, np.ndarray], training: bool) -> Answer:
