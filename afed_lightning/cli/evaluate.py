@@ -8,6 +8,7 @@ from afed_lightning.cli.outputs import console_beside, output_path
 from afed_lightning.cli.results import show_evaluations, show_warnings
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_json
+from afed_lightning.runs.folder import RunFolder
 
 _ALARM = 3
 
@@ -25,7 +26,14 @@ def main(argv: list[str]) -> int:
         found = model.evaluate(options.input, budget=options.budget, **{k: getattr(config.data, k) for k in GROUP_KEYS})
     else:
         schema = model.scorer.schema
-        columns = {"label": schema.label, "groups": schema.sensitive, "inputs": [c.name for c in schema.inputs]}
+        columns: dict[str, Any] = {
+            "label": schema.label,
+            "groups": schema.sensitive,
+            "inputs": [c.name for c in schema.inputs],
+        }
+        if schema.backbone:
+            backbone = RunFolder(options.run).config().model.backbone
+            columns |= {"data.name": schema.source, "model.backbone": backbone}
         with sites_link(config, "evaluate", GROUP_KEYS, **columns) as link:
             found = model.evaluate_at_sites(link, options.budget, config.data)
 

@@ -18,6 +18,7 @@ from afed_lightning.terminal import printable
 _ABOUT = {
     "data.path": "This site's file, or a folder of files.",
     "data.drop": "Columns that this site keeps out.",
+    "model.backbone": "A folder with this site's copy of the job's backbone, so that none is downloaded.",
     "privacy.epsilon": "The most ε that this site's file may spend, over all jobs. It is remembered.",
     "privacy.delta": "The δ of that limit.",
 }
@@ -32,7 +33,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"{foreign[0]} is not a site's to set. See `afed join --help` for the keys that are.")
     own: Layer = {"data.drop": []} | {name: keys[name].convert(value) for name, value in given.items()}
     limit = PrivacyConfig(epsilon=own.pop("privacy.epsilon", None), delta=own.pop("privacy.delta", None))
-    data = resolve(own).data
+    data = resolve(own, {"model.backbone": None}).data
     if not data.path:
         raise InputError("Name this site's rows with --data.path.")
     for key, path in (("data.path", data.path), ("data.test_path", data.test_path)):

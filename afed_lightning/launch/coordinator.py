@@ -11,6 +11,7 @@ import fsspec
 
 from afed_callbacks import Callback
 from afed_lightning.config import Config
+from afed_lightning.data.pictures.encoder import encoder_of
 from afed_lightning.data.survey import survey
 from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.files import write_json
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 def coordinate(config: Config, path: Path, callbacks: list[Callback], signal: Callable[[], int]) -> Config:
     """Returns the settled config. `signal` gives the number of a signal that has come, or 0."""
+    # A backbone that cannot be used is refused before any site is asked.
+    encoder_of(config)
     folder, job = RunFolder(path), Job("fit", job_settings(config))
     if (path / JOB).exists():
         job = replace(job, id=folder.read_json(JOB)["id"])

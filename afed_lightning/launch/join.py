@@ -66,6 +66,7 @@ class Joining:
         if job.id != self._log.job:
             for stale in self.folder.glob("state-*.safetensors"):
                 stale.unlink()
+        task.prepare()
         return consent, task.answerer
 
     def _account(self, job: Job) -> tuple[str, Journal | None]:

@@ -25,8 +25,7 @@ def save_model(
     own_extractor: bool = False,
 ) -> None:
     """Keep those of the weights that the decision needs. With `sites`, each has its own along the first axis."""
-    if schema.backbone:
-        Backbone.find(config.model.backbone, schema.backbone.digest).keep_in(folder / BACKBONE)
+    keep_backbone(folder, config, schema)
     with replacing(folder / WEIGHTS) as scratch:
         write_tensors(scratch, weights_to_save(weights, decision))
     record = {
@@ -38,3 +37,8 @@ def save_model(
         "schema": schema.to_json(),
     }
     write_json(folder / MODEL, record)
+
+
+def keep_backbone(folder: Path, config: Config, schema: Schema) -> None:
+    if schema.backbone:
+        Backbone.find(config.model.backbone, schema.backbone.digest).keep_in(folder / BACKBONE)

@@ -15,6 +15,7 @@ from afed_lightning.files import replacing, write_json
 from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import MODEL, SUMMARY, WEIGHTS, RunFolder
+from afed_lightning.runs.model_files import keep_backbone
 from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors, write_tensors
 
@@ -49,7 +50,8 @@ class Handover:
             raise TrainingError("The coordinator ended the job without sending the model.")
         record, arrays, joint = self._given
         weights = {name: torch.tensor(array) for name, array in arrays.items()}
-        scorer = Scorer.of(record, weights, config.method.fairness, site)
+        scorer = Scorer.of(record, weights, config.method.fairness, site, backbone=config.model.backbone)
+        keep_backbone(folder, config, scorer.schema)
         with replacing(folder / WEIGHTS) as scratch:
             write_tensors(scratch, weights)
         write_json(folder / MODEL, record)

@@ -18,6 +18,8 @@ _DATA = (
 _JOB_KEYS = {
     *(f"data.{key}" for key in _DATA),
     *("seed", "model.latent", "model.hidden", "model.head", "model.channels", "fabric.precision"),
+    # The one exception: a site that agrees loads these weights, but never code, from the hub or from that folder.
+    *("model.backbone", "model.freeze"),
 }
 _JOB_SECTIONS = ("method.", "train.", "server.", "decision.", "privacy.")
 _HOW_IT_RUNS = ("train.threads", "train.stack", "train.checkpoint_seconds")
@@ -25,7 +27,7 @@ _HOW_IT_RUNS = ("train.threads", "train.stack", "train.checkpoint_seconds")
 #: Where the job also has one of these, the site's value wins, except that `data.drop` adds to the job's.
 SITE_KEYS = (
     *("data.path", "data.test_path", "data.drop", "data.columns", "data.sheet", "data.decimal", "data.day_first"),
-    *("data.image", "data.cache", "fabric.accelerator", "train.threads"),
+    *("data.image", "data.cache", "fabric.accelerator", "train.threads", "model.backbone"),
 )
 
 _ROWS = "each site names its own rows, in `afed join`"
@@ -78,4 +80,6 @@ def site_config(settings: dict[str, Any], own: Layer) -> Config:
         offered = resolve(settings)
     except InputError as error:
         raise Refusal(f"The job cannot run at this site: {error}") from None
+    # A site says where its copy of the job's backbone is, and cannot give the job one.
+    own = own if offered.model.backbone else own | {"model.backbone": None}
     return resolve(settings, own, {"data.drop": list(dict.fromkeys([*offered.data.drop, *own.get("data.drop", [])]))})

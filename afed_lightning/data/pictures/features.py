@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,11 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from afed_lightning.config import Config
+from afed_lightning.data.cache import cache_folder
+from afed_lightning.data.pictures import store
 from afed_lightning.data.pictures.backbone import Backbone
+from afed_lightning.data.pictures.containers import Container
 from afed_lightning.data.pictures.store import PictureFeatures, Progress
 from afed_lightning.errors import InputError
 
@@ -63,3 +68,13 @@ def cached(
     except sqlite3.Error as error:
         raise InputError(f"The cache {path} cannot be used: {error}. Delete it, or set data.cache.") from None
     return features[which]
+
+
+def read_ahead(config: Config, container: Container, names: Sequence[str], progress: Progress | None) -> None:
+    """Fill both caches, taking these pictures' range of grey levels for the whole set's."""
+    folder, size = cache_folder(config.data), config.data.size
+    backbone = Backbone.find(config.model.backbone) if config.model.backbone else None
+    path, digests = store.cached(container, names, size, folder, progress)
+    if backbone and config.model.freeze and len(places := np.flatnonzero(digests != b"")):
+        pictures = PictureFeatures(path, size, places, digests[places], store.levels(store.range_counts(path, places)))
+        cached(backbone, pictures, folder, config.fabric.accelerator, progress)

@@ -8,6 +8,7 @@ from afed_lightning.boundary.responder import Responder
 from afed_lightning.boundary.wire import checked
 from afed_lightning.config.layers import Layer
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.pictures.backbone import Backbone
 from afed_lightning.files import write_json
 from afed_lightning.launch.tasks.task import EVALUATION, Task
 from afed_lightning.runs.monitoring import ADOPT_MODEL, QUESTIONS, EvaluationSite
@@ -22,11 +23,16 @@ class Evaluate(Task):
     def __init__(self, job: Job, site: str, own: Layer, *_: Any) -> None:
         settings = dict(checked(job.settings, label=str, groups=[str], inputs=[str]))
         label, groups, inputs = (settings.pop(name) for name in ("label", "groups", "inputs"))
-        data = site_config(settings, own).data
+        config = site_config(settings, own)
+        data, self._backbone = config.data, config.model.backbone
         self.columns = {"Label": [label], "Groups": data.sensitive or groups, "Inputs": inputs}
         self.columns |= {"Unit": [data.unit]} if data.unit else {}
-        self._site = EvaluationSite(str(data.path), data, site)
+        self._site = EvaluationSite(str(data.path), data, site, self._backbone)
         self.answerer = Responder(self._site)
+
+    def prepare(self) -> None:
+        if self._backbone:
+            Backbone.find(self._backbone)
 
     def check(self, question: Question, arguments: Arguments) -> None:
         super().check(question, arguments)

@@ -9,11 +9,13 @@ from afed_lightning.boundary.question import Answer, Arguments, Question
 from afed_lightning.boundary.responder import Responder
 from afed_lightning.config.layers import Layer
 from afed_lightning.data import questions as survey
+from afed_lightning.data.pictures.features import read_ahead
 from afed_lightning.data.preparation import Preparation
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.questions import RESTORE, SAVE_STATE, START, TRAIN, questions_of
 from afed_lightning.federation.site.site import Site
+from afed_lightning.launch.callbacks import reading_progress
 from afed_lightning.launch.cluster import Cluster
 from afed_lightning.launch.processes import launch
 from afed_lightning.launch.tasks.task import Task
@@ -52,6 +54,12 @@ class Fit(Task):
         self._parts = Responder(files, training, self._handover)
         self.questions = (*survey.AT_REAL_SITES, *questions_of(config), HAND_OVER)
         self.answerer = self
+
+    def prepare(self) -> None:
+        raw = self._files.raw
+        if raw.container:
+            with reading_progress(True) as progress:
+                read_ahead(self.config, raw.container, raw.pictures, progress)
 
     def check(self, question: Question, arguments: Arguments) -> None:
         super().check(question, arguments)

@@ -41,6 +41,9 @@ class Task(ABC):
             if name_key(column) not in shown:
                 raise Refusal(f"The coordinator asked for the column {column[:80]!r}, which the job did not name so.")
 
+    def prepare(self) -> None:  # noqa: B027
+        """Slow work, once the site has agreed and before any answer is timed."""
+
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
         """Write what the site keeps of a finished job. Returns its own evaluations, by their headings."""
