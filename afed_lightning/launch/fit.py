@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Source, to_layer
-from afed_lightning.data.dataset import Dataset
+from afed_lightning.data.dataset import Dataset, Survey
 from afed_lightning.errors import InputError
 from afed_lightning.launch.callbacks import assemble, reading_progress
 from afed_lightning.launch.choices import settle
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from afed_callbacks import Callback
+    from afed_lightning.launch.private import Simulation
     from afed_lightning.runs.model import Model
 
 
@@ -88,22 +89,29 @@ def fit(
             )
         return _fit_at_sites(settings, listeners)
 
-    if cluster.nodes == 1 and not isinstance(data, Dataset):
+    rows: pd.DataFrame | Dataset | Simulation | None = data
+    if settings.privacy.epsilon is not None:
+        from afed_lightning.launch.private import simulate
+
+        rows = simulation = simulate(settings, data, extractor is not None)
+    elif cluster.nodes == 1 and not isinstance(data, Dataset):
         from afed_lightning.data.load import load_dataset
 
         with reading_progress(progress and cluster.leads) as report:
-            data = load_dataset(settings, data, progress=report)
-    if isinstance(data, Dataset):
-        settings = settle(settings, data, cluster.devices, extractor is not None)
+            rows = load_dataset(settings, data, progress=report)
+    if isinstance(rows, Survey):
+        settings = settle(settings, rows, cluster.devices, extractor is not None)
 
     signals: list[int] = []
     with ExitStack() as stack:
         stack.enter_context(catching(signals.append))
         path = _claim(stack, settings) if cluster.leads else None
+        if path and settings.privacy.epsilon is not None:
+            simulation.keep_answers_in(path)
         from afed_lightning.launch.job import Job
         from afed_lightning.launch.processes import launch
 
-        job = Job(settings, data, path, extractor, registry.method_of(settings.method.name), signals)
+        job = Job(settings, rows, path, extractor, registry.method_of(settings.method.name), signals)
         path, settings, summary = launch(job, settings.fabric, cluster, listeners)
     return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
 

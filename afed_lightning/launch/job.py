@@ -15,13 +15,14 @@ from afed_lightning.boundary.link import Link, LocalLink
 from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import Config
 from afed_lightning.config.layers import to_dict, to_layer
-from afed_lightning.data.dataset import Dataset
+from afed_lightning.data.dataset import Dataset, Survey
 from afed_lightning.data.preparation import Preparation
 from afed_lightning.data.survey import survey
 from afed_lightning.errors import InputError
 from afed_lightning.federation.links.fabric import FabricLink, gather
 from afed_lightning.federation.site.site import Site
 from afed_lightning.launch.choices import settle
+from afed_lightning.launch.private import Simulation
 from afed_lightning.launch.serving import run_server
 from afed_lightning.launch.signals import catching
 from afed_lightning.methods.base import registry
@@ -34,7 +35,7 @@ from afed_lightning.runs.resuming import is_incidental
 class Job:
     config: Config
     #: Across hosts the columns are not settled yet, since that takes every host's sums.
-    data: Dataset | pd.DataFrame | None
+    data: Dataset | Simulation | pd.DataFrame | None
     #: None on every rank but the first.
     folder: Path | None
     extractor: nn.Module | None
@@ -48,7 +49,9 @@ class Job:
         registry.adopt(self.config.method.name, self.method)
         with catching(self.signals.append), reproducible(fabric.device):
             _check_same(self.config, fabric)
-            sites = self._sites(fabric)
+            if isinstance(self.data, Simulation):
+                return *self._lead(fabric, self.data.link), None
+            sites = self._sites(fabric, self.data)
             if fabric.world_size == 1:
                 return *self._lead(fabric, LocalLink(sites)), None
             link = FabricLink(fabric, sites, self.signals)
@@ -59,8 +62,8 @@ class Job:
             link.close((folder, config, RunFolder(folder).summary()))
         return folder, config, None
 
-    def _sites(self, fabric: Fabric) -> Responder:
-        name, data = f"rank {fabric.global_rank}", self.data
+    def _sites(self, fabric: Fabric, data: Dataset | pd.DataFrame | None) -> Responder:
+        name = f"rank {fabric.global_rank}"
         if isinstance(data, Dataset):
             return Responder(Site(fabric, self.config, lambda: data, name=name, extractor=self.extractor))
         if self.method.pooled:
@@ -70,7 +73,7 @@ class Job:
 
     def _lead(self, fabric: Fabric, link: Link) -> tuple[Path, Config]:
         assert self.folder is not None
-        found = self.data if isinstance(self.data, Dataset) else survey(link, self.config)
+        found = self.data if isinstance(self.data, Survey) else survey(link, self.config)
         config = settle(self.config, found, self.config.fabric.devices, self.extractor is not None)
         run_server(
             fabric,

@@ -8,10 +8,12 @@ from afed_lightning.config.data import DataConfig, Kind
 from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import FORMAT, SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
+from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.run import Config, ModelConfig
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.methods.base import registry
+from afed_lightning.methods.private import coverage
 
 _RIVALS = {"train.local_steps": "train.local_epochs", "train.local_epochs": "train.local_steps"}
 
@@ -26,7 +28,8 @@ def resolve(*sources: Source) -> Config:
     keys = all_keys(settings)
 
     values: Layer = {}
-    for layer in [settings.tuned(kind, given), for_backbone, *layers]:
+    tuned, private = settings.tuned(kind, given), _strongest(layers, PrivacyConfig, "privacy.epsilon") is not None
+    for layer in [coverage.defaults(name, tuned) if private else tuned, for_backbone, *layers]:
         values |= _typed(layer, keys, name)
     values["method.name"] = name
     for key in ("data.path", "data.test_path"):
@@ -42,6 +45,8 @@ def resolve(*sources: Source) -> Config:
     config: Config = build(Config, **{name: build(section) for name, section in _sections(settings).items()})
     if config.train.local_steps is None and config.train.local_epochs is None:
         raise InputError("Set one of train.local_steps and train.local_epochs.")
+    if private:
+        coverage.check(config)
     registry.check_fairness(config.method)
     config.method.check(config)
     return config

@@ -42,4 +42,6 @@ def resumed_config(path: str, layers: list[Layer]) -> Config:
     if changed := [key for key in after if after[key] != before.get(key) and not is_incidental(key)]:
         key = changed[0]
         raise InputError(f"The run in {folder.path} has {key} {before.get(key)}, which a resume cannot change.")
+    if stored.privacy.epsilon is not None and config.train.rounds != stored.train.rounds:
+        raise InputError(f"This private run divided its budget over {stored.train.rounds} rounds, and keeps to them.")
     return config

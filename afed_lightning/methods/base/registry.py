@@ -35,7 +35,7 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
 BASELINE = "fedavg"
 COMPARED = ("fedavg", "local", "budget", "afed_gan", "afed_g", "fedgft")
 #: With no method named, any of these keys chooses `budget`.
-_LIMIT_KEYS = ("method.budget", "method.ratio", "method.site_budget", "method.confidence")
+_LIMIT_KEYS = ("method.budget", "method.ratio", "method.site_budget", "method.confidence", "privacy.epsilon")
 
 _registered: dict[str, "type[Method[Any]]"] = {}
 
@@ -104,6 +104,8 @@ def method_of(name: str) -> "type[Method[Any]]":
 
 def method_for(config: "Config") -> "type[Method[Any]]":
     """The class that trains this run."""
+    if config.privacy.epsilon is not None:
+        return resolve_name("afed_lightning.methods.private.method:Private")
     return method_of(config.method.name)
 
 

@@ -1,0 +1,69 @@
+"""The terms of the additive model: a knot for each edge of a number's bins, and one for each category.
+
+An encoded number fills every bin below it, so one row would move many sums. Here it shares a weight of 1 between its
+two nearest knots. That spans the same functions, and each column adds at most 1 to a row's squared length.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from afed_lightning.data.columns.encoding import Input
+from afed_lightning.data.dataset import Features
+
+#: A row's terms are whole numbers of this many to 1, so every sum of them is exact.
+STEPS = 32
+#: The last two terms: the row's label, on which the attribute's model is conditioned, and a constant.
+LABEL, CONSTANT = -2, -1
+
+_VALUES_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Basis:
+    """terms = x @ matrix + offset, for an encoded row x."""
+
+    matrix: sparse.csr_array
+    offset: np.ndarray
+    #: The most that a row's terms add up to.
+    most: int
+
+    @classmethod
+    def of(cls, inputs: Sequence[Input]) -> Self:
+        # As in an encoded row, all the levels come before all the indicators.
+        blocks, offsets = [], []
+        for levels in (column.levels for column in inputs if column.levels):
+            blocks.append(sparse.eye_array(levels, levels + 1, k=1) - sparse.eye_array(levels, levels + 1))
+            offsets.append(np.eye(1, levels + 1)[0])
+        for count in (column.indicators for column in inputs if column.indicators):
+            # The first term is for the rows that set no indicator.
+            blocks.append(sparse.hstack([-np.ones((count, 1)), sparse.eye_array(count)]))
+            offsets.append(np.eye(1, count + 1)[0])
+        matrix = sparse.csr_array(sparse.block_diag([*blocks, sparse.csr_array((0, 2))]))
+        return cls(matrix, np.concatenate([*offsets, [0, 1]]), len(blocks) + 2)
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def terms(self, features: Features, rows: np.ndarray, label: np.ndarray) -> sparse.csr_array:
+        """[rows, terms], in `STEPS`."""
+        pieces = []
+        for own in np.array_split(rows, 1 + len(rows) * len(self) // _VALUES_AT_ONCE):
+            terms = np.rint(features[own] * STEPS) @ self.matrix + self.offset * STEPS
+            terms[:, LABEL] = label[own] * STEPS
+            pieces.append(sparse.csr_array(terms))
+        return sparse.csr_array(sparse.vstack(pieces))
+
+
+def whitening(frequencies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's centre, in `STEPS`, and its scale. Both are small whole numbers, whatever the frequencies.
+
+    Centring spends no sensitivity on what all rows share, and scaling by frequency^(-1/4) favours the rare terms.
+    """
+    frequencies = np.nan_to_num(frequencies).clip(0, 1)
+    centre, scale = np.rint(frequencies * STEPS), np.rint(4 * (frequencies + 0.02) ** -0.25)
+    centre[CONSTANT] = 0
+    return centre, scale

@@ -1,0 +1,77 @@
+"""Which runs the guarantee covers. All others are refused, before torch is imported."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from afed_lightning.config import Config
+from afed_lightning.config.layers import to_dict, to_layer
+from afed_lightning.config.privacy import DELTA
+from afed_lightning.errors import InputError
+
+METHODS = ("budget", "fedavg")
+_DEFAULTS = {"train.rounds": 60, "data.bins": 16}
+
+_EVERY_SITE = "every site answers every question, since the noise is sized for the sum of all"
+_ONE_PROCESS = "a private simulation keeps its one account in one process, and takes seconds there"
+#: For each key, the values that are covered and why no other is.
+_SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
+    "data.unit": ((None,), "the guarantee is for one row, and a unit has any number of rows"),
+    "data.time": ((None,), "one row more would move another row between splits"),
+    "data.imbalance": ((0,), "one row more would change which other rows are removed"),
+    "data.numeric": (("bins",), "a standard score has no bound"),
+    "data.quantiles": (("grid",), "a sketch shows single values"),
+    "latents.plot": ((None,), "the plot shows single rows"),
+    "method.site_budget": ((None,), "it needs each site's own counts, and only sums over sites get enough noise"),
+    "method.solve_on": (("auto", "train"), "the rule is solved on training rows, which noise keeps from overfitting"),
+    "model.hidden": (([],), "the private model is additive, with no hidden layers"),
+    "train.participation": ((1,), _EVERY_SITE),
+    "train.dropout": ((0,), _EVERY_SITE),
+    "fabric.devices": ((1,), _ONE_PROCESS),
+    "fabric.num_nodes": ((1,), _ONE_PROCESS),
+    "fabric.strategy": (("auto",), _ONE_PROCESS),
+}
+#: Settings for training networks, which a private run does not do.
+_IDLE = (
+    *(f"train.{key}" for key in ("local_epochs", "batch_size", "optimizer", "lr", "schedule", "sparsity")),
+    *("server.optimizer", "server.lr", "server.weight_decay", "method.folds"),
+)
+
+
+def defaults(method: str, tuned: Mapping[str, Any]) -> dict[str, Any]:
+    """In place of the method's `tuned` defaults, most of which are for a network."""
+    own = {key: value for key, value in tuned.items() if key.startswith("method.")}
+    return own | _DEFAULTS | ({"method.folds": 1} if method == "budget" else {})
+
+
+def check(config: Config) -> None:
+    """Raise `InputError` for a private run that the guarantee does not cover."""
+    if config.method.name not in METHODS:
+        raise InputError(
+            f"privacy.epsilon does not cover {config.method.name}: nothing bounds what one row adds to a client's "
+            "trained weights. Use method.name budget for a fair model, or fedavg for a plain one."
+        )
+    if config.data.kind != "table":
+        raise InputError("privacy.epsilon covers tables only: nothing bounds what one picture adds to a network.")
+    keys = to_layer(to_dict(config))
+    for key, (covered, reason) in _SETTINGS.items():
+        if keys.get(key, covered[0]) not in covered:
+            raise InputError(f"privacy.epsilon does not cover {key} {keys[key]}: {reason}. Leave one of them out.")
+
+
+def check_sizes(config: Config, rows: float, groups: int) -> None:
+    """What can be checked only after the survey. `rows` is the most that its noisy count could stand for."""
+    delta = config.privacy.delta or DELTA
+    if delta * rows >= 1:
+        raise InputError(
+            f"privacy.delta {delta:g} is not below 1 / rows, for up to about {rows:,.0f} rows. Such a δ would allow "
+            f"publishing whole rows. Set it to {10 ** -math.ceil(math.log10(2 * rows)):g} or less."
+        )
+    if config.method.name == "budget" and min(config.model.latent, config.model.head) <= groups:
+        raise InputError(f"A private model of {groups} groups needs model.latent and model.head above {groups}.")
+
+
+def idle_keys(config: Config) -> list[str]:
+    """Those that were set, and have no effect under privacy."""
+    keys, plain = to_layer(to_dict(config)), to_layer(to_dict(Config())) | {"method.folds": 1}
+    return [key for key in _IDLE if keys.get(key, plain[key]) != plain[key]]
