@@ -9,6 +9,7 @@ from torch import Tensor
 
 from afed_lightning.errors import TrainingError
 from afed_lightning.federation.site.client import Client
+from afed_lightning.federation.site.products import quick_products
 from afed_lightning.federation.site.rows import SplitRows
 from afed_lightning.methods.base.protocol import UNIT, Bins, RowFunction, Scored
 from afed_lightning.models.networks import Tensors
@@ -70,7 +71,8 @@ class Measuring:
             if self.method.personal:
                 self.client.take({name: value[self.rows.site[piece.start]] for name, value in weights.items()})
             if number == len(self._scored):
-                z, logit = self.method.score(self.client.nets, self.rows.x(piece), self.rows.fold[piece])
+                with quick_products(piece.stop - piece.start):
+                    z, logit = self.method.score(self.client.nets, self.rows.x(piece), self.rows.fold[piece])
                 if logit.isnan().any():
                     raise TrainingError("The model gives scores that are not numbers. Try a lower train.lr.")
                 self._scored.append(self._described(z, logit, piece))

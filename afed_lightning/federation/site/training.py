@@ -13,6 +13,7 @@ from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.site.client import Client
 from afed_lightning.federation.site.cohorts import cohorts
 from afed_lightning.federation.site.plans import batches, draw_plan
+from afed_lightning.federation.site.products import quick_products
 from afed_lightning.federation.site.rows import SplitRows
 from afed_lightning.models.networks import Tensors, part
 
@@ -94,9 +95,9 @@ class Training:
         reports: Tensors = {}
         for phase in client.phases:
             plans = [draw_plan(phase, self.rows.sizes[site], rng) for site, rng in streams.items()]
-            reports |= client.train_phase(
-                phase.objectives, batches(self.rows, sites, plans), round.briefing, round.decay
-            )
+            with quick_products(len(sites) * plans[0].batches.shape[1]):
+                steps = batches(self.rows, sites, plans)
+                reports |= client.train_phase(phase.objectives, steps, round.briefing, round.decay)
 
         answer = self._sums(sites, start, reports, round)
         kept = client.state | self.method.remember(client.stack)
