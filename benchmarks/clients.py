@@ -1,54 +1,44 @@
-"""How time and memory grow from 200 clients to 2,000, with the same rows a client.
-
-python benchmarks/clients.py
-"""
+"""How time and memory grow with ten times the sites, rows or columns: `python benchmarks/clients.py`."""
 
 import multiprocessing
+import resource
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
-from afed_callbacks import Callback
 from afed_lightning import fit
+from afed_lightning.launch.allocator import keep_freed_memory
 
-ROWS_A_CLIENT, ROUNDS = 100, 20
-
-
-class Memory(Callback):
-    def __init__(self) -> None:
-        self.megabytes: list[float] = []
-
-    def on_round_end(self, run: Any, record: dict[str, Any]) -> None:
-        self.megabytes.append(psutil.Process().memory_info().rss / 2**20)
+ROUNDS = 6
+#: Sites, rows a site, and columns.
+SHAPES = [(200, 100, 10), (2000, 100, 10), (200, 1000, 10), (200, 100, 100), (2000, 100, 100)]
 
 
-def measure(method: str, clients: int) -> str:
-    rng = np.random.default_rng(0)
-    rows = pd.DataFrame(rng.normal(size=(clients * ROWS_A_CLIENT, 20))).add_prefix("x")
-    rows = rows.assign(y=rows.x0 + rows.x1 > 0, a=rows.x1 + rows.x2 > 0, site=np.arange(len(rows)) % clients)
+def measure(method: str, sites: int, each: int, columns: int) -> str:
+    keep_freed_memory()
+    rows = pd.DataFrame(np.random.default_rng(0).standard_normal((sites * each, columns), np.float32)).add_prefix("x")
+    rows = rows.assign(y=rows.x0 + rows.x1 > 0, a=rows.x1 + rows.x2 > 0, site=np.arange(len(rows)) % sites)
     data = {"label": "y", "sensitive": "a", "site": "site", "numeric": "standard"}
     train = {"rounds": ROUNDS, "local_epochs": 1, "batch_size": 32, "threads": 1}
-    memory = Memory()
     with tempfile.TemporaryDirectory() as out:
         config = {"data": data, "train": train, "method.name": method, "wandb.mode": "disabled", "out": out}
-        seconds = median(fit(config, data=rows, callbacks=[memory], progress=False).history.seconds)
-    half = ROUNDS // 2
-    early, late = max(memory.megabytes[:half]), max(memory.megabytes[half:])
-    return (
-        f"{method:<9}{clients:>6} clients {seconds:7.3f} s a round, {early:.0f} MB to round {half}, {late:.0f} MB after"
-    )
+        started = time.perf_counter()
+        rounds = fit(config, data=rows, progress=False).history.seconds
+        rest = time.perf_counter() - started - rounds.sum()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return f"{method:<9}{sites:>6}{each:>6}{columns:>8}{median(rounds):>10.3f}{rest:>11.1f}{peak:>9.2f}"
 
 
 def main() -> None:
+    print("method    sites  rows columns s a round s the rest  peak GB")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for method in ("fedavg", "afed_gan"):
-            for clients in (200, 2000):
-                print(fresh.submit(measure, method, clients).result(), flush=True)
+            for shape in SHAPES:
+                print(fresh.submit(measure, method, *shape).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""FedAvg on the same rows and network, three ways. Each calls `pause(accuracy)` after every round."""
+"""FedAvg on the same rows and network, four ways. Each calls `pause(accuracy)` after every round."""
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -10,24 +11,48 @@ from torch import Tensor, nn
 
 from afed_callbacks import Callback
 from afed_lightning import Config, fit
-from afed_lightning.data.load import load_dataset
 
 Pause = Callable[[float], None]
 Rows = tuple[Tensor, Tensor]
 
 
-def afed(config: Config, pause: Pause) -> None:
+def afed(layers: list[Any], pause: Pause) -> None:
+    """As the command runs it. This uses only what every release offers, since `--against` runs it on an older one."""
+    with suppress(ImportError):
+        from afed_lightning.launch.allocator import keep_freed_memory
+
+        keep_freed_memory()
+
     class Pausing(Callback):
         def on_round_end(self, run: Any, record: dict[str, Any]) -> None:
             pause(record["validation_accuracy"])
 
     with tempfile.TemporaryDirectory() as out:
-        fit(config, {"out": out}, callbacks=[Pausing()], progress=False)
+        fit(*layers, {"out": out}, callbacks=[Pausing()], progress=False)
 
 
-def plain(config: Config, pause: Pause) -> None:
+def products(layers: list[Any], pause: Pause) -> None:
+    """Only the dense products of the forward and backward passes, stacked, into memory that is set aside."""
+    from afed_lightning.federation.site.products import quick_products
+
+    config, model, sites, _ = _setting(layers)
+    rows = sum(len(y) for _, y in sites) // len(sites)
+    width = config.train.batch_size or rows
+    first, second = (torch.randn(len(sites), *layer.weight.T.shape) for layer in (model[0], model[2]))
+    x, z, hidden = (torch.randn(len(sites), width, size) for size in (*first.shape[1:], second.shape[2]))
+    gradients = [torch.empty_like(like) for like in (second, z, first)]
+    for _ in range(config.train.rounds):
+        with quick_products(len(sites) * width):
+            for _ in range(round(rows * (config.train.local_epochs or 1) / width)):
+                torch.bmm(torch.bmm(x, first, out=z), second, out=hidden)
+                torch.bmm(z.mT, hidden, out=gradients[0])
+                torch.bmm(x.mT, torch.bmm(hidden, second.mT, out=gradients[1]), out=gradients[2])
+        pause(float("nan"))
+
+
+def plain(layers: list[Any], pause: Pause) -> None:
+    config, model, sites, held_out = _setting(layers)
     train = config.train
-    model, sites, held_out = _setting(config)
     local, total = deepcopy(model), sum(len(y) for _, y in sites)
     for _ in range(train.rounds):
         mean = {name: torch.zeros_like(weight) for name, weight in model.state_dict().items()}
@@ -45,7 +70,7 @@ def plain(config: Config, pause: Pause) -> None:
         pause(model.accuracy(*held_out))
 
 
-def pfl(config: Config, pause: Pause) -> None:
+def pfl(layers: list[Any], pause: Pause) -> None:
     """At its quickest: its evaluation on each client before and after training is switched off."""
     from pfl.aggregate.simulate import SimulatedBackend
     from pfl.aggregate.weighting import WeightByDatapoints
@@ -56,8 +81,8 @@ def pfl(config: Config, pause: Pause) -> None:
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
 
+    config, model, sites, held_out = _setting(layers)
     train = config.train
-    model, sites, held_out = _setting(config)
 
     class Pausing(TrainingProcessCallback):
         def after_central_iteration(self, *_: Any, central_iteration: int) -> tuple[bool, Metrics]:
@@ -95,9 +120,13 @@ class _Network(nn.Sequential):
         return {"accuracy": Weighted(self.accuracy(x, y) * len(y), len(y))}
 
 
-def _setting(config: Config) -> tuple[_Network, list[Rows], Rows]:
-    """The network, each site's training rows, and all validation rows."""
+def _setting(layers: list[Any]) -> tuple[Config, _Network, list[Rows], Rows]:
+    """The config, the network, each site's training rows, and all validation rows."""
+    from afed_lightning.data.load import load_dataset
+    from afed_lightning.runs.resolve import resolve
+
     torch.set_num_threads(1)
+    config = resolve(*layers)
     data, sizes = load_dataset(config), config.model
 
     def rows(site: str, split: Any) -> Rows:
@@ -112,7 +141,7 @@ def _setting(config: Config) -> tuple[_Network, list[Rows], Rows]:
         nn.ReLU(),
         nn.Linear(sizes.head, 1),
     )
-    return model, [rows(site, "train") for site in data.sites], (torch.cat(x), torch.cat(y))
+    return config, model, [rows(site, "train") for site in data.sites], (torch.cat(x), torch.cat(y))
 
 
 def _optimizer(config: Config) -> Any:

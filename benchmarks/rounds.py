@@ -1,21 +1,22 @@
-"""Seconds a round for AFed, pfl and a plain PyTorch loop.
+"""Seconds a round for AFed, pfl, a plain PyTorch loop and the bare matrix products.
 
-    pip install ".[benchmark]" && python benchmarks/rounds.py
+    pip install ".[benchmark]" && python benchmarks/rounds.py [--against CHECKOUT]
 
 Each contender has a process and one thread, and they take turns round by round, so that all meet the same machine.
 """
 
+import argparse
 import multiprocessing
+import sys
 import time
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import contenders
 
-from afed_lightning.runs.resolve import resolve
-
-WARM_UP, ROUNDS = 2, 9
+WARM_UP, ROUNDS = 3, 15
 ADULT = {
     "data": {"name": "adult", "numeric": "standard"},
     "train": {"rounds": WARM_UP + ROUNDS, "schedule": "constant", "threads": 1},
@@ -33,32 +34,39 @@ MANY = {
 }
 GAN = {"method.name": "afed_gan"}
 
+DEFAULT = ["adult", {"train.rounds": WARM_UP + ROUNDS, "fabric.accelerator": "cpu", "wandb.mode": "disabled"}]
+
+#: For each workload: its config, and who runs it beside AFed.
 RACES = {
-    "Silos": {name: (name, SILOS | FEDAVG) for name in ("afed", "pfl", "plain")},
-    "Many": {name: (name, MANY | FEDAVG) for name in ("afed", "pfl", "plain")},
-    "Many, afed_gan": {
-        "stacked": ("afed", MANY | GAN),
-        "one at a time": ("afed", MANY | GAN | {"train.stack": False}),
-    },
+    "Silos": ([ADULT, SILOS | FEDAVG], ["pfl", "plain", "products"]),
+    "Many": ([ADULT, MANY | FEDAVG], ["pfl", "plain", "products"]),
+    "Many, afed_gan": ([ADULT, MANY | GAN], []),
+    "Adult, afed_gan": (DEFAULT, []),
 }
 
 
-def contend(function: str, layer: dict[str, Any], turn: Connection) -> None:
+def contend(function: str, layers: list[Any], turn: Connection) -> None:
     def pause(accuracy: float) -> None:
         turn.send(accuracy)
         turn.recv()
 
-    getattr(contenders, function)(resolve(ADULT, layer), pause)
+    getattr(contenders, function)(layers, pause)
 
 
-def race(entries: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, tuple[float, float]]:
-    """Each entry's median seconds a round, and its last validation accuracy."""
-    context, turns, processes = multiprocessing.get_context("spawn"), {}, []
-    for name, entry in entries.items():
+def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str, tuple[float, float]]:
+    """Each contender's median seconds a round, and its last validation accuracy."""
+    context, turns, processes, path = multiprocessing.get_context("spawn"), {}, [], sys.path
+    entries = {name: (name, []) for name in names}
+    entries |= {"other checkout": ("afed", [str(against), str(against / "callbacks")])} if against else {}
+    for name, (function, folders) in entries.items():
         turns[name], theirs = context.Pipe()
         # pfl sets itself up only in a process of this name.
-        processes.append(context.Process(target=contend, args=(*entry, theirs), name="MainProcess", daemon=True))
+        processes.append(
+            context.Process(target=contend, args=(function, layers, theirs), name="MainProcess", daemon=True)
+        )
+        sys.path = [*folders, *path]
         processes[-1].start()
+        sys.path = path
         theirs.close()
     try:
         found = take_turns(turns)
@@ -86,12 +94,15 @@ def take_turns(turns: dict[str, Connection]) -> dict[str, tuple[float, float]]:
 
 
 def main() -> None:
-    for workload, entries in RACES.items():
-        found = race(entries)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, help="Another checkout of AFed, to run beside this one.")
+    against = parser.parse_args().against
+    for workload, (layers, others) in RACES.items():
+        found = race(layers, ["afed", *others], against and against.absolute())
         first, _ = next(iter(found.values()))
         for name, (seconds, accuracy) in found.items():
             print(
-                f"{workload:<16}{name:<15}{seconds:7.3f} s {seconds / first:6.1f}×   accuracy {accuracy:.1%}",
+                f"{workload:<17}{name:<16}{seconds:7.3f} s {seconds / first:6.2f}×   accuracy {accuracy:.1%}",
                 flush=True,
             )
 

@@ -100,8 +100,8 @@ class Generator(_Conditional):
         if not torch.is_grad_enabled():
             return z.relu()
         # The ReLU's value with softplus's gradient. An output that died would stay dead, and E would learn to use it.
-        smooth = nn.functional.softplus(z, beta=2)
-        return z.detach().relu() + (smooth - smooth.detach())
+        value = z.detach()
+        return value.relu() + (z - value) * (2 * value).sigmoid_()
 
 
 class Discriminator(_Conditional):

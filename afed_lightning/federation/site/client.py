@@ -10,9 +10,10 @@ import torch
 from lightning.fabric import Fabric
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from torch.func import functional_call, vmap
+from torch.func import vmap
 from torch.optim import Optimizer
 
+from afed_lightning.federation.site.slots import WeightSlots
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.protocol import Batch, Objective, Scored
 from afed_lightning.metrics.counts import GroupCounts
@@ -48,15 +49,19 @@ class Client(LightningModule):
         self._autocast = fabric.autocast
         self.weights: Tensors = self.nets.state_dict()
         self.trainable = {name: weight for name, weight in self.nets.named_parameters() if weight.requires_grad}
+        self._slots = WeightSlots(self.nets)
         self._like = next(iter(self.trainable.values()))
 
     def configure_optimizers(self) -> list[Optimizer]:
-        """A parameter group for each network. `_stepping` points the groups at the cohort's weights."""
+        """A parameter group for each rate. `_stepping` points the groups at the cohort's weights."""
         return [
             OPTIMIZERS[objective.optimizer](
                 [
-                    {"params": self.nets.get_submodule(name).parameters(), "lr": lr}
-                    for name, lr in objective.rates.items()
+                    {
+                        "params": [weight for name in names for weight in self.nets.get_submodule(name).parameters()],
+                        "lr": lr,
+                    }
+                    for lr, names in _by_rate(objective).items()
                 ]
             )
             for objective in self.objectives
@@ -137,8 +142,8 @@ class Client(LightningModule):
         def loss(x: Tensor, y: Tensor, a: Tensor, mask: Tensor, *flat: Tensor) -> Tensors:
             values = iter(flat)
             weights, noise, state = ({name: next(values) for name in group} for group in groups)
-            arguments = (objective.loss, Batch(x, y, a, mask, noise), briefing, state)
-            return functional_call(self.nets, weights, arguments, tie_weights=False)
+            with self._slots.holding(weights):
+                return objective.loss(self.nets, Batch(x, y, a, mask, noise), briefing, state)
 
         return vmap(loss)(*batch[:4], *(value for group in groups for value in group.values()))
 
@@ -173,13 +178,18 @@ class Client(LightningModule):
 
     def _point_optimizer(self, objective: Objective, decay: float) -> None:
         optimizer, stepped = self._optimizer[objective.name], self._stepped[objective.name]
-        for group, (network, lr) in zip(optimizer.param_groups, objective.rates.items(), strict=True):
-            group["params"] = [weight for name, _, weight in stepped if name.partition(".")[0] == network]
+        for group, (lr, networks) in zip(optimizer.param_groups, _by_rate(objective).items(), strict=True):
+            group["params"] = [weight for name, _, weight in stepped if name.partition(".")[0] in networks]
             group["lr"] = lr * decay
         optimizer.state.clear()
         for name, sites, weight in stepped:
             if moments := {moment: self.state[f"{name}/{moment}"][sites] for moment in MOMENTS[objective.optimizer]}:
                 optimizer.state[weight] = moments | {"step": moments["step"][0]}
+
+
+def _by_rate(objective: Objective) -> dict[float, list[str]]:
+    rates = objective.rates
+    return {lr: [network for network in rates if rates[network] == lr] for lr in rates.values()}
 
 
 def _working_copy(stack: Tensor) -> Tensor:

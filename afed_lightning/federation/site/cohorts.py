@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from afed_lightning.federation.site.client import Client
 
-#: Weights and activations of one cohort. On the CPU they should fit in its cache.
-_COHORT_VALUES = {"cpu": 2**22, "cuda": 2**27}
+#: Weights and activations of one cohort. Past this, the memory traffic costs more than another stack's overhead.
+_COHORT_VALUES = {"cpu": 2**24, "cuda": 2**27}
 _FEWEST = 8
 #: Rows of padding that cost less than the overhead of one more stack.
 _CHEAP_PADDING = 1024

@@ -121,17 +121,18 @@ class Training:
 
 def _in_units(stacks: Tensors, weights: Tensor, field: str) -> dict[str, np.ndarray]:
     """Each stack's weighted sum over its sites, as integers."""
-    sums = [_weighted_sum(stack.to(weights.dtype), weights) for stack in stacks.values()]
-    flat = torch.cat([total.flatten() for total in sums]).cpu().double() / TRAIN.fields[field].unit
-    if not flat.abs().max() < LARGEST_CHANGE / TRAIN.fields["changes"].unit:
-        raise NotFinite
-    pieces = flat.round().long().split([total.numel() for total in sums])
-    return {name: piece.view(total.shape).numpy() for name, piece, total in zip(stacks, pieces, sums, strict=True)}
-
-
-def _weighted_sum(stack: Tensor, weights: Tensor) -> Tensor:
-    transposed = stack.dim() == 3 and not stack.is_contiguous()
-    return torch.tensordot(weights, stack.mT, 1).T if transposed else torch.tensordot(weights, stack, 1)
+    sums = {}
+    for name, stack in stacks.items():
+        # Summing in memory order saves a copy of the stack.
+        transposed = stack.dim() == 3 and not stack.is_contiguous()
+        ordered = stack.mT if transposed else stack
+        total = (weights @ ordered.reshape(len(weights), -1).to(weights.dtype)).numpy(force=True)
+        total = np.rint(total.astype(np.float64) / TRAIN.fields[field].unit)
+        if not np.abs(total).max(initial=0) < LARGEST_CHANGE / TRAIN.fields["changes"].unit:
+            raise NotFinite
+        whole = total.astype(np.int64).reshape(ordered.shape[1:])
+        sums[name] = whole.T if transposed else whole
+    return sums
 
 
 def _seed_torch(rng: np.random.Generator, device: torch.device) -> None:
