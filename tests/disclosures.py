@@ -4,6 +4,7 @@ from pathlib import Path
 
 from afed_lightning.data import questions as survey
 from afed_lightning.federation.questions import questions_of
+from afed_lightning.launch import private
 from afed_lightning.runs import audit, monitoring
 from afed_lightning.runs.resolve import resolve
 from tests.config.reference import table
@@ -47,10 +48,9 @@ def page():
     measuring = [
         question for question in (*audit.QUESTIONS, *monitoring.QUESTIONS) if question not in survey.AT_REAL_SITES
     ]
-    private = [*survey.UNDER_PRIVACY, *questions_of(resolve("adult", {"method.budget": 0.02, "privacy.epsilon": 1}))]
     noisy = [
         (*row[:3], "a sum, with noise" if row[3] == "a sum" else row[3])
-        for row in rows(private)
+        for row in rows(private.questions())
         if row[3] != "if shared"
     ]
     return (

@@ -79,11 +79,14 @@ class Orchestrator:
     def _step(self) -> dict[str, Any]:
         server, started, sent = self.server, time.perf_counter(), self.server.bytes_sent
         found: dict[str, Any] | None = self.method.own_round(server)
-        found = self._train_clients() if found is None else found
+        if found is None:
+            found = self._train_clients()
+        else:
+            self._name_dropped(server.link.absent)
         server.round += 1
         record: dict[str, Any] = {"round": self.round, "seconds": time.perf_counter() - started}
         record |= dict.fromkeys(f"validation_{name}" for name in _WATCHED)
-        record |= {"clients": len(server.sites), "bytes_sent": server.bytes_sent - sent}
+        record |= {"clients": len(server.sites) - len(server.link.absent), "bytes_sent": server.bytes_sent - sent}
         return record | {
             name: None if value is None or not math.isfinite(value) else value for name, value in found.items()
         }
