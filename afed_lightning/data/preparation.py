@@ -15,9 +15,7 @@ from afed_lightning.boundary.question import Answer
 from afed_lightning.config import Config
 from afed_lightning.data import readers
 from afed_lightning.data.cache import cache_folder
-from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreadable
-from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import MISSING, Label
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.summaries import Summaries
@@ -28,25 +26,17 @@ from afed_lightning.data.pictures.containers import Container, base_name
 from afed_lightning.data.pictures.features import FrozenFeatures
 from afed_lightning.data.pictures.store import PictureFeatures, Progress
 from afed_lightning.data.placement import draws
-from afed_lightning.data.placement.rows import (
-    LEFT_OUT,
-    NO_LABEL,
-    NO_PICTURE,
-    OPEN,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    RowTable,
-    by_value,
-    tally,
-)
+from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.placement.sites import Placement
 from afed_lightning.data.raw import RawData
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 
+#: The keys that a known set may choose for itself, and that a holder therefore tells the server.
+_COMPLETED = ("label", "positive", "sensitive", "groups", "site", "drop", "columns", "sheet", "image", "categorical")
 
-class Preparation(Summaries):
+
+class Preparation(Summaries, Placement):
     """A part for `Responder`, with a method for each of `questions`. It reads its files when it is first asked.
 
     `name` is the holder's, such as `rank 1`. At a `real` site it is the site's, and all rows are that site's.
@@ -84,28 +74,14 @@ class Preparation(Summaries):
 
     def introduce(self) -> Answer:
         raw = self.raw
-        table, data, tests = raw.table, raw.data, _test_files(raw)
-        present = frozenset().union(*(file.keys for i, file in enumerate(table.files) if i not in tests))
-        sites = [file.site for i, file in enumerate(table.files) if i not in tests and file.site is not None]
-        completed = (
-            "label",
-            "positive",
-            "sensitive",
-            "groups",
-            "site",
-            "drop",
-            "columns",
-            "sheet",
-            "image",
-            "categorical",
-        )
+        table = raw.table.without_files(_test_files(raw))
         introduction = {
             "real": self.real,
-            "columns": {key: table.names[key] for key in sorted(present)},
-            "settings": {key: getattr(data, key) for key in completed},
+            "columns": {key: table.names[key] for key in sorted({key for file in table.files for key in file.keys})},
+            "settings": {key: getattr(raw.data, key) for key in _COMPLETED},
             "pictures": raw.container is not None,
             "files": [] if self.real else _file_names(raw),
-            "file_sites": [] if self.real else sites,
+            "file_sites": [] if self.real else [file.site for file in table.files if file.site is not None],
         }
         return {"holder": {self.name: introduction}}
 
@@ -119,37 +95,33 @@ class Preparation(Summaries):
         rows = RowTable.of(replace(raw.table, isolated=self.private))
         rows.counted = ~np.isin(_file_names(raw), copies.get(self.name, []))[raw.table.origin]
         rows.split = raw.split.copy()
-        self.look_at(rows, raw.data)
+        if self.real:
+            rows.site[:], rows.sites = 0, [self.name]
+        # A split that the data set brings is not drawn again.
+        validation, test = raw.data.validation * (VALIDATION not in raw.split), raw.data.test * (TEST not in raw.split)
+        site = None if self.private else raw.data.site
+        self.look_at(rows, replace(raw.data, site=site, validation=validation, test=test))
 
     def adopt_label(self, label: dict[str, Any]) -> None:
         outcome, rows = Label.from_json(label), self.rows
         rows.label, rows.classes = outcome.read(self.column(outcome.column)), len(outcome.classes)
-        rows.leave_out(rows.label == MISSING, NO_LABEL)
-        self.look_at(self.rows, self.data)
+        rows.leave_out(rows.label == MISSING, "label")
 
     def adopt_groups(self, grouping: dict[str, Any]) -> None:
-        groups, rows, raw = Grouping.from_json(grouping), self.rows, self.raw
-        for attribute in groups.attributes:
-            self.column(attribute.column)
-        rows.group = groups.read(rows.table)[0]
-        self._widen_gap(len(groups.names))
-        digests = self._read_pictures(raw.container) if raw.container else None
-        data = replace(raw.data, site=None) if self.private else raw.data
-        self._placement = Placement(rows, self.config, data, len(groups.names), digests)
-        if self.real:
-            rows.site[:], self._placement.names = 0, [self.name]
-        self.look_at(self.rows, self.data)
+        groups = self.grouping(grouping)
+        self.rows.group, self.rows.groups = groups.read(self.rows.table)[0], len(groups.names)
+        if self.data.imbalance:
+            self._widen_gap()
+        if self.raw.container:
+            self.digests = self._read_pictures(self.raw.container)
 
-    def _widen_gap(self, groups: int) -> None:
+    def _widen_gap(self) -> None:
         """Thin out the first group's negatives and the others' positives, by `data.imbalance`."""
-        rows, share = self.rows, self.data.imbalance
-        if not share:
-            return
-        chance = np.empty(len(rows))
+        rows, chance = self.rows, np.empty(len(self.rows))
         for file, own in zip(rows.table.files, by_value(rows.table.origin, len(rows.table.files)), strict=True):
             chance[own] = draws.generator(self.config.seed, "imbalance", file.site or "").random(len(own))
-        against = ((rows.group == 0) != (rows.label == 1)) & (rows.group < groups)
-        rows.keep(~against | (chance >= share))
+        against = ((rows.group == 0) != (rows.label == 1)) & (rows.group < rows.groups)
+        rows.keep(~against | (chance >= self.data.imbalance))
 
     def _read_pictures(self, container: Container) -> np.ndarray:
         """Each picture's digest. Leaves out those that cannot be read."""
@@ -162,53 +134,24 @@ class Preparation(Summaries):
         broken = sorted(names[i] for i in rows.place[unread])
         if broken and unread.all():
             raise InputError(f"None of the pictures can be read. The first is {container.path / broken[0]}.")
-        rows.leave_out(unread, NO_PICTURE, [base_name(name) for name in broken])
+        rows.leave_out(unread, "picture", [base_name(name) for name in broken])
         return digests
 
-    def name_sites(self) -> Answer:
-        return {"sites": {self.name: self._placement.named_sites()}}
-
-    def adopt_sites(self, names: list[str]) -> None:
-        self._placement.take_sites(names)
-        self.look_at(self.rows, self.data)
-
-    def count_units(self) -> Answer:
-        return {"counts": self._placement.count_units()}
-
-    def split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
-        moments = self.numbers(str(self.data.time), Notation(**time)) if time else None
-        validation = 0 if VALIDATION in self.raw.split else self.data.validation
-        test = 0 if TEST in self.raw.split else self.data.test
-        self._placement.split((validation, test), moments, unit_counts)
-
-    def count_sites(self) -> Answer:
-        rows, placement = self.rows, self._placement
-        held = np.bincount(rows.site[rows.site != OPEN], minlength=len(placement.names))
-        return {"trained": placement.trained(rows.counted), "held": {self.name: held}}
-
-    def share_out(self, trained: np.ndarray, own: Mapping[str, list[str]], counted: Mapping[str, list[str]]) -> None:
-        self._placement.share_out(trained, set(own[self.name]), set(counted[self.name]))
-        self.look_at(self.rows, self.data)
-
-    def count_rows(self, groups: int) -> Answer:
-        rows, own = self.rows, self.rows.counted
-        shape = (len(SPLITS), groups + 1, rows.classes)
-        return {"totals": tally((rows.split[own], rows.group[own], rows.label[own]), shape)}
+    def count_rows(self) -> Answer:
+        return {"totals": self.rows.tally(self.rows.split, len(SPLITS), self.rows.counted)}
 
     def count_depths(self) -> Answer:
-        rows = self.rows
         if not self.decode:
             return {"counts": depth.range_counts(np.zeros((0, 3), np.uint8))}
-        return {"counts": store.range_counts(self._pixels, rows.place[rows.counted & (rows.split == TRAIN)])}
+        return {"counts": store.range_counts(self._pixels, self.rows.place[self.rows.training])}
 
     def sum_features(self, pictures: dict[str, Any]) -> Answer:
-        training = self.rows.counted & (self.rows.split == TRAIN)
-        return {"total": encoder.summed(self._frozen(Pictures.from_json(pictures))[training])}
+        return {"total": encoder.summed(self._frozen(Pictures.from_json(pictures))[self.rows.training])}
 
     def _pictures(self, settled: Pictures) -> PictureFeatures:
-        digests, places = self._placement.digests, self.rows.place
-        assert digests is not None
-        return PictureFeatures(self._pixels, settled.size, places, digests[places], settled.levels)
+        assert self.digests is not None
+        places = self.rows.place
+        return PictureFeatures(self._pixels, settled.size, places, self.digests[places], settled.levels)
 
     def _frozen(self, settled: Pictures) -> np.ndarray:
         """The holder's own config says where the backbone is, and the server only which one it must be."""
@@ -217,7 +160,7 @@ class Preparation(Summaries):
         return features.cached(backbone, self._pictures(settled), folder, accelerator, self.progress)
 
     def adopt_schema(self, schema: dict[str, Any]) -> None:
-        settled, rows, sites = Schema.from_json(schema), self.rows, self._placement.names
+        settled, rows = Schema.from_json(schema), self.rows
         self._review: Answer = {"by_label": {}, "by_group": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
         #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
         self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.culprits, "unreadable": {}}
@@ -231,7 +174,7 @@ class Preparation(Summaries):
             self._features = self._encode(settled)
         held = {
             site: {split: own[rows.split[own] == number] for number, split in enumerate(SPLITS)}
-            for site, own in zip(sites, by_value(rows.site, len(sites)), strict=True)
+            for site, own in zip(rows.sites, by_value(rows.site, len(rows.sites)), strict=True)
             if len(own) or self.real or self.private
         }
         self.holding = Holding(
@@ -239,13 +182,11 @@ class Preparation(Summaries):
         )
         self.files, self.rows_read = [file.name for file in self.raw.table.files], len(self.raw.table)
         # The cells take several times the memory of the encoded rows. A new survey reads them again.
-        rows.table = replace(rows.table, cells={})
-        self.look_at(rows, self.data)
+        rows.table, rows.columns, rows.parsed = replace(rows.table, cells={}), {}, {}
         del self.raw
 
     def _encode(self, schema: Schema) -> TableFeatures:
         rows, encoded = self.rows, []
-        training = rows.counted & (rows.split == TRAIN)
         names = [column.name for column in schema.inputs]
         for i, column in enumerate(schema.inputs):
             rows.table.require(column.name, "other files have it; data.drop leaves it out of all", beside=names)
@@ -261,15 +202,14 @@ class Preparation(Summaries):
                 text = self.column(column.name)
                 cells, slot = column.encode(text), column.slot(text)
             encoded.append(cells)
-            shape = (column.slots, len(schema.groups) + 1, rows.classes)
-            counts = tally((slot[training], rows.group[training], rows.label[training]), shape)
+            counts = rows.tally(slot, column.slots, rows.training)
             self._review["by_label"][column.name] = counts.sum(axis=1)
             self._review["by_group"][column.name] = counts.sum(axis=2)[:, :-1]
         return TableFeatures(schema.inputs, encoded)
 
     def review_rows(self) -> Answer:
-        rows, sites = self.rows, self._placement.names
-        shape = (len(sites), len(SPLITS), len(self.holding.schema.groups) + 1, rows.classes)
+        rows, sites = self.rows, self.rows.sites
+        shape = (len(sites), len(SPLITS), rows.groups + 1, rows.classes)
         index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)
         by_site = np.bincount(index, minlength=np.prod(shape)).reshape(shape)
         counts, digests = {}, {}

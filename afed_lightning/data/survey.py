@@ -48,14 +48,14 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
     grouping = schema.grouping if schema else settle_groups(inquiry)
     inquiry.tell(questions.ADOPT_GROUPS, grouping=asdict(grouping))
     sites = _place(inquiry, holders)
-    totals, noise = inquiry.sum(questions.COUNT_ROWS, groups=len(grouping.names))
+    totals, noise = inquiry.sum(questions.COUNT_ROWS)
     # Most tables have no row without a group, and noise must not invent some.
     totals = np.concatenate([np.maximum(totals[:, :-1], 0), denoised(totals[:, -1:], noise)], axis=1)
 
     roles = _roles(data, columns)
     if schema is None:
         checks.check_trainable(totals, inquiry)
-        format = 1 if inquiry.data.format_1 else FORMAT
+        format = 1 if data.format_1 else FORMAT
         schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
         if _anyone(holders, "pictures"):
             schema = replace(schema, pictures=_pictures(inquiry, backbone, config.model.freeze, totals[TRAIN].sum()))
@@ -157,17 +157,14 @@ def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
 def _place(inquiry: Inquiry, holders: Holders) -> list[str]:
     """Have every row given a site and a split. Returns the sites, or none if they are simulated clients."""
     data = inquiry.data
-    if _anyone(holders, "real"):
-        _split(inquiry, holders)
-        return sorted(holders, key=natural)
-    column = None if inquiry.private else data.site
-    if data.site and not column:
+    real, column = _anyone(holders, "real"), None if inquiry.private else data.site
+    if data.site and not (column or real):
         inquiry.warnings.append(
             f"Under privacy the values of {data.site!r} are as secret as any others, so they do not name the sites."
         )
-    if not (column or _anyone(holders, "file_sites")):
+    if real or not (column or _anyone(holders, "file_sites")):
         _split(inquiry, holders)
-        return []
+        return sorted(holders, key=natural) if real else []
 
     texts = {text for own in inquiry.ask(questions.NAME_SITES)["sites"].values() for text in own}
     spellings = count_values(inquiry, {column: texts}, training=False)[column] if column else Counter(texts)
@@ -198,20 +195,16 @@ def _share_out(inquiry: Inquiry, sites: list[str]) -> list[str]:
     trains = answer["trained"].any(axis=(1, 2))
     if not trains.any():
         raise InputError("No rows are left to train on: none has a label and a site.")
-    held = {
-        name: {sites[i]: int(sizes[i]) for i in np.flatnonzero(sizes * trains)}
-        for name, sizes in answer["held"].items()
-    }
-    first = _first_holders({name: {f"the site {s!r}": size for s, size in own.items()} for name, own in held.items()})
-    counted = {name: [site for site in own if first[f"the site {site!r}"] == name] for name, own in held.items()}
-    own = {name: list(own) for name, own in held.items()}
+    own = {name: np.flatnonzero(sizes * trains).tolist() for name, sizes in answer["held"].items()}
+    first = _first_holders({n: {f"the site {sites[i]!r}": answer["held"][n][i] for i in own[n]} for n in own})
+    counted = {name: [i for i in own[name] if first[f"the site {sites[i]!r}"] == name] for name in own}
     inquiry.tell(questions.SHARE_OUT, trained=answer["trained"], own=own, counted=counted)
     return [sites[i] for i in np.flatnonzero(trains)]
 
 
 def _pictures(inquiry: Inquiry, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
     data = inquiry.data
-    if inquiry.data.format_1:
+    if data.format_1:
         return Pictures(str(data.image), data.size)
     counts, noise = inquiry.sum(questions.COUNT_DEPTHS)
     pictures = Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)), backbone)

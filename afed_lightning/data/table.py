@@ -134,6 +134,10 @@ class Table:
         """A column as it was written."""
         return self.raw(name_key(name)).cast(pa.string()).fill_null("").to_pylist()
 
+    def rows_with(self, name: str) -> np.ndarray:
+        """Which rows come from a file that has this column."""
+        return np.array([name_key(name) in file.keys for file in self.files])[self.origin]
+
     def take(self, mask: np.ndarray) -> "Table":
         if mask.all():
             return self
@@ -180,7 +184,7 @@ class Table:
 
     def agree(self, copy: str, first: str) -> bool:
         """Whether two columns hold the same values, in the files that have the copy."""
-        rows = np.array([name_key(copy) in file.keys for file in self.files])[self.origin]
+        rows = self.rows_with(copy)
         one, other = (np.array(column.keys, object)[column.codes[rows]] for column in (self[copy], self[first]))
         return np.array_equal(one, other)
 

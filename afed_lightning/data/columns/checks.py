@@ -68,8 +68,8 @@ def of_review(review: Answer, schema: Schema, data: DataConfig) -> list[str]:
     """Warnings on the rows that were left out, and on the inputs."""
     notes = list(review["notes"].values())
     warnings = list(dict.fromkeys(note for own in notes for note in own["files"]))
-    for reason, rows in zip(LEFT_OUT, review["left_out"].tolist(), strict=True):
-        named = sorted({name for own in notes for name in own["left_out"].get(reason, [])})
+    for (key, reason), rows in zip(LEFT_OUT.items(), review["left_out"].tolist(), strict=True):
+        named = sorted({name for own in notes for name in own["left_out"].get(key, [])})
         if rows:
             warnings.append(f"Left out {counted(rows, 'row')} with {reason}{f': {listing(named)}' if named else ''}.")
     for column, odd in zip(schema.inputs, review["unreadable"].tolist(), strict=True):

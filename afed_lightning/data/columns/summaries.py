@@ -17,7 +17,7 @@ from afed_lightning.data.columns import sketch
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.quantities import FIXES, classify
 from afed_lightning.data.columns.values import SPELLING_SHAPE, Buckets, bucket_of, hashes_of, symbols_of
-from afed_lightning.data.placement.rows import TRAIN, RowTable
+from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
@@ -38,17 +38,19 @@ class Summaries:
         self.name, self.real = name, real
 
     def look_at(self, rows: RowTable, data: DataConfig) -> None:
-        """Answer for these rows from now on. Call it again whenever some have been left out."""
+        """Answer for these rows from now on."""
         self.rows, self.data = rows, data
-        #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
-        self._parsed: dict[str, tuple[Notation | None, np.ndarray]] = {}
-        self._short_columns: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:
-        column = self._short_columns.get(name) or self.rows.table[self._allowed(name)]
+        column = self.rows.columns.get(name) or self.rows.table[self._allowed(name)]
         if len(column.distinct) <= limits.CATEGORIES:
-            self._short_columns[name] = column
+            self.rows.columns[name] = column
         return column
+
+    def grouping(self, stored: dict[str, Any]) -> Grouping:
+        for attribute in stored["attributes"]:
+            self._allowed(attribute["column"])
+        return Grouping.from_json(stored)
 
     def _allowed(self, name: str) -> str:
         data = self.data
@@ -59,11 +61,11 @@ class Summaries:
 
     def numbers(self, name: str, notation: Notation, *, for_good: bool = False) -> np.ndarray:
         """Each row's number or date, NaN if it has none. `for_good` says that they will not be needed again."""
-        under, values = self._parsed.pop(name, (None, None))
+        under, values = self.rows.parsed.pop(name, (None, None))
         if values is None or not (under == notation or (under is None and notation.type == "number")):
             under, values = notation, notation.read(self.column(name), guess=not self.data.format_1)
         if not for_good:
-            self._parsed[name] = under, values
+            self.rows.parsed[name] = under, values
         return values
 
     def describe_cells(self, columns: list[str], training: bool) -> Answer:
@@ -76,14 +78,14 @@ class Summaries:
             flags = classify(numbers, None if all_numbers else self._dates(column))
             kinds[name] = np.array([counts @ flag for flag in flags])
             if 2 * numbers.readable.sum() > len(counts) and not (numbers.ambiguous.any() or percentages(column).any()):
-                self._parsed[name] = None, numbers.values(False)
+                self.rows.parsed[name] = None, numbers.values(False)
         return {"kinds": kinds}
 
     def inspect_quantities(self, columns: Mapping[str, Any], undecided: list[str], training: bool) -> Answer:
         numbers, years, rows = {}, {}, self._among(training)
         for name, stored in columns.items():
             notation = Notation(**stored)
-            if name in undecided and (notation.type == "date" or name not in self._parsed):
+            if name in undecided and (notation.type == "date" or name not in self.rows.parsed):
                 readings = (self._dates if notation.type == "date" else read_numbers)(self.column(name))
                 readings.values(None, FIXES[notation.type])
             if notation.type == "date":
@@ -98,7 +100,7 @@ class Summaries:
         return {"numbers": numbers, "years": years}
 
     def count_intervals(self, columns: Mapping[str, Any]) -> Answer:
-        counts, rows = {}, self._among(True)
+        counts, rows = {}, self.rows.training
         for name, asked in columns.items():
             ordered = np.sort(self.numbers(name, Notation(**asked["notation"]))[rows])
             counts[name] = np.append(np.diff(np.searchsorted(ordered, np.sort(asked["grid"]))), np.isnan(ordered).sum())
@@ -107,7 +109,7 @@ class Summaries:
     def sum_moments(self, columns: Mapping[str, Any]) -> Answer:
         moments, unit = {}, questions.SUM_MOMENTS.fields["moments"].unit
         for name, asked in columns.items():
-            values = self.numbers(name, Notation(**asked["notation"]))[self._among(True)]
+            values = self.numbers(name, Notation(**asked["notation"]))[self.rows.training]
             score = np.clip((values[~np.isnan(values)] - asked["centre"]) / asked["scale"], -_FAR, _FAR)
             # Rounding each row makes the sum the same however the rows are spread over holders.
             moments[name] = np.rint(np.array([score, score**2]) / unit).astype(np.int64).sum(axis=1)
@@ -117,7 +119,7 @@ class Summaries:
         if self.real:
             raise InputError("data.quantiles sketch shows a site's own values, so it is for simulation only.")
         counted, sketches = self.rows.counted, {}
-        site, training = self.rows.site[counted], self._among(True)[counted]
+        site, training = self.rows.site[counted], self.rows.training[counted]
         for name, stored in columns.items():
             values = self.numbers(name, Notation(**stored))[counted]
             sketches[name] = sketch.summarise(values, site, training, centres.get(name, 0.0))
@@ -173,9 +175,7 @@ class Summaries:
         return {"counts": counts}
 
     def count_groups(self, grouping: dict[str, Any]) -> Answer:
-        proposed = Grouping.from_json(grouping)
-        for attribute in proposed.attributes:
-            self.column(attribute.column)
+        proposed = self.grouping(grouping)
         cells = proposed.cells(self.rows.table)[self.rows.counted]
         return {"counts": np.bincount(cells, minlength=int(np.prod(proposed.shape)))}
 
@@ -191,7 +191,7 @@ class Summaries:
         return {"differs": 1 - np.array(same, np.int64).reshape(len(columns), len(originals) + 1)}
 
     def _among(self, training: bool) -> np.ndarray:
-        return self.rows.counted & (self.rows.split == TRAIN) if training else self.rows.counted
+        return self.rows.training if training else self.rows.counted
 
     def _dates(self, column: Column) -> Readings:
         fixed = self.data.format_1 or column.table.isolated

@@ -1,22 +1,23 @@
 """The rows of a run while they are being prepared, and what is known about each."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from afed_lightning.data.table import Table
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.table import Column, Table
 
 TRAIN, VALIDATION, TEST = range(3)
 #: In place of a split or a site that is yet to be chosen.
 OPEN = -1
-LEFT_OUT = NO_LABEL, NO_PICTURE, NO_SITE, IDLE_SITE = (
-    "no label",
-    "a picture that cannot be read",
-    "no site",
-    "no training rows at their site",
-)
+#: Why rows may be left out, in words for a warning.
+LEFT_OUT = {
+    "label": "no label",
+    "picture": "a picture that cannot be read",
+    "site": "no site",
+    "idle": "no training rows at their site",
+}
 
 
 @dataclass
@@ -32,13 +33,18 @@ class RowTable:
     group: np.ndarray
     #: The row's place in the files, and so among the decoded pictures.
     place: np.ndarray
-    #: How many values `label` can take.
+    #: The names that `site` indexes, and how many groups and classes there are. A row with no group has `groups`.
+    sites: list[str] = field(default_factory=list)
+    groups: int = 0
     classes: int = 2
     #: A random number that the rows of one unit share.
     unit: np.ndarray | None = None
     #: Counted rows that were left out, by reason, and the pictures or sites that they were.
     left_out: Counter[str] = field(default_factory=Counter)
     culprits: dict[str, list[str]] = field(default_factory=dict)
+    #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
+    columns: dict[str, Column] = field(default_factory=dict)
+    parsed: dict[str, tuple[Notation | None, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table) -> "RowTable":
@@ -50,7 +56,7 @@ class RowTable:
         return len(self.table)
 
     def keep(self, mask: np.ndarray) -> None:
-        self.table = self.table.take(mask)
+        self.table, self.columns, self.parsed = self.table.take(mask), {}, {}
         for name, array in vars(self).items():
             if isinstance(array, np.ndarray):
                 setattr(self, name, array[mask])
@@ -65,10 +71,14 @@ class RowTable:
         """Group and label as one number."""
         return self.classes * self.group + self.label
 
+    @property
+    def training(self) -> np.ndarray:
+        return self.counted & (self.split == TRAIN)
 
-def tally(indices: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
-    """How many rows have each combination of indices."""
-    return np.bincount(np.ravel_multi_index(indices, shape), minlength=math.prod(shape)).reshape(shape)
+    def tally(self, index: np.ndarray, size: int, among: np.ndarray) -> np.ndarray:
+        """Some of the rows by [index, group, label]."""
+        cells = (self.groups + 1) * self.classes
+        return np.bincount((index * cells + self.cell)[among], minlength=size * cells).reshape(size, -1, self.classes)
 
 
 def by_value(values: np.ndarray, count: int) -> list[np.ndarray]:

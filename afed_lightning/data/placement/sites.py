@@ -1,55 +1,42 @@
 """Giving each of a holder's rows its site and its split."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from afed_lightning.boundary.question import Answer
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.data import limits
+from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.placement import draws, partition, splits
-from afed_lightning.data.placement.rows import (
-    IDLE_SITE,
-    NO_SITE,
-    OPEN,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    RowTable,
-    by_value,
-    tally,
-)
-from afed_lightning.data.spelling import name_key, value_key
+from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
+from afed_lightning.data.spelling import value_key
 from afed_lightning.errors import InputError
 
 
-@dataclass
 class Placement:
-    """Fills in `rows.site` and `rows.split`, and leaves out the rows that have no place."""
+    """Answers the questions that fill in `rows.site` and `rows.split`, and leaves out the rows that have no place."""
 
-    rows: RowTable
+    name: str
     config: Config
+    private: bool
     data: DataConfig
-    groups: int
+    rows: RowTable
     #: For pictures, a digest of each one in the files.
     digests: np.ndarray | None = None
-    #: Every site's name, in the order that `rows.site` counts them.
-    names: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self._private = self.config.privacy.epsilon is not None
-
-    def named_sites(self) -> list[str]:
+    def name_sites(self) -> Answer:
         """The sites that its rows name, in every spelling."""
         texts, keys, codes, _ = self._site_cells()
-        used = range(len(texts)) if self._private else np.unique(codes)
-        return sorted({texts[code] for code in used if keys[code]})
+        used = range(len(texts)) if self.private else np.unique(codes)
+        return {"sites": {self.name: sorted({texts[code] for code in used if keys[code]})}}
 
-    def take_sites(self, names: list[str]) -> None:
-        _, keys, codes, says = self._site_cells()
+    def adopt_sites(self, names: list[str]) -> None:
+        _, keys, codes, has_sites = self._site_cells()
         index = {value_key(name) if self.data.site else name: number for number, name in enumerate(names)}
-        self.rows.site, self.names = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes], names
-        self.rows.leave_out(says & (self.rows.site == OPEN), NO_SITE)
+        self.rows.site, self.rows.sites = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes], names
+        self.rows.leave_out(has_sites & (self.rows.site == OPEN), "site")
 
     def _site_cells(self) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
         """From the site column or the files' names: texts, keys, each row's index, and whether its file has sites."""
@@ -60,89 +47,84 @@ class Placement:
             return texts, texts, table.origin, np.array([bool(text) for text in texts])[table.origin]
         column = table[self.data.site]
         limits.check(len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?")
-        says = np.array([name_key(self.data.site) in file.keys for file in table.files])[table.origin]
-        return column.text.to_pylist(), column.keys, column.codes, says
+        return column.text.to_pylist(), column.keys, column.codes, table.rows_with(self.data.site)
 
-    def count_units(self) -> np.ndarray:
+    def count_units(self) -> Answer:
         unit = self._units()
         assert unit is not None
-        free = (self.rows.split == OPEN) & self.rows.counted
-        return np.bincount((unit[free] % splits.UNIT_BUCKETS).astype(np.intp), minlength=splits.UNIT_BUCKETS)
+        buckets = unit[(self.rows.split == OPEN) & self.rows.counted] % splits.UNIT_BUCKETS
+        return {"counts": np.bincount(buckets.astype(np.intp), minlength=splits.UNIT_BUCKETS)}
 
     def _units(self) -> np.ndarray | None:
         """A random number for each row, which the rows of one unit share. Copies of a picture are one unit."""
+        rows, seed = self.rows, self.config.seed
         if not self.data.unit:
-            if self.digests is None:
-                return None
-            return draws.hashes(self.config.seed, self.digests.astype(str).tolist())[self.rows.place]
-        column = self.rows.table[self.data.unit]
-        unit = draws.hashes(self.config.seed, column.keys)[column.codes]
+            return None if self.digests is None else draws.hashes(seed, self.digests.astype(str).tolist())[rows.place]
+        column = rows.table[self.data.unit]
+        unit = draws.hashes(seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
         alone = np.flatnonzero(column.lookup(lambda key: not key))
-        for site, own in zip(["", *self.names], by_value(self.rows.site[alone] + 1, len(self.names) + 1), strict=True):
+        for site, own in zip(["", *rows.sites], by_value(rows.site[alone] + 1, len(rows.sites) + 1), strict=True):
             if len(own):
-                unit[alone[own]] = draws.generator(self.config.seed, "unit", site).integers(2**63, size=len(own))
+                unit[alone[own]] = draws.generator(seed, "unit", site).integers(2**63, size=len(own))
         return unit
 
-    def split(self, shares: tuple[float, float], time: np.ndarray | None, unit_counts: np.ndarray | None) -> None:
-        """Hold out the (validation, test) shares. If the data names no sites, deal the rows to simulated ones."""
-        rows, unit = self.rows, self._units()
+    def split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
+        """Hold out rows for validation and testing. If the data names no sites, deal the rows to simulated ones."""
+        rows, unit, shares = self.rows, self._units(), (self.data.validation, self.data.test)
         rows.unit = unit if self.data.unit else None
-        if self._private:
-            self._place_by_chance(shares, draws.row_hashes(self.config.seed, rows.table) if unit is None else unit)
-            return
-        if unit is None or unit_counts is None:
-            splits.split_by_site(rows, self.names, shares, self.config.seed, time)
+        if self.private:
+            # Where a row goes may depend on no other row.
+            draw = draws.row_hashes(self.config.seed, rows.table) if unit is None else unit
+            splits.split_by_chance(rows, ((draw >> 32) + 0.5) / 2**32, shares)
+            rows.sites = rows.sites or partition.client_names(self.config.partition.clients)
+            rows.site = np.where(rows.site == OPEN, (draw % len(rows.sites)).astype(np.int64), rows.site)
+        elif unit is None or unit_counts is None:
+            moments = Notation(**time).read(rows.table[str(self.data.time)]) if time else None
+            splits.split_by_site(rows, shares, self.config.seed, moments)
         else:
             splits.split_by_unit(rows, unit, unit_counts, shares)
-        if not self.names:
-            self._simulate(unit)
+        if not rows.sites:
+            self._simulate()
 
-    def _place_by_chance(self, shares: tuple[float, float], draw: np.ndarray) -> None:
-        """Under differential privacy, where a row goes may depend on no other row."""
-        splits.split_by_chance(self.rows, (draw >> 32) / 2**32, shares)
-        self.names = self.names or partition.client_names(self.config.partition.clients)
-        self.rows.site = np.where(self.rows.site == OPEN, (draw % len(self.names)).astype(np.int64), self.rows.site)
+    def count_sites(self) -> Answer:
+        rows = self.rows
+        held = np.bincount(rows.site[rows.site != OPEN], minlength=len(rows.sites))
+        return {"trained": rows.tally(rows.site, len(rows.sites), rows.training), "held": {self.name: held}}
 
-    def trained(self, among: np.ndarray | bool = True) -> np.ndarray:
-        """Training rows by [site, group, label]."""
-        rows, shape = self.rows, (len(self.names), self.groups + 1, self.rows.classes)
-        own = among & (rows.split == TRAIN)
-        return tally((rows.site[own], rows.group[own], rows.label[own]), shape)
-
-    def share_out(self, trained: np.ndarray, own: Collection[str], counted: Collection[str]) -> None:
-        """Drop the sites that no holder trains, deal out test rows that name no site, and keep its `own` sites."""
+    def share_out(self, trained: np.ndarray, own: Mapping[str, list[int]], counted: Mapping[str, list[int]]) -> None:
+        """Deal out test rows that name no site, keep its `own` sites, and drop those that no holder trains."""
         rows, trains = self.rows, trained.any(axis=(1, 2))
         idle = np.flatnonzero(~trains)
-        rows.leave_out(np.isin(rows.site, idle), IDLE_SITE, [self.names[i] for i in idle])
-        rows.site = np.append(np.cumsum(trains) - 1, OPEN)[rows.site]
-        self.names = [self.names[i] for i in np.flatnonzero(trains)]
+        rows.leave_out(np.isin(rows.site, idle), "idle", [rows.sites[i] for i in idle])
         if (loose := rows.site == OPEN).any():
-            rows.site[loose] = partition.follow(trained[trains], rows.cell[loose], self._random("held out"))
-        rows.counted = np.array([name in counted for name in self.names])[rows.site]
-        rows.keep(np.array([name in own for name in self.names])[rows.site])
+            dealt = partition.follow(trained[trains], rows.cell[loose], self._random("held out"))
+            rows.site[loose] = np.flatnonzero(trains)[dealt]
+        rows.counted = np.isin(rows.site, counted[self.name])
+        rows.keep(np.isin(rows.site, own[self.name]))
+        rows.site, rows.sites = (np.cumsum(trains) - 1)[rows.site], [rows.sites[i] for i in np.flatnonzero(trains)]
 
-    def _simulate(self, unit: np.ndarray | None) -> None:
+    def _simulate(self) -> None:
         rows, settings = self.rows, self.config.partition
-        train = rows.split == TRAIN
-        if settings.by != "identity":
-            shape = (self.groups + 1, rows.classes)
-            rows.site[train] = partition.deal(settings, rows.cell[train], shape, self._random("train"))
-        elif unit is None or not self.data.unit:
+        train, unit = rows.split == TRAIN, rows.unit if settings.by == "identity" else None
+        if unit is not None:
+            rows.site[train] = partition.deal_units(settings, unit[train])
+        elif settings.by == "identity":
             raise InputError(
                 "partition.by identity needs data.unit: the column that says whose each row is. "
                 "CelebA has it in identity_CelebA.txt."
             )
         else:
-            rows.site[train] = partition.deal_units(settings, unit[train])
-        self.names = partition.client_names(rows.site.max() + 1)
-        trained = self.trained()
+            shape = (rows.groups + 1, rows.classes)
+            rows.site[train] = partition.deal(settings, rows.cell[train], shape, self._random("train"))
+        rows.sites = partition.client_names(rows.site.max() + 1)
+        trained = rows.tally(rows.site, len(rows.sites), train)
         for split in (VALIDATION, TEST):
             held = rows.split == split
-            if settings.by == "identity" and unit is not None:
-                rows.site[held] = partition.deal_units(settings, unit[held], len(self.names))
-            else:
+            if unit is None:
                 rows.site[held] = partition.follow(trained, rows.cell[held], self._random(f"held out {split}"))
+            else:
+                rows.site[held] = partition.deal_units(settings, unit[held], len(rows.sites))
 
     def _random(self, purpose: str) -> np.random.Generator:
         return draws.generator(self.config.seed, "partition", purpose)

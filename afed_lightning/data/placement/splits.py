@@ -9,13 +9,11 @@ from afed_lightning.data.spelling import value_key
 UNIT_BUCKETS = 2**16
 
 
-def split_by_site(
-    rows: RowTable, sites: list[str], shares: tuple[float, float], seed: int, time: np.ndarray | None = None
-) -> None:
+def split_by_site(rows: RowTable, shares: tuple[float, float], seed: int, time: np.ndarray | None) -> None:
     """Hold out the (validation, test) shares of each site's open rows: at random, or the latest ones."""
     free = np.flatnonzero(rows.split == OPEN)
-    # RowTable with no site yet are split as one, so that every partition of them has the same test rows.
-    for site, own in zip(["", *sites], by_value(rows.site[free] + 1, len(sites) + 1), strict=True):
+    # Rows with no site yet are split as one, so that every partition of them has the same test rows.
+    for site, own in zip(["", *rows.sites], by_value(rows.site[free] + 1, len(rows.sites) + 1), strict=True):
         if not len(own):
             continue
         random = draws.generator(seed, "split", value_key(site))
@@ -31,12 +29,11 @@ def split_by_site(
 
 def split_by_unit(rows: RowTable, unit: np.ndarray, counts: np.ndarray, shares: tuple[float, float]) -> None:
     """Hold out whole units, by all sites' `counts` of their hashes. One seen at several is on the same side at all."""
-    free = rows.split == OPEN
     middle = (np.cumsum(counts) - counts / 2) / max(counts.sum(), 1)
-    rows.split[free] = np.searchsorted([1 - sum(shares), 1 - shares[1]], middle)[unit[free] % UNIT_BUCKETS]
+    split_by_chance(rows, middle[unit % UNIT_BUCKETS], shares)
 
 
 def split_by_chance(rows: RowTable, chance: np.ndarray, shares: tuple[float, float]) -> None:
-    """By a number in [0, 1) that is each row's own, so that adding a row moves no other."""
+    """By a number between 0 and 1 for each row."""
     free = rows.split == OPEN
-    rows.split[free] = np.searchsorted([1 - sum(shares), 1 - shares[1]], chance[free], side="right")
+    rows.split[free] = np.searchsorted([1 - sum(shares), 1 - shares[1]], chance[free])
