@@ -7,10 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from afed_lightning.boundary.question import Field
     from afed_lightning.config import Config, MethodConfig, setting
     from afed_lightning.errors import InputError, Stopped, TrainingError
     from afed_lightning.launch.fit import Result, fit
+    from afed_lightning.methods.base.measurements import measurement
     from afed_lightning.methods.base.method import Batch, Method
+    from afed_lightning.methods.base.protocol import UNIT
     from afed_lightning.methods.base.registry import register
     from afed_lightning.metrics.counts import GroupCounts
     from afed_lightning.runs.audit import audit
@@ -18,8 +21,11 @@ if TYPE_CHECKING:
     from afed_lightning.sweeps.sweep import sweep
 
 _HOMES = {
+    "boundary.question": ("Field",),
     "config": ("Config", "MethodConfig", "setting"),
     "errors": ("InputError", "Stopped", "TrainingError"),
+    "methods.base.measurements": ("measurement",),
+    "methods.base.protocol": ("UNIT",),
     "methods.base.method": ("Batch", "Method"),
     "methods.base.registry": ("register",),
     "metrics.counts": ("GroupCounts",),
@@ -30,8 +36,10 @@ _HOMES = {
 }
 
 __all__ = [
+    "UNIT",
     "Batch",
     "Config",
+    "Field",
     "GroupCounts",
     "InputError",
     "Method",
@@ -43,6 +51,7 @@ __all__ = [
     "audit",
     "fit",
     "load",
+    "measurement",
     "register",
     "setting",
     "sweep",

@@ -85,7 +85,7 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
     page, scope = ROOT / "docs/python.md", {"__name__": __name__}
     exec("\n".join(blocks(page, "python")), scope)
-    assert scope["result"].summary["method"] == "worst_group"
+    assert scope["result"].summary["method"] == "adversarial"
     assert scope["result"].config.train.stack
     assert all(getattr(afed_lightning, name) for name in afed_lightning.__all__)
 
