@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     if out and out.suffix.lower() in _PAGES:
         about = {"prediction": audited.prediction, "label": data.label, "selected": str(found["selected"])}
         source = Path(options.input).name if options.input else "the sites' rows"
-        write_text(out, audit_page(found, source=source, sensitive=data.sensitive, **about))
+        write_text(out, audit_page(found, source=source, sensitive=data.sensitive, separate=data.separate, **about))
     elif out:
         write_json(out, found)
     if out:

@@ -15,6 +15,7 @@ def audit_page(
     source: str,
     prediction: str,
     sensitive: list[str],
+    separate: bool = False,
     label: str | None = None,
     selected: str | None = None,
 ) -> str:
@@ -27,6 +28,7 @@ def audit_page(
         source=source,
         prediction=prediction,
         sensitive=sensitive,
+        separate=separate,
         label=label,
         selected=selected,
     )

@@ -40,6 +40,8 @@ class Card:
     #: The held-out rows that the figures are from, and those figures; empty if there were none.
     split: str
     evaluation: dict[str, Any]
+    #: The gap that the run closes or shows, by what it is between.
+    gaps: dict[str, float]
     closes_gap: bool
     #: The test figures of a model with no limit, and what to call it.
     unconstrained: dict[str, Any] | None
@@ -78,6 +80,7 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
         intended_use=[paragraph.strip() for paragraph in re.split(r"\n\s*\n", intended_use) if paragraph.strip()],
         split=split,
         evaluation=summary[split] if split else {},
+        gaps=_gaps(summary[split] if split else {}, f"{summary['fairness']}_gap", schema),
         closes_gap=settings is None or bool(limits_of(summary) or (settings.closes and not settings.personal)),
         unconstrained=unconstrained,
         unconstrained_name=unconstrained_name,
@@ -89,6 +92,12 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
         warnings=warnings_of(summary),
         recipe=Recipe.of(name, "fit", run / CONFIG) if (run / CONFIG).exists() else None,
     )
+
+
+def _gaps(evaluation: dict[str, Any], gap: str, schema: Schema) -> dict[str, float]:
+    together = {} if schema.grouping.separate else {" + ".join(schema.sensitive): evaluation}
+    divisions = (evaluation.get("by_attribute") or {}) | together
+    return {name: figures[gap] for name, figures in divisions.items() if figures.get(gap) is not None}
 
 
 def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, Any] | None, str]:
@@ -104,13 +113,16 @@ def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, A
 
 
 def _selected_scores(decision: dict[str, Any], groups: list[str]) -> dict[str, str]:
-    """For a row whose inferred group is beyond doubt. Where each site has its own rule, from laxest to strictest."""
+    """For a row whose inferred group is beyond doubt."""
     if decision["budget"] is None:
         return {}
     point = point_within(decision["front"], decision["budget"], decision["kind"]) or decision["front"][0]
     by_group = np.reshape(point["gains"], (-1, len(groups), 2)).swapaxes(0, 1).tolist()
     ends = [[_scores_that_gain(*end(rules, key=sum)) for end in (max, min)] for rules in by_group]
-    return {group: " to ".join(dict.fromkeys(own)) for group, own in zip(groups, ends, strict=True)}
+    return {
+        group: lax if lax == strict else f"{lax} at the laxest site, {strict} at the strictest"
+        for group, (lax, strict) in zip(groups, ends, strict=True)
+    }
 
 
 def _scores_that_gain(negative: float, positive: float) -> str:

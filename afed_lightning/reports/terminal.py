@@ -1,5 +1,7 @@
 """The ranking and the answer, for the terminal."""
 
+from pathlib import Path
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -7,6 +9,7 @@ from rich.table import Table
 from afed_lightning.reports.answer import answer, predict_command
 from afed_lightning.reports.comparison import Panel
 from afed_lightning.reports.ranking import other_gaps, standings
+from afed_lightning.reports.summaries import read_summary, warnings_of
 
 
 def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
@@ -19,6 +22,10 @@ def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
         if (best := panel.best(within)) and (command := predict_command(best, within)):
             console.print(f"Its best model: {best.best_run(within)['folder']}", soft_wrap=True)
             console.print(f"To use it: {command}", soft_wrap=True)
+        # No run of a sweep prints its own warnings, and most are about the data.
+        if folder := panel.ranking(within)[0].nearest(within).best_run(within)["folder"]:
+            for warning in warnings_of(read_summary(Path(folder))):
+                console.print(f"Note: {warning}", style="yellow", soft_wrap=True)
 
 
 def _table(panel: Panel, within: float, wide: bool) -> Table:

@@ -63,7 +63,7 @@ class Counter:
         by_site = count(selected, label.clip(0), site * width + cell, max(len(names), 1) * width - 1)["counts"]
         by_site = by_site.reshape(-1, 2, self.groups + 1, 2, 2)
         scored = count(selected, np.where(np.isnan(logit), -1, label), group, self.groups, logit)
-        own = {name: counts for name, counts in zip(names, by_site, strict=False) if name is not None}
+        own = {name: counts for name, counts in zip(names, by_site, strict=False) if name}
         self._sums = add(self._sums, {"counts": by_site.sum(0), "histogram": scored["histogram"], "by_site": own})
         if self.unit:
             column = rows.table[self.unit]
@@ -104,8 +104,10 @@ def evaluate_sums(
         warnings.append(f"No row has the label {label!r}, so only selection rates are measured.")
     if none := int(counts[-1].sum()):
         warnings.append(f"Rows with no group, which count towards no gap: {none:,}.")
-    if sites and sum(site["rows"] for site in found["by_site"]) < found["rows"]:
-        warnings.append("Some sites keep their own figures, so what is said site by site leaves them out.")
+    if sites and (unplaced := found["rows"] - sum(site["rows"] for site in found["by_site"])):
+        warnings.append(
+            f"Rows with no site, or at one that keeps its own figures, are not shown by site: {unplaced:,}."
+        )
     tables = {column: own["by_group"] for column, own in found.get("by_attribute", {}).items()}
     if not grouping.separate:
         tables[" + ".join(part.column for part in grouping.attributes)] = found["by_group"]

@@ -2,19 +2,16 @@
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from filelock import FileLock, Timeout
-
 from afed_lightning.config import Config
 from afed_lightning.config.layers import FORMAT, to_yaml
 from afed_lightning.errors import InputError
-from afed_lightning.files import write_text
+from afed_lightning.files import locked, write_text
 from afed_lightning.runs.resolve import resolve
 
 if TYPE_CHECKING:
@@ -24,7 +21,6 @@ CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
 BACKBONE = "backbone"
-_LOCK = ".lock"
 
 
 def check_format(content: Any, path: Path) -> dict[str, Any]:
@@ -71,18 +67,8 @@ class RunFolder:
         if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second process from writing here. The system frees the lock if this one is killed."""
-        lock = FileLock(self.path / _LOCK)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is training in {self.path}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, f"Another process is training in {self.path}.")
 
     @property
     def finished(self) -> bool:

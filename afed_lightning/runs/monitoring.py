@@ -123,7 +123,8 @@ class EvaluationSite(Summaries):
             assert chunk.group is not None
             self._require(chunk.table)
             logit, margin = self.scorer.score(chunk)
-            counter.add(Predicted(chunk.table, chunk.usable, margin > 0, logit, chunk.label, chunk.group, chunk.site))
+            site = np.full(len(logit), self.scorer.site or "", object) if chunk.site is None else chunk.site
+            counter.add(Predicted(chunk.table, chunk.usable, margin > 0, logit, chunk.label, chunk.group, site))
             inputs = add(inputs, {c.name: c.tally(chunk.table[c.name]) for c in schema.inputs if c.counts})
             self.notes += [note for note in chunk.notes if note not in self.notes]
         self._last = counter.answer() | {"inputs": inputs}, self.scorer, groups

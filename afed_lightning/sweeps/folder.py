@@ -1,17 +1,14 @@
 """A sweep's folder. docs/sweeps.md describes its files."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from afed_lightning.errors import InputError
-from afed_lightning.files import write_json, write_text
+from afed_lightning.files import locked, write_json, write_text
 from afed_lightning.reports.wording import slug
 from afed_lightning.runs.identity import flat_keys, run_identity
 from afed_lightning.runs.resolve import resolve
@@ -105,18 +102,9 @@ class SweepFolder:
         """The file that says why a run failed. Its first line is the cause."""
         return self.logs / f"{run.name}.txt"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"Another sweep is running in {self.path}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return locked(self.path, f"Another sweep is running in {self.path}.")
 
     def _started(self) -> dict[str, Any]:
         present = {path.name for path in self.runs.glob("*")}

@@ -55,12 +55,13 @@ def test_selection_rates_need_no_label():
     assert (found["selected"], found["accuracy"], found["eo_gap"]) == ("yes", None, None)
 
 
-def test_rows_with_no_prediction_label_or_group_are_counted_in_a_warning():
+def test_rows_with_no_prediction_label_group_or_site_are_counted_in_a_warning():
     rows = ROWS.copy()
     rows.loc[:1, "granted"], rows.loc[2:4, "repaid"], rows.loc[5:8, "sex"] = None, None, None
-    found = audit(rows, "granted", label="repaid", sensitive="sex")
-    assert found["rows"] == len(rows) - 5
-    for said in ("no 'granted': 2 rows", "no 'repaid': 3 rows", "no gap: 4"):
+    rows.loc[9:14, "branch"] = None
+    found = audit(rows, "granted", label="repaid", sensitive="sex", site="branch")
+    assert (found["rows"], len(found["by_site"])) == (len(rows) - 5, 3)
+    for said in ("no 'granted': 2 rows", "no 'repaid': 3 rows", "no gap: 4", "not shown by site: 6"):
         assert said in " ".join(found["warnings"])
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from afed_lightning import load
-from afed_lightning.cli import export
+from afed_lightning.cli import main
 from afed_lightning.data.spelling import value_key
 from afed_lightning.runs.export.encoding import Graph, lookup
 from tests.training import applicants, train
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def exported(run, folder, *options):
-    export.main([str(run), "--out", str(folder / "model.onnx"), *options])
+    assert main(["export", str(run), "--out", str(folder / "model.onnx"), *options]) == 0
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     return onnxruntime.InferenceSession(folder / "model.onnx")
 
