@@ -8,7 +8,7 @@ from rich.console import Console
 
 from afed_lightning.config.layers import to_layer
 from afed_lightning.errors import InputError
-from afed_lightning.runs.folder import CONFIG, HISTORY, MODEL, SUMMARY
+from afed_lightning.runs.folder import BACKBONE, CONFIG, HISTORY, MODEL, SUMMARY
 from afed_lightning.terminal import make_console
 
 _Paths = Iterable[str | Path | None]
@@ -37,8 +37,9 @@ def console_beside(out: Path | None) -> Console:
 
 
 def _parts_of(run: Path) -> Iterator[tuple[Path, str]]:
-    for path in [*(run / name for name in (CONFIG, HISTORY, MODEL, SUMMARY, "wandb")), *run.glob("*.safetensors")]:
-        yield path, "the run's W&B folder" if path.is_dir() else "a file of the run"
+    names = (CONFIG, HISTORY, MODEL, SUMMARY, BACKBONE, "answers", "wandb")
+    for path in [*(run / name for name in names), *run.glob("*.safetensors")]:
+        yield path, f"the run's {path.name} folder" if path.is_dir() else "a file of the run"
     keys = to_layer(run / CONFIG) if (run / CONFIG).is_file() else {}
     for key in ("data.path", "data.test_path"):
         if keys.get(key):

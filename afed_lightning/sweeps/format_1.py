@@ -68,5 +68,8 @@ def _common_defaults() -> Layer:
 def _changed(design: Design, entry: Entry, then: Layer) -> Layer:
     """The keys of one of the entry's runs that the same sweep file would set otherwise today."""
     varied = {name: then[name] for name in [*design.grid, "seed", entry.trade_off] if name in then}
+    if entry.trade_off and then[entry.trade_off] is None:
+        # Format 1 dropped a budget that was given beside a ratio.
+        del varied[entry.trade_off]
     now = flat_keys(resolve(*design.layers(entry, varied), {"method.name": entry.method}))
     return {name: value for name, value in then.items() if value != now[name] and not name.startswith(PLACEMENT)}

@@ -18,6 +18,7 @@ from afed_lightning.sweeps.design import Design, Entry
 from afed_lightning.sweeps.inputs import Inputs
 
 _GAP_LIMIT, _RATIO_LIMIT = "method.budget", "method.ratio"
+_LIMITS = (_GAP_LIMIT, _RATIO_LIMIT, "method.confidence")
 
 
 @dataclass(eq=False)
@@ -96,12 +97,15 @@ def make_plan(design: Design, inputs: Inputs) -> Plan:
 
 
 def _with_limited_baselines(design: Design) -> Iterator[Entry]:
-    """Where the sweep chose the methods, sites also train alone under its gap: what a fair model has to beat."""
-    limited = any((design.shared | design.grid).get(key) is not None for key in (_GAP_LIMIT, _RATIO_LIMIT))
+    """Where the sweep chose the methods, sites train alone both with no limit and with the sweep's own."""
+    named = [key for key in _LIMITS if key in design.grid or design.shared.get(key) is not None]
     for entry in design.entries:
-        yield entry
-        if entry.optional and entry.settings.personal and entry.takes(_GAP_LIMIT) and not limited:
-            yield replace(entry, label=f"{entry.label}, limited", keys=entry.keys | {_GAP_LIMIT: design.options.within})
+        if entry.optional and entry.settings.personal and entry.takes(_GAP_LIMIT) and not design.kept_defaults:
+            gap = {} if {_GAP_LIMIT, _RATIO_LIMIT} & set(named) else {_GAP_LIMIT: design.options.within}
+            yield replace(entry, keys=entry.keys | dict.fromkeys(named))
+            yield replace(entry, label=f"{entry.label}, limited", keys=entry.keys | gap)
+        else:
+            yield entry
 
 
 def _cells(design: Design) -> list[Layer]:
@@ -138,7 +142,10 @@ def _checked(layers: list[Layer], entry: Entry) -> Config:
 def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tuple[Any, Config]]:
     """Each value of the trade-off setting, with the config that trains it."""
     named = {"method.name": entry.method}
-    config = resolve(*layers, named)
+    # With no value a method steers toward its gap, which is the sweep's unless the user named one.
+    gap = {name: value for layer in layers for name, value in layer.items()}.get(_GAP_LIMIT)
+    aim = entry.taken({_GAP_LIMIT: within}) if gap is None and entry.trade_off not in (None, _GAP_LIMIT) else {}
+    config = resolve(*layers, named | aim)
     method, keys = config.method, flat_keys(config)
     if entry.trade_off is None or (method.whole_front and keys.get(_RATIO_LIMIT) is not None and not entry.values):
         yield None, config
@@ -157,9 +164,7 @@ def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tupl
         yield from ((limit, config) for limit in limits)
         return
     for value in values:
-        # With no value a method steers toward its gap, which is the sweep's unless the user named one.
-        aim = entry.taken({_GAP_LIMIT: within}) if value is None else {}
-        yield value, resolve(aim, *layers, named | {key.name: value})
+        yield value, resolve(*layers, named | (aim if value is None else {}) | {key.name: value})
 
 
 def _planned(design: Design, entry: Entry, cell: Layer, config: Config, digest: str) -> PlannedRun:

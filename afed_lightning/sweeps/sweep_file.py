@@ -99,8 +99,9 @@ def _entry(label: str, body: Any, home: Path, stronger: Layer) -> Entry:
         raise InputError(f"{label} has no trade-off setting to take values. To vary another key, use `grid`.")
 
     base.pop(entry.trade_off or "", None)
-    pinned = own.pop(entry.trade_off or "", None)
-    values = pinned if values is None else values
+    if entry.trade_off in own:
+        pinned = _listed(own.pop(entry.trade_off))
+        values = pinned if values is None else values
     entry.values = None if values is None else _listed(values)
     if entry.values == []:
         raise InputError(f"{label} has an empty list of values.")

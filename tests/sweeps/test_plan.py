@@ -123,6 +123,22 @@ def test_data_options_alone_give_the_default_comparison():
     assert {run.config.seed for run in plan.runs} == {0, 1, 2}
 
 
+@pytest.mark.parametrize(
+    ("named", "limits"),
+    [({}, {"gap": 0.05}), ({"method.budget": 0.03}, {"gap": 0.03}), ({"method.ratio": 0.8}, {"ratio": 0.8})],
+)
+def test_sites_train_alone_both_with_no_limit_and_with_that_of_the_joint_model(named, limits):
+    runs = configs(TINY, named, {"seed": 0, "method.confidence": 0.9})
+    assert runs["local, seed 0"].method.limits() == {}
+    assert runs["local, limited, seed 0"].method.limits() == runs["budget, seed 0"].method.limits() == limits
+
+
+def test_a_run_with_no_lambda_is_steered_to_the_sweeps_gap():
+    methods = {"afed_gan": [None, 0.5], "afed_g": {"method.lam": None}}
+    runs = configs(TINY, {"seed": 0, "within": 0.04, "method.budget": None, "methods": methods})
+    assert [(run.method.lam, run.method.budget) for run in runs.values()] == [(None, 0.04), (0.5, None), (None, 0.04)]
+
+
 def test_methods_with_no_form_are_left_out_with_a_note():
     keys = {
         "data.label": "hired",
