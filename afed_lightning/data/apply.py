@@ -16,7 +16,7 @@ from afed_lightning.data import readers
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.dataset import Features
-from afed_lightning.data.oddities import Encoder
+from afed_lightning.data.oddities import InputReader
 from afed_lightning.data.pictures.containers import Container, Folder, container_at, is_picture
 from afed_lightning.data.pictures.layout import NotThisLayout
 from afed_lightning.data.pictures.store import Progress, decoded
@@ -48,7 +48,7 @@ class Chunk:
     carried: pd.DataFrame
     #: What the user should know. Those on a table's inputs come with its last chunk.
     notes: list[str]
-    #: If labels were asked for: 0, 1, or -1 for none; and an index into `schema.groups`, or its length for none.
+    #: If labels were asked for: the class's index, or -1 for none; and the group's, or their number for none.
     label: np.ndarray | None = None
     group: np.ndarray | None = None
     #: If labels or sites were asked for: the sites' names, if the rows have any.
@@ -146,13 +146,13 @@ class _Reading:
         self._done = 0
 
     def table(self, source: Source) -> Iterator[Chunk]:
-        encoder, tables = Encoder(self.schema.inputs), self._tables(source)
+        reader, tables = InputReader(self.schema.inputs), self._tables(source)
         table: Table | None = next(tables)
         while table is not None:
             self._require(table)
-            chunk = self._chunk(table, encoder.encode(table), np.ones(len(table), bool), [])
+            chunk = self._chunk(table, reader.encode(table), np.ones(len(table), bool), [])
             if (table := next(tables, None)) is None:
-                chunk.notes += encoder.notes()
+                chunk.notes += reader.notes()
             yield chunk
 
     def pictures(self, kind: Pictures, source: Source) -> Iterator[Chunk]:

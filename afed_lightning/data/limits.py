@@ -8,6 +8,8 @@ COLUMNS = 2_000
 FILE_BYTES = 8 * 2**30
 #: Of one column.
 CATEGORIES = 10_000
+#: More distinct numbers than this in a column are a measurement, not codes.
+CODES = 20
 #: Of an encoded row.
 WIDTH = 50_000
 GROUPS = 64

@@ -12,7 +12,7 @@ from afed_lightning.data.table import Column, Table
 _FAR = 3
 
 
-class Encoder:
+class InputReader:
     """Takes the chunks of one source. Each kind of note is made once for a column, with the first examples."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:

@@ -155,7 +155,7 @@ class Preparation(Summaries, Placement):
 
     def _frozen(self, settled: Pictures) -> np.ndarray:
         """The holder's own config says where the backbone is, and the server only which one it must be."""
-        backbone = Backbone.find(self.config.model.backbone, settled.backbone and settled.backbone.digest)
+        backbone = Backbone.find(self.config.model.backbone, settled.backbone.digest if settled.backbone else None)
         folder, accelerator = cache_folder(self.data), self.config.fabric.accelerator
         return features.cached(backbone, self._pictures(settled), folder, accelerator, self.progress)
 
@@ -163,7 +163,7 @@ class Preparation(Summaries, Placement):
         settled, rows = Schema.from_json(schema), self.rows
         self._review: Answer = {"by_label": {}, "by_group": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
         #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
-        self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.culprits, "unreadable": {}}
+        self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.examples, "unreadable": {}}
         self._features: TableFeatures | PictureFeatures | FrozenFeatures
         if settled.pictures:
             self._features = self._pictures(settled.pictures)
@@ -191,7 +191,7 @@ class Preparation(Summaries, Placement):
         for i, column in enumerate(schema.inputs):
             rows.table.require(column.name, "other files have it; data.drop leaves it out of all", beside=names)
             if isinstance(column, Numeric):
-                values = self.numbers(column.name, column.notation, for_good=True)
+                values = self.numbers(column.name, column.notation, keep=False)
                 cells, slot = column.encode(values), column.slot(values)
                 if np.isnan(values).any():
                     text = self.column(column.name)

@@ -9,6 +9,7 @@ import numpy as np
 
 from afed_lightning.boundary.link import Link
 from afed_lightning.config import Config, DataConfig
+from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits, questions
 from afed_lightning.data.columns import checks
 from afed_lightning.data.columns.groups import settle_groups
@@ -16,7 +17,7 @@ from afed_lightning.data.columns.inference import Inference
 from afed_lightning.data.columns.inquiry import Inquiry, denoised
 from afed_lightning.data.columns.label import settle_label
 from afed_lightning.data.columns.quantities import settle_quantity
-from afed_lightning.data.columns.schema import FORMAT, Pictures, Schema
+from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.values import count_values
 from afed_lightning.data.dataset import Survey
 from afed_lightning.data.pictures import depth
@@ -97,7 +98,8 @@ def _completed(data: DataConfig, holders: Holders) -> DataConfig:
     settings = [holders[name]["settings"] for name in sorted(holders, key=natural)]
     chosen = {key: getattr(data, key) or value for key, value in settings[0].items()}
     drop = list(dict.fromkeys(name for own in [vars(data), *settings] for name in own["drop"]))
-    return replace(data, **chosen | {"groups": settings[0]["groups"] | data.groups, "drop": drop})
+    chosen.update(groups=settings[0]["groups"] | data.groups, drop=drop)
+    return replace(data, **chosen)
 
 
 def _note_columns_kept_out(inquiry: Inquiry, given: DataConfig, holders: Holders) -> None:

@@ -64,7 +64,7 @@ class Column:
         """The distinct cells of these rows."""
         return self.text.take(np.unique(self.codes[rows])).to_pylist()
 
-    def cell(self, row: int) -> str:
+    def cell(self, row: int | np.integer) -> str:
         return self.text[self.codes[row]].as_py()
 
 

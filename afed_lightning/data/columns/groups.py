@@ -15,7 +15,7 @@ from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
 from afed_lightning.data.columns.quantities import describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
-from afed_lightning.data.columns.values import common_values, spreads
+from afed_lightning.data.columns.values import common_values, count_hashes
 from afed_lightning.data.spelling import commonest, counted, listing, na_is_a_value, name_key, value_key
 from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError, nearest
@@ -23,8 +23,6 @@ from afed_lightning.errors import InputError, nearest
 T = TypeVar("T")
 
 _GAP, _NEW = -1, -2
-#: More distinct numbers than this are a measurement, not codes.
-_MOST_CODES = 20
 #: Under `data.separate` no gap is taken between intersections, so there may be more of them.
 _MOST_SEPARATE = 512
 
@@ -118,7 +116,7 @@ class Grouping:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Grouping":
-        return cls(**stored | {"attributes": [Attribute(**with_notation(entry)) for entry in stored["attributes"]]})
+        return replace(cls(**stored), attributes=[Attribute(**with_notation(entry)) for entry in stored["attributes"]])
 
 
 def settle_groups(inquiry: Inquiry) -> Grouping:
@@ -183,10 +181,10 @@ def _interval_key(column: str, text: str) -> str:
 def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
     if not names:
         return {}
-    data, columns = inquiry.data, spreads(inquiry, names, training=False)
+    data, columns = inquiry.data, count_hashes(inquiry, names, training=False)
     advice = 'Give cut points, as in --data.cuts "{{{}: [25, 60]}}", or merge values with data.groups.'.format
-    for name, spread in columns.items():
-        limits.check(spread.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
+    for name, hashed in columns.items():
+        limits.check(hashed.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
     found = {}
     for name, spellings in common_values(inquiry, columns, training=False).items():
         values = commonest({(value_key(text), text): count for text, count in spellings.items()})
@@ -209,7 +207,7 @@ def continuous(keys: list[str]) -> bool:
     """Whether these values look like a measurement, not like codes."""
     numbers = [key for key in keys if re.fullmatch(r"-?\d+([.,]\d+)*", key)]
     fractions = [key for key in numbers if not key.lstrip("-").isdigit()]
-    return len(numbers) > _MOST_CODES or len(fractions) > 2
+    return len(numbers) > limits.CODES or len(fractions) > 2
 
 
 def _merge(

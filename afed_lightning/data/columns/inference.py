@@ -13,17 +13,16 @@ from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, wi
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
-from afed_lightning.data.columns.values import Spread, common_values, spreads
+from afed_lightning.data.columns.values import HashCounts, common_values, count_hashes
 from afed_lightning.data.spelling import na_is_a_value, name_key
 from afed_lightning.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$|^id[ _.-]|^(index|idx|key)$)|[a-z](Id|ID)$")
+_IDENTIFIER = "an identifier"
 #: Fewer rows than this cannot tell an identifier from a column that just has no repeats.
 _ENOUGH_ROWS = 20
 #: A column with an identifier's name is taken for codes up to this many values, and left out beyond.
 _MOST_NAMED_CODES = 50
-#: Numbers among words such as `refused` are categories up to this many values, and a measurement beyond.
-_MOST_GRADES = 20
 #: Every bin gets noise of its own, so under differential privacy more than these do not pay.
 _MOST_PRIVATE_BINS = 16
 
@@ -43,26 +42,29 @@ class Inference:
         inquiry, data = self.inquiry, self.inquiry.data
         cut = set(map(name_key, data.cuts))
         codes = _among(names, [*data.categorical, *(name for name in data.sensitive if name_key(name) not in cut)])
-        insisted = _among(names, data.continuous)
-        names = self._without_copies(names, reserved, codes | insisted)
+        declared = _among(names, data.continuous)
+        names = self._without_copies(names, reserved, codes | declared)
 
-        open_names = [name for name in names if name in insisted or not (name in codes or _ID_NAME.search(name))]
+        open_names = [name for name in names if name in declared or not (name in codes or _ID_NAME.search(name))]
         cells = describe(inquiry, open_names, training=True)
         typed: dict[str, tuple[Type, Cells]] = {}
         for name in open_names:
-            if type := cells[name].type(insist=name in insisted):
+            if type := cells[name].type(declared=name in declared):
                 typed[name] = type, cells[name]
-            elif name in insisted:
+            elif name in declared:
                 raise InputError(f"data.continuous names {name!r}, but no cell of it is a number or a date.")
-        texts = spreads(inquiry, [name for name in names if name not in typed], training=True)
-        for name, spread in list(texts.items()):
-            many = inquiry.private or spread.distinct > min(_MOST_GRADES, spread.filled / 2)
-            if name in cells and cells[name].numbers_with_excuses and many and not inquiry.data.format_1:
+        texts = count_hashes(inquiry, [name for name in names if name not in typed], training=True)
+        for name, hashed in list(texts.items()):
+            many = inquiry.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)
+            if name in cells and cells[name].numbers_among_words and many and not inquiry.data.format_1:
                 typed[name] = "number", cells[name]
                 del texts[name]
 
-        fitted = self._numeric(typed, insisted) | self._categorical(texts, codes)
-        inputs = [column for name in names if (column := fitted.get(name))]
+        fitted = self._numeric(typed, declared) | self._categorical(texts, codes)
+        for name, reason in fitted.items():
+            if isinstance(reason, str):
+                self._leave_out(name, reason, "continuous" if reason == _IDENTIFIER else None)
+        inputs = [column for name in names if isinstance(column := fitted.get(name), Input)]
         if not inputs:
             reasons = "".join(f" {name!r} is {why}." for name, why in list(self.roles.items())[:5])
             raise InputError(f"No column is left to predict from.{reasons}{inquiry.hidden_by_noise}")
@@ -86,40 +88,39 @@ class Inference:
                 self._leave_out(name, f"a copy of {original!r}", "categorical")
         return [name for name in names if not copied.get(name)]
 
-    def _leave_out(self, name: str, reason: str, keeping_key: str | None = None) -> None:
+    def _leave_out(self, name: str, reason: str, keeping_key: str | None) -> None:
         self.roles[name] = f"left out: {reason}"
         if keeping_key:
             advice = f"Naming it in data.{keeping_key} keeps it."
             self.inquiry.warnings.append(f"{name!r} looks like {reason}, and is left out. {advice}")
 
-    def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], insisted: set[str]) -> dict[str, Input | None]:
+    def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], declared: set[str]) -> dict[str, Input | str]:
         inquiry = self.inquiry
         quantities = settle_quantities(inquiry, columns, training=True)
         if inquiry.data.format_1:
             histograms = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
         else:
             histograms = quantiles.histograms(inquiry, quantities)
-        return {name: self._fit_numbers(name, quantities[name], histograms[name], name in insisted) for name in columns}
+        return {name: self._fit_numbers(name, quantities[name], histograms[name], name in declared) for name in columns}
 
     def _fit_numbers(
-        self, name: str, quantity: Quantity, histogram: quantiles.Histogram, insist: bool
-    ) -> Numeric | None:
+        self, name: str, quantity: Quantity, histogram: quantiles.Histogram, declared: bool
+    ) -> Numeric | str:
+        """The column's encoding, or why it is left out."""
         inquiry, data = self.inquiry, self.inquiry.data
         (low, high), gaps = histogram.span, histogram.gaps
-        counts_rows_off = quantity.unrepeated >= _ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
-        if not insist and quantity.whole and counts_rows_off:
-            return self._leave_out(name, "an identifier", "continuous")
+        row_number = quantity.unrepeated >= _ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
+        if not declared and quantity.whole and row_number:
+            return _IDENTIFIER
         values, counts = histogram.within_span()
         if not len(values):
-            return self._leave_out(name, "too thinly spread for privacy.epsilon" if inquiry.private else "empty")
+            return "too thinly spread for privacy.epsilon" if inquiry.private else "empty"
         if len(values) == 1 and not gaps:
-            return self._leave_out(
-                name, f"the same in {'nearly ' * (inquiry.private or len(histogram.values) > 1)}every row"
-            )
+            nearly = inquiry.private or len(histogram.values) > 1
+            return f"the same in {'nearly ' * nearly}every row"
 
-        edges = quantiles.bin_edges(
-            values, counts, min(data.bins, _MOST_PRIVATE_BINS) if inquiry.private else data.bins
-        )
+        bins = min(data.bins, _MOST_PRIVATE_BINS) if inquiry.private else data.bins
+        edges = quantiles.bin_edges(values, counts, bins)
         median = float(quantiles.quantile(values, counts, 0.5))
         mean, scale = (histogram.mean, histogram.deviation or 1.0) if data.numeric == "standard" else (None, None)
         binned = np.bincount(np.searchsorted(edges, histogram.values, side="right"), histogram.counts, len(edges) + 1)
@@ -127,35 +128,35 @@ class Inference:
         notation = quantity.up_to(max(-low, high))
         return Numeric(name, notation, edges.tolist(), median, bool(gaps), mean, scale, tally)
 
-    def _categorical(self, columns: Mapping[str, Spread], insisted: set[str]) -> dict[str, Input | None]:
+    def _categorical(self, columns: Mapping[str, HashCounts], declared: set[str]) -> dict[str, Input | str]:
         kept = {}
-        for name, spread in columns.items():
+        for name, hashed in columns.items():
             most = _MOST_NAMED_CODES if _ID_NAME.search(name) else limits.CATEGORIES
-            if name in insisted:
-                limits.check(spread.distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
-            elif (spread.filled >= _ENOUGH_ROWS and spread.distinct > spread.filled / 2) or spread.distinct > most:
+            if name in declared:
+                limits.check(hashed.distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
+            elif (hashed.filled >= _ENOUGH_ROWS and hashed.distinct > hashed.filled / 2) or hashed.distinct > most:
                 self._leave_out(name, "an identifier or free text", "categorical")
                 continue
-            kept[name] = spread
+            kept[name] = hashed
         named = common_values(self.inquiry, kept, training=True)
-        return {name: self._fit_categories(name, spread, named[name]) for name, spread in kept.items()}
+        return {name: self._fit_categories(name, hashed, named[name]) for name, hashed in kept.items()}
 
-    def _fit_categories(self, name: str, spread: Spread, named: Counter[str]) -> Categorical | None:
+    def _fit_categories(self, name: str, hashed: HashCounts, named: Counter[str]) -> Categorical | str:
         inquiry, fewest = self.inquiry, self.inquiry.data.min_count
         limits.check(len(named), limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
         na = 0 if na_is_a_value(name, named) else named.pop("na", 0)
-        gaps = spread.gaps + na
+        gaps = hashed.gaps + na
         categories = sorted(key for key, count in named.items() if count >= fewest)
         if not categories and inquiry.private:
-            return self._leave_out(name, "no value is common enough for privacy.epsilon")
+            return "no value is common enough for privacy.epsilon"
         if not categories:
-            return self._leave_out(name, f"no value is in {fewest} training rows" if spread.filled > na else "empty")
+            return f"no value is in {fewest} training rows" if hashed.filled > na else "empty"
         counts = [named[key] for key in categories]
         # An `NA` that is a value, but a rare one, is encoded as missing.
         missing = gaps + named["na"] * ("na" not in categories)
         others = max(self.rows - sum(counts) - missing, 0)
-        if spread.distinct == 1 and not gaps and not inquiry.private:
-            return self._leave_out(name, "the same in every row")
+        if hashed.distinct == 1 and not gaps and not inquiry.private:
+            return "the same in every row"
         return Categorical(name, categories, bool(gaps), None if inquiry.data.format_1 else [*counts, others, missing])
 
 

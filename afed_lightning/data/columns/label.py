@@ -2,7 +2,6 @@
 
 import operator
 import re
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,7 +13,7 @@ from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.groups import continuous
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import settle_quantity
-from afed_lightning.data.columns.values import common_values, count_values, spreads
+from afed_lightning.data.columns.values import common_values, count_hashes, count_values
 from afed_lightning.data.spelling import commonest, counted, listing, name_key, value_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError, nearest
@@ -63,7 +62,7 @@ class Label:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Label":
-        in_format_1 = {"others": "refused" if len(stored["keys"][0]) == 1 else "negative"}
+        in_format_1: dict[str, Any] = {"others": "refused" if len(stored["keys"][0]) == 1 else "negative"}
         return cls(**in_format_1 | with_notation(stored))
 
 
@@ -72,17 +71,17 @@ def settle_label(inquiry: Inquiry, *, many: bool = False) -> Label:
     name, positive = str(inquiry.data.label), inquiry.data.positive
     if isinstance(positive, str) and (label := _compared(inquiry, name, positive)):
         return label
-    spread = spreads(inquiry, [name], training=False)[name]
-    if spread.distinct > _MOST_VALUES:
+    hashed = count_hashes(inquiry, [name], training=False)[name]
+    if hashed.distinct > _MOST_VALUES:
         raise InputError(
             f"The label {name!r} has over {_MOST_VALUES:,} values. It must name a class, "
             "or be a number with a comparison, as in --data.positive '>=10'."
         )
-    found = common_values(inquiry, {name: spread}, training=False)[name]
-    unnamed = max(spread.filled - found.total(), 0)
+    found = common_values(inquiry, {name: hashed}, training=False)[name]
+    unnamed = max(hashed.filled - found.total(), 0)
     answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.data.format_1)
-    spellings = Counter({(_key(value_key(text), answers), text): count for text, count in found.items()})
-    values = commonest({(key, text): count for (key, text), count in spellings.items() if key})
+    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), answers))}
+    values = commonest(spellings)
     shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")
     if len(values) < 2:
         found_only = f"only one value, {shown}" if values else "no values"
@@ -145,9 +144,8 @@ def _classes(inquiry: Inquiry, values: dict[str, str], rows: dict[str, int], unn
         )
     if unnamed:
         inquiry.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
-    return Label(
-        name, [typed[key] for key in keys], [[key] for key in keys], "missing" if unnamed else "refused", False
-    )
+    classes = [typed[key] for key in keys]
+    return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", answers=False)
 
 
 def _compared(inquiry: Inquiry, name: str, positive: str) -> Label | None:

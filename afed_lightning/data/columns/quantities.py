@@ -42,7 +42,7 @@ class Cells(NamedTuple):
     day_first: int
     either_order: int
     #: Cells such as 987 or 1,234, beside which 1.234 may well have a thousands separator.
-    doubts: int
+    three_digits: int
     #: Numbers with no `%` that lie between 0 and 1, and above 1.
     fractions: int
     larger: int
@@ -53,15 +53,15 @@ class Cells(NamedTuple):
     def filled(self) -> int:
         return self.numbers + self.dates + self.words + self.codes
 
-    def type(self, *, insist: bool = False) -> Type | None:
-        """Numbers or dates, if most of the column is either; under `insist`, if any of it is."""
+    def type(self, *, declared: bool = False) -> Type | None:
+        """Numbers or dates, if most of the column is either; if it is `declared` continuous, if any of it is."""
         most = max(self.numbers, self.dates)
-        if most and (insist or most >= _MOSTLY * self.filled):
+        if most and (declared or most >= _MOSTLY * self.filled):
             return "date" if self.dates > self.numbers else "number"
         return None
 
     @property
-    def numbers_with_excuses(self) -> bool:
+    def numbers_among_words(self) -> bool:
         """Whether it is numbers, apart from words such as `refused` in up to half of its rows."""
         return self.numbers > 0 and self.numbers >= max(self.filled / 2, _MOSTLY * self.filled - self.words)
 
@@ -79,14 +79,14 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
             return [nothing] * 3
         return [own & np.isnan(readings.second), own & np.isnan(readings.first), own & readings.ambiguous]
 
-    doubts = (numbers.ambiguous & matches(column.text, ",")) | matches(column.text, r"^\D*\d{3}\D*$")
+    three_digits = (numbers.ambiguous & matches(column.text, ",")) | matches(column.text, r"^\D*\d{3}\D*$")
     marked = nothing.copy()
     marked[column.codes[percentages(column)]] = True
     size = np.where(marked, 0, np.abs(np.fmax(numbers.first, numbers.second)))
     kinds = [is_number, is_date, other & ~has_digit, other & has_digit]
     marks = [*conventions(numbers, is_number), *conventions(dates, is_date)]
     uneven = (numbers.first % 1 > 0) | (numbers.second % 1 > 0)
-    return np.array([*kinds, *marks, doubts, (size > 0) & (size < 1), size > 1, uneven])
+    return np.array([*kinds, *marks, three_digits, (size > 0) & (size < 1), size > 1, uneven])
 
 
 def describe(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
@@ -169,7 +169,7 @@ def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quanti
         if open_to_others and elsewhere is not None:
             comma = elsewhere
         # A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands.
-        assumed = comma is None and cells.either_mark > 0 and not (cells.doubts or cells.comma)
+        assumed = comma is None and cells.either_mark > 0 and not (cells.three_digits or cells.comma)
         percent = 0.01 if cells.fractions > cells.larger else 1.0
         found[name] = Quantity(Notation("number", comma, None, percent), assumed=assumed)
 

@@ -1,16 +1,15 @@
 """Everything that is needed to read new rows as the training rows were read. It is stored with the model."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from afed_lightning.config.data import Kind
+from afed_lightning.config.layers import FORMAT
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of, with_notation
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import Label
 from afed_lightning.data.pictures.encoder import Encoder
 from afed_lightning.errors import InputError
-
-FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Pictures:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Pictures":
-        return cls(**stored | {"backbone": stored.get("backbone") and Encoder(**stored["backbone"])})
+        return replace(cls(**stored), backbone=Encoder(**stored["backbone"]) if stored.get("backbone") else None)
 
 
 @dataclass(frozen=True)
@@ -90,19 +89,9 @@ class Schema:
         try:
             if stored["format"] > FORMAT:
                 raise InputError("This model was saved by a newer version of afed. Upgrade afed to use it.")
-            return cls(
-                stored["source"],
-                Label.from_json(stored["outcome"]),
-                Grouping.from_json(stored["grouping"]),
-                stored["site"],
-                [
-                    Categorical(**entry) if "categories" in entry else Numeric(**with_notation(entry))
-                    for entry in stored["inputs"]
-                ],
-                stored["pictures"] and Pictures.from_json(stored["pictures"]),
-                stored["header"],
-                stored["sheet"],
-                stored["format"],
-            )
+            inputs = [Categorical(**c) if "categories" in c else Numeric(**with_notation(c)) for c in stored["inputs"]]
+            outcome, grouping = Label.from_json(stored["outcome"]), Grouping.from_json(stored["grouping"])
+            pictures = stored["pictures"] and Pictures.from_json(stored["pictures"])
+            return replace(cls(**stored), outcome=outcome, grouping=grouping, inputs=inputs, pictures=pictures)
         except (KeyError, TypeError) as error:
             raise InputError(f"The model's description of its columns is damaged ({error}).") from None

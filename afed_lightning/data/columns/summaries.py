@@ -23,7 +23,7 @@ from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
 
 #: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
-_GLANCE = 64
+_FIRST_ROWS = 64
 #: A standard score counts up to this size, so that a column's moments do not give away one extreme row.
 _FAR = 50
 
@@ -59,12 +59,12 @@ class Summaries:
             raise InputError(f"The server asked about the column {name!r}, which data.drop keeps out.")
         return name
 
-    def numbers(self, name: str, notation: Notation, *, for_good: bool = False) -> np.ndarray:
-        """Each row's number or date, NaN if it has none. `for_good` says that they will not be needed again."""
+    def numbers(self, name: str, notation: Notation, *, keep: bool = True) -> np.ndarray:
+        """Each row's number or date, NaN if it has none. `keep` holds them for the next question."""
         under, values = self.rows.parsed.pop(name, (None, None))
         if values is None or not (under == notation or (under is None and notation.type == "number")):
             under, values = notation, notation.read(self.column(name), guess=not self.data.format_1)
-        if not for_good:
+        if keep:
             self.rows.parsed[name] = under, values
         return values
 
@@ -182,7 +182,7 @@ class Summaries:
     def find_copies(self, columns: list[str], originals: list[str]) -> Answer:
         """[columns, originals + 1]. The last entry is for the column that has the same name, if there is one."""
         table = self.rows.table
-        head = table.take(np.arange(len(table)) < _GLANCE)
+        head = table.take(np.arange(len(table)) < _FIRST_ROWS)
         same = [
             [head.agree(name, other) and table.agree(name, other) for other in originals]
             + [name_key(name) in table.copies]

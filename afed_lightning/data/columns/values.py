@@ -52,7 +52,7 @@ def _read_spelling(letters: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class Spread:
+class HashCounts:
     """How a column's rows fall into the buckets `hash % len(counts)`."""
 
     counts: np.ndarray
@@ -65,7 +65,7 @@ class Spread:
         return int(self.counts.sum())
 
 
-def spreads(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Spread]:
+def count_hashes(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, HashCounts]:
     buckets = _parts(len(names), _PRIVATE_BUCKETS if inquiry.private else _MOST_BUCKETS)
     buckets = _FORMAT_1_BUCKETS if inquiry.data.format_1 else buckets
     everything = {name: {"modulus": 1, "residues": np.zeros(1, np.int64)} for name in names}
@@ -77,15 +77,15 @@ def spreads(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[s
         taken = int(np.count_nonzero(counts[:-1]))
         # Linear counting (Whang et al. 1990) allows for values that share a bucket.
         distinct = round(-buckets * math.log1p(-taken / buckets)) if taken < buckets else int(counts[:-1].sum())
-        found[name] = Spread(counts[:-1], int(counts[-1]), taken if inquiry.data.format_1 else distinct)
+        found[name] = HashCounts(counts[:-1], int(counts[-1]), taken if inquiry.data.format_1 else distinct)
     return found
 
 
-def common_values(inquiry: Inquiry, columns: Mapping[str, Spread], *, training: bool) -> dict[str, Counter[str]]:
+def common_values(inquiry: Inquiry, columns: Mapping[str, HashCounts], *, training: bool) -> dict[str, Counter[str]]:
     """Training rows by key, for the common keys. Or else all rows by spelling, with the rare ones that sites share."""
-    common = {
-        name: {"modulus": len(spread.counts), "residues": np.flatnonzero(spread.counts >= inquiry.data.min_count)}
-        for name, spread in columns.items()
+    common: Buckets = {
+        name: {"modulus": len(hashed.counts), "residues": np.flatnonzero(hashed.counts >= inquiry.data.min_count)}
+        for name, hashed in columns.items()
     }
     if inquiry.private:
         rows = {name: columns[name].counts[buckets["residues"]] for name, buckets in common.items()}

@@ -41,7 +41,7 @@ class RowTable:
     unit: np.ndarray | None = None
     #: Counted rows that were left out, by reason, and the pictures or sites that they were.
     left_out: Counter[str] = field(default_factory=Counter)
-    culprits: dict[str, list[str]] = field(default_factory=dict)
+    examples: dict[str, list[str]] = field(default_factory=dict)
     #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
     columns: dict[str, Column] = field(default_factory=dict)
     parsed: dict[str, tuple[Notation | None, np.ndarray]] = field(default_factory=dict)
@@ -61,9 +61,9 @@ class RowTable:
             if isinstance(array, np.ndarray):
                 setattr(self, name, array[mask])
 
-    def leave_out(self, mask: np.ndarray, reason: str, culprits: list[str] | None = None) -> None:
+    def leave_out(self, mask: np.ndarray, reason: str, examples: list[str] | None = None) -> None:
         self.left_out[reason] += int(np.count_nonzero(mask & self.counted))
-        self.culprits[reason] = culprits or []
+        self.examples[reason] = examples or []
         self.keep(~mask)
 
     @property
