@@ -19,7 +19,10 @@ class PrivacyConfig(Section):
     prefix: ClassVar[str] = "privacy."
 
     epsilon: float | None = setting(
-        None, "Differential privacy for each row: the ε of the whole run.", at_least=0.01, at_most=100
+        None,
+        "The whole run's ε of differential privacy for each row; smaller is more private.",
+        at_least=0.01,
+        at_most=100,
     )
     delta: float | None = setting(
         None, f"Its δ, which must be below 1 / rows; null is {DELTA:g}.", at_least=1e-12, at_most=0.01

@@ -29,7 +29,7 @@ def solve(
     searches = [_Search(limit, noise) for limit in limits]
     gains, counts = [np.tile(worth, (limits[0].members.shape[1], 1))], []
     for step in range(STEPS):
-        counts.append(_consistent(ask(gains[-1], step), limits[0].counted[0]))
+        counts.append(_consistent(ask(gains[-1], step), limits[0].counted[0], noise))
         for search in searches:
             search.move(counts[-1][None, None], grow=step < FINDING)
         gains.append(worth - sum(search.limit.costs(search.prices)[0, 0] for search in searches))
@@ -57,7 +57,11 @@ class _Search:
         self._multipliers, self._previous = (self._multipliers + self._steps * violation).clip(min=0), clear
 
 
-def _consistent(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _consistent(counts: np.ndarray, rows: np.ndarray, noise: float) -> np.ndarray:
     """Counts that add up to the `rows` by [group, label] that the rates are taken over."""
+    # A real site may be away. Where a group lacks more rows than noise explains, those present stand for it.
+    present, expected = counts.sum((1, 2)), rows.sum(1)
+    away = (expected - present > 8 * noise) & (present > 8 * noise)
+    counts = counts * np.where(away, expected / present.clip(min=1), 1)[:, None, None]
     selected = (counts[..., 1].sum() / max(counts.sum(), 1)).clip(0, 1)
     return counts - (counts.sum(-1) - rows)[..., None] * np.array([1 - selected, selected])
