@@ -93,7 +93,8 @@ def fit(
     if settings.privacy.epsilon is not None:
         from afed_lightning.launch.private import simulate
 
-        rows = simulation = simulate(settings, data, extractor is not None)
+        with reading_progress(progress) as report:
+            rows = simulation = simulate(settings, data, extractor is not None, report)
     elif cluster.nodes == 1 and not isinstance(data, Dataset):
         from afed_lightning.data.load import load_dataset
 

@@ -12,6 +12,7 @@ from afed_lightning.boundary.question import Question
 from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import Dataset, Survey
+from afed_lightning.data.pictures.store import Progress
 from afed_lightning.data.preparation import Preparation
 from afed_lightning.data.questions import COUNT_ROWS, UNDER_PRIVACY
 from afed_lightning.data.survey import survey as settle_columns
@@ -63,7 +64,9 @@ class Simulation(Survey):
         self.link.journal.keep_in(run / ANSWERS)
 
 
-def simulate(config: Config, data: pd.DataFrame | Dataset | None, own_extractor: bool) -> Simulation:
+def simulate(
+    config: Config, data: pd.DataFrame | Dataset | None, own_extractor: bool, progress: Progress | None = None
+) -> Simulation:
     if own_extractor:
         raise InputError("privacy.epsilon does not cover an extractor of your own: the private model is additive.")
     if isinstance(data, Dataset):
@@ -72,7 +75,7 @@ def simulate(config: Config, data: pd.DataFrame | Dataset | None, own_extractor:
     if folder and not any((folder / ANSWERS).glob("*.bin")):
         raise InputError(f"{folder / ANSWERS} is gone, so going on would spend privacy.epsilon twice. Start a new run.")
     # One guard stands for all the sites, since their parts of the noise would add up to the same.
-    sites = guarded(Preparation(config, data, name="rank 0"), Journal(_terms(config)))
+    sites = guarded(Preparation(config, data, name="rank 0", progress=progress), Journal(_terms(config)))
     link = accounted(LocalLink(sites), config, folder)
     return Simulation(**vars(survey(link, config)), link=link)
 

@@ -7,14 +7,18 @@ from afed_lightning.models.networks import Networks
 
 
 @torch.no_grad()
-def write_additive(nets: Networks, slopes: np.ndarray, intercepts: np.ndarray, by_label: np.ndarray) -> None:
+def write_additive(
+    nets: Networks, slopes: np.ndarray, intercepts: np.ndarray, by_label: np.ndarray, longest: float | None = None
+) -> None:
     """Make the logits x @ slopes + intercepts: the label's, then each group's if there are more.
 
     A group's logit rises by `by_label` given a positive label. Each logit takes one unit of each layer, lifted so
-    that no x between 0 and 1 brings it below the ReLU. All other weights become zero.
+    that no x between 0 and 1 brings it below the ReLU, or no x up to the `longest` if that is given. All other
+    weights become zero.
     """
     outputs = slopes.shape[1]
-    groups, lift = outputs - 1, 1 - slopes.clip(max=0).sum(0)
+    groups = outputs - 1
+    lift = 1 + (-slopes.clip(max=0).sum(0) if longest is None else longest * np.linalg.norm(slopes, axis=0))
     for weight in nets.parameters():
         weight.zero_()
 

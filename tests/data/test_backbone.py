@@ -96,6 +96,15 @@ def test_a_run_predicts_and_exports_once_its_backbone_is_gone(keys, freeze, tmp_
         load(tmp_path / "moved")
 
 
+def test_a_private_model_of_frozen_features_predicts_as_it_counted(keys, tmp_path):
+    private = {"privacy.epsilon": 100, "method.name": "fedavg", "data.test": 0.4, "out": tmp_path}
+    run = fit(keys, private, progress=False)
+    assert "sum_features.total" in [release["name"] for release in run.summary["privacy"]["releases"]]
+    assert min(run.summary["test"]["accuracy"], run.model.evaluate(keys["data"]["path"])["accuracy"]) > 0.85
+    with pytest.raises(InputError, match="only under a frozen"):
+        resolve(keys, private, {"model.freeze": False})
+
+
 def test_fine_tuning_leaves_the_statistics_of_batch_norm_alone(keys, tmp_path):
     config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
     transformers.ResNetForImageClassification(config).save_pretrained(tmp_path / "resnet", max_shard_size=2000)

@@ -13,6 +13,7 @@ from afed_lightning.config import ModelConfig
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import Categorical, Encoded, Numeric, TableFeatures
 from afed_lightning.data.dataset import SPLITS, Holding
+from afed_lightning.data.pictures.encoder import Encoder
 from afed_lightning.methods.private import questions
 from afed_lightning.methods.private.basis import LABEL, STEPS, Basis
 from afed_lightning.methods.private.site import PrivateSite
@@ -41,7 +42,7 @@ def holding(rows):
     age, job, income, label, group, split = map(np.array, zip(*rows, strict=True))
     encoded = [INPUTS[0].encode(age), Encoded(None, job.astype(np.int32)), INPUTS[2].encode(income)]
     return Holding(
-        schema=SimpleNamespace(inputs=INPUTS, groups=list("abc")),
+        schema=SimpleNamespace(inputs=INPUTS, backbone=None, groups=list("abc")),
         features=TableFeatures(INPUTS, encoded),
         label=label,
         group=group,
@@ -86,6 +87,16 @@ def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(question, row
     )
     for name, field in question.fields.items():
         assert np.linalg.norm(with_row[name] - without[name]) * field.unit <= field.bound(arguments) * (1 + 1e-12)
+
+
+@given(row=arrays(np.float32, 5), weights=anything(7, 1 + GROUPS), frequencies=anything(7))
+def test_one_picture_adds_at_most_the_gradients_bound_whatever_its_features(row, weights, frequencies):
+    schema = SimpleNamespace(backbone=Encoder("tiny", "", [0.0] * 5), groups=list("abc"))
+    held = {"site": {name: np.arange(int(name == "train")) for name in SPLITS}}
+    rows = Holding(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
+    with np.errstate(all="ignore"):
+        answer = PrivateSite(lambda: rows).gradient(weights, frequencies, 0.5, 0)
+    assert np.linalg.norm(answer["sum"]) <= questions.GRADIENT_UNITS
 
 
 def test_a_wrongly_scored_row_uses_nearly_all_of_the_gradients_bound():

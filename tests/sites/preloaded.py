@@ -2,9 +2,11 @@
 
 import nvflare.fuel.f3.drivers.aio_http_driver  # noqa: F401
 import torch._dynamo  # noqa: F401
+import transformers.models.vit.modeling_vit  # noqa: F401
 
 import afed_lightning.cli.fit
 import afed_lightning.cli.results
+import afed_lightning.data.pictures.pretrained
 import afed_lightning.launch.coordinator
 import afed_lightning.launch.fit
 import afed_lightning.launch.join

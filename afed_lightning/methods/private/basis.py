@@ -12,13 +12,17 @@ import numpy as np
 from scipy import sparse
 
 from afed_lightning.data.columns.encoding import Input
+from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 
 #: A row's terms are whole numbers of this many to 1, so every sum of them is exact.
 STEPS = 32
 #: The last two terms: the row's label, on which the attribute's model is conditioned, and a constant.
 LABEL, CONSTANT = -2, -1
+#: The mean squared length of a picture's features, as terms. Beside it the constant still gets a part of the gradient.
+FEATURES_SQUARED = 9
 
+_LARGEST = 8 * STEPS
 _VALUES_AT_ONCE = 2**22
 
 
@@ -30,6 +34,17 @@ class Basis:
     offset: np.ndarray
     #: The most that a row's terms add up to.
     most: int
+    #: For a frozen backbone's features, which are centred and lie in no bins: the greatest length of x.
+    longest: float | None = None
+
+    @classmethod
+    def under(cls, schema: Schema) -> Self:
+        if not schema.backbone:
+            return cls.of(schema.inputs)
+        width = len(schema.backbone.mean)
+        matrix = sparse.csr_array(sparse.eye_array(width, width + 2) * (FEATURES_SQUARED / width) ** 0.5)
+        longest = (1 + float(np.linalg.norm(schema.backbone.mean))) / schema.backbone.scale
+        return cls(matrix, np.eye(1, width + 2, width + 1)[0], FEATURES_SQUARED + 2, longest)
 
     @classmethod
     def of(cls, inputs: Sequence[Input]) -> Self:
@@ -53,6 +68,8 @@ class Basis:
         pieces = []
         for own in np.array_split(rows, 1 + len(rows) * len(self) // _VALUES_AT_ONCE):
             terms = np.rint(features[own] * STEPS) @ self.matrix + self.offset * STEPS
+            # Only a backbone's features need this to be whole and small, however the server had them scaled.
+            terms = np.rint(np.nan_to_num(terms).clip(-_LARGEST, _LARGEST))
             terms[:, LABEL] = label[own] * STEPS
             pieces.append(sparse.csr_array(terms))
         return sparse.csr_array(sparse.vstack(pieces))

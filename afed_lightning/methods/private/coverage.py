@@ -51,8 +51,11 @@ def check(config: Config) -> None:
             f"privacy.epsilon does not cover {config.method.name}: nothing bounds what one row adds to a client's "
             "trained weights. Use method.name budget for a fair model, or fedavg for a plain one."
         )
-    if config.data.kind != "table":
-        raise InputError("privacy.epsilon covers tables only: nothing bounds what one picture adds to a network.")
+    if config.trains_on == "images":
+        raise InputError(
+            "privacy.epsilon covers pictures only under a frozen model.backbone: nothing bounds what one picture "
+            "adds to a network."
+        )
     keys = to_layer(to_dict(config))
     for key, (covered, reason) in _SETTINGS.items():
         if keys.get(key, covered[0]) not in covered:

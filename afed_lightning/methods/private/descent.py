@@ -7,7 +7,7 @@ import numpy as np
 
 from afed_lightning.boundary.link import Link
 from afed_lightning.methods.private import questions
-from afed_lightning.methods.private.basis import CONSTANT, LABEL, STEPS, Basis, whitening
+from afed_lightning.methods.private.basis import CONSTANT, FEATURES_SQUARED, LABEL, STEPS, Basis, whitening
 
 #: Of the whole budget.
 COUNTS_SHARE = 0.02
@@ -28,10 +28,17 @@ class Descent:
     attribute_weight: float
 
     def __post_init__(self) -> None:
-        arguments = {"most": self.basis.most, "share": COUNTS_SHARE}
-        self._rows = self.link.ask(questions.TERM_COUNTS, arguments)["rows"].clip(min=0)
         self._total = max(self.counted.sum(), 1)
-        self._frequencies = (self._rows / self._total).clip(0, 1)
+        if self.basis.longest is None:
+            arguments = {"most": self.basis.most, "share": COUNTS_SHARE}
+            self._rows = self.link.ask(questions.TERM_COUNTS, arguments)["rows"].clip(min=0)
+            self._frequencies = self._squares = (self._rows / self._total).clip(0, 1)
+        else:
+            # Standardised features need no count: every row has each of them, with a mean of 0.
+            width, last = len(self.basis) - 2, [self.counted[:, 1].sum() / self._total, 1]
+            self._rows = np.full(len(self.basis), self._total)
+            self._frequencies = np.append(np.zeros(width), last)
+            self._squares = np.append(np.full(width, FEATURES_SQUARED / width), last)
         self._centre, self._scale = whitening(self._frequencies)
 
         by_label, by_group = self.counted.sum(0) + 1, self.counted[:-1].sum(1) + 1
@@ -61,7 +68,7 @@ class Descent:
 
         # Undo the site's scaling, roughly, to get the sum of residuals over each term's rows.
         centre, frequencies = self._centre / STEPS, self._frequencies
-        length = math.sqrt(self._scale**2 @ (frequencies * (1 - 2 * centre) + centre**2))
+        length = math.sqrt(self._scale**2 @ (self._squares - 2 * centre * frequencies + centre**2))
         outputs = np.array([1, *[self.attribute_weight] * (gradient.shape[1] - 1)])
         undo = length / np.outer(self._scale, outputs) * math.hypot(1, self.attribute_weight) / 2
         # All columns pull on the same residuals, so they divide the step. A term that noise could drown is damped.

@@ -81,7 +81,7 @@ class Private(Method[Any]):
             descent.step()
         self._weights = weights = descent.weights
         basis = descent.basis
-        write_additive(server.nets, basis.matrix @ weights, basis.offset @ weights, weights[LABEL, 1:])
+        write_additive(server.nets, basis.matrix @ weights, basis.offset @ weights, weights[LABEL, 1:], basis.longest)
 
     def _begin(self, link: Link) -> Descent:
         config, own = self.config, self.settings
@@ -99,7 +99,7 @@ class Private(Method[Any]):
         searches = self._limited or config.decision.share is not None
         share = 1 - SURVEY_SHARE - FIGURES_SHARE - RULE_SHARE * searches
         weight = own.attribute_weight if self._limited else 0
-        return Descent(link, Basis.of(self.schema.inputs), self._counted, config.train.rounds, share, weight)
+        return Descent(link, Basis.under(self.schema), self._counted, config.train.rounds, share, weight)
 
     def _count(self, link: Link, gains: np.ndarray, step: int, share: float) -> np.ndarray:
         arguments = {"weights": self._weights, "gains": gains, "step": step, "share": share}

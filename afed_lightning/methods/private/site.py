@@ -34,7 +34,7 @@ class PrivateSite:
     @cached_property
     def _rows(self) -> dict[Split, Rows]:
         holding, rows = self._holding(), {}
-        basis = Basis.of(holding.schema.inputs)
+        basis = Basis.under(holding.schema)
         for split in SPLITS:
             own = np.concatenate([np.empty(0, np.int64), *(held[split] for held in holding.held.values())])
             label, group = holding.label[own].astype(np.int64), holding.group[own].astype(np.int64)
