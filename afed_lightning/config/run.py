@@ -42,7 +42,11 @@ class TrainConfig(Section):
     optimizer: Literal["adam", "sgd"] = setting("adam", "The clients' optimizer for the classifier.")
     lr: float = setting(0.005, "The clients' learning rate (β).", above=0)
     schedule: Literal["cosine", "constant"] = setting("cosine", "How learning rates change over the rounds.")
-    sparsity: float = setting(0.0, "An L1 penalty on the first layer, divided by √(training rows).", at_least=0)
+    sparsity: float | None = setting(
+        0.0,
+        "An L1 penalty on the first layer, over √(training rows); null is 0.012, and more for few rows.",
+        at_least=0,
+    )
     participation: float = setting(1.0, "The share of clients that train in a round.", above=0, at_most=1)
     dropout: float = setting(0.0, "The chance that a sampled client drops out of a round.", at_least=0, below=1)
     class_weight: Literal["balanced"] | float = setting(

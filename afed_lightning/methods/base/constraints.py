@@ -23,8 +23,9 @@ from afed_lightning.metrics.tally import Grouping
 
 #: A promise's margin may take up this much of a limit. Rows that need more are too few for it.
 _WIDEST_MARGIN = 0.9
-#: A group gets its whole slack once a unit of its rate costs this much accuracy.
-_DEAR = 0.2
+#: Moving a group's gains by 1 flips every row that is known to be in it. A rule that needs far more is working on
+#: rows whose group it can hardly tell, so the slack sets in between these two shifts.
+_DEAR = (1.5, 3.5)
 
 
 @dataclass(frozen=True)
@@ -126,10 +127,10 @@ class Constraint:
         rates, overall, variance = self._errors(counts)
         margin, widest = self._margin(overall, variance)
         # Among G like groups, chance alone puts one about √(2 ln(G/4)) standard errors out. A small group is taken
-        # as one of 1/share such groups. It may stray that far, but only where holding it closer costs accuracy.
+        # as one of 1/share such groups. It may stray that far, but only where holding it closer is dear.
         like_groups = self.rows.sum(-1, keepdims=True) / self.rows.clip(min=1)
         stray = np.sqrt(2 * np.log((like_groups / 4).clip(min=1)) * variance)
-        stray = self.slack * stray * (np.abs(prices) / _DEAR).clip(max=1)
+        stray = self.slack * stray * np.interp(np.abs(prices) * self.scale, _DEAR, (0, 1))
         slack = stray[..., :, None] + stray[..., None, :]
         promised = (margin <= widest) & (self.z > 0)
         return rates, np.where(promised, margin, np.minimum(margin, widest) - slack)

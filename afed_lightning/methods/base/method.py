@@ -22,6 +22,12 @@ from afed_lightning.models.networks import LabelHead, Networks, Tensors
 S = TypeVar("S", bound=MethodConfig)
 
 
+def lasso_for(rows: Tensor, sparsity: float | None) -> Tensor:
+    """The weight of the L1 penalty. With no `sparsity`, it follows what did well at 3,000, 10,000 and 30,000 rows."""
+    rows = rows.clamp(min=1)
+    return ((0.012 * (30_000 / rows) ** 0.75).clamp(0.012, 0.07) if sparsity is None else sparsity) / rows.sqrt()
+
+
 class Method(Generic[S]):
     """Override what differs from FedAvg. A round calls `brief`, `loss` at each step, `weigh`, then `update`.
 
@@ -56,7 +62,7 @@ class Method(Generic[S]):
         negatives, positives = self.counts.sum((0, 1)).clamp(min=1).tolist()
         weight = config.train.class_weight
         self.positive_weight = negatives / positives if weight == "balanced" else float(weight)
-        self._lasso = config.train.sparsity / max(self.sizes.sum().item(), 1) ** 0.5
+        self._lasso = lasso_for(self.sizes.sum(), config.train.sparsity).item()
         #: What the server half remembers. It is saved in checkpoints.
         self.state: Tensors = {}
 
@@ -99,7 +105,7 @@ class Method(Generic[S]):
 
     def phases(self) -> list[Phase]:
         train = self.config.train
-        objective = Objective(self._sparse_loss if train.sparsity else self.loss, train.optimizer, self.rates())
+        objective = Objective(self.loss if train.sparsity == 0 else self._sparse_loss, train.optimizer, self.rates())
         return [Phase([objective], train.local_steps, train.local_epochs, train.batch_size, self.noise)]
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, int]) -> dict[str, np.ndarray]:
@@ -118,7 +124,9 @@ class Method(Generic[S]):
         """`loss` plus a lasso on the first layer. Over binned numbers it favours a few steps, as a tree does."""
         terms = self.loss(nets, batch, briefing, state)
         size = sum(next(extractor.parameters()).abs().sum() for extractor in members(nets.extractor))
-        return terms | {"loss": terms["loss"] + self._lasso * size}
+        sparsity = self.config.train.sparsity
+        lasso = lasso_for(state["counts"].sum(), sparsity) if self.personal and sparsity is None else self._lasso
+        return terms | {"loss": terms["loss"] + lasso * size}
 
     def label_loss(self, logit: Tensor, batch: Batch, weight: Tensor | None = None) -> Tensor:
         """Cross-entropy with the run's class weight, and a further weight for each row if given."""

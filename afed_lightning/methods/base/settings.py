@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from afed_lightning.config.data import Kind
-from afed_lightning.config.method import Fairness, MethodConfig
+from afed_lightning.config.method import Fairness, MethodConfig, for_kind
 from afed_lightning.config.section import setting
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import KEYS, BudgetKind
@@ -29,6 +29,7 @@ _SERVER_ADAM = {
 #: The gap that `budget` and AFed aim at when they are told nothing.
 DEFAULT_GAP = 0.02
 _FOLDS = 3
+_RULE_TABLES = {"data.bins": 96, "model.latent": 32, "train.sparsity": None}
 _AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
 
 
@@ -154,6 +155,11 @@ class RuleConfig(LimitedConfig):
         return super().tuned(kind, given) | ({"method.folds": _FOLDS} if folded else {})
 
     def check(self, config: "Config") -> None:
+        if self.fairness != "dp" and list(self.limits()) == ["ratio"]:
+            raise InputError(
+                "method.ratio compares selection rates, so alone it needs method.fairness dp. "
+                f"To limit the {self.fairness} gap beside it, give method.budget too."
+            )
         if config.decision.share is not None:
             raise InputError("A limit sets its own rule, so decision.share has no meaning. Use decision.threshold.")
         if self.solve_on == "validation" and config.data.validation == 0:
@@ -170,7 +176,8 @@ class BudgetConfig(RuleConfig):
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
     defaults: ClassVar = {
-        "table": _SERVER_ADAM | {"train.rounds": 500, "train.sparsity": 0.01, "server.lr": 0.02},
+        "table": _SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
+        "features": _SERVER_ADAM | {"train.rounds": 500, "train.sparsity": 0.01, "server.lr": 0.02},
         "images": _PICTURES,
     }
 
@@ -256,8 +263,8 @@ class LocalConfig(RuleConfig):
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
         """Under a limit a site has what `budget` has against overfitting, so that the two compare fairly."""
         if not _names_a_limit(given):
-            return cls.defaults.get(kind, {})
-        return super().tuned(kind, given) | ({"train.sparsity": 0.01} if kind == "table" else {})
+            return for_kind(cls.defaults, kind, {})
+        return super().tuned(kind, given) | (_RULE_TABLES if kind == "table" else {})
 
     def check(self, config: "Config") -> None:
         _refuse_federation(config, "local trains each site alone")
