@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from fairlearn import metrics as fairlearn
@@ -126,3 +127,23 @@ def test_the_verdict_on_a_budget(gap, interval, expected, said):
     found = judge({"kind": "gap", "figure": "dp_gap", "limit": 0.02, "attribute": None, "exempt": []}, (gap, interval))
     assert found["verdict"] == expected
     assert said in found["message"]
+
+
+def test_groups_numbered_from_one_are_warned_of():
+    metric = GroupCounts(3)
+    metric.update(torch.tensor([0, 0, 1]), torch.tensor([0, 1, 1]), torch.tensor([1, 2, 3]))
+    with pytest.warns(UserWarning, match="Group 0 has no rows, while 1 rows have no group"):
+        metric.compute()
+
+
+@pytest.mark.parametrize("form", [lambda values: torch.tensor(values)[:, None], pd.Series, np.array, list])
+def test_columns_series_arrays_and_lists_count_alike(form):
+    metric = GroupCounts(2)
+    metric.update(*map(form, ([True, False, True], [1, 1, 0], [0, 1, float("nan")])))
+    assert metric.counts.nonzero().tolist() == [[0, 1, 1], [1, 1, 0], [2, 0, 1]]
+
+
+@pytest.mark.parametrize(("group", "said"), [(["f", "m"], "must be numbers"), ([0, 1, 1], "one value for each row")])
+def test_groups_that_cannot_be_counted_are_refused(group, said):
+    with pytest.raises(ValueError, match=said):
+        GroupCounts(2).update([0, 1], [0, 1], group)

@@ -1,0 +1,76 @@
+"""AFed with no λ."""
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from afed_lightning.methods.base.constraints import constraints
+from afed_lightning.methods.base.penalties import Cells, pair_weights
+from afed_lightning.methods.base.settings import AFedGANConfig
+from afed_lightning.methods.base.steering import Steering
+from afed_lightning.runs.resolve import resolve
+from tests.methods.test_solver import grouping
+from tests.training import applicants, train
+
+ROWS = np.array([[[3000, 2000], [2000, 3000], [0, 0]]])
+
+
+def steering(rounds=200):
+    return Steering(constraints(AFedGANConfig(budget=0.05), grouping(2), ROWS), rounds, {})
+
+
+def decisions(gap, lead):
+    """Shares of a model that selects `gap` more of the second group, and `lead` more of positives than negatives."""
+    rate = 0.5 + np.array([[-gap / 2], [gap / 2], [0]]) + lead * (np.array([0, 1]) - ROWS[0, :, 1:] / 5000)
+    return ROWS[0, ..., None] * np.stack([1 - rate, rate], -1) / ROWS.sum()
+
+
+def test_lambda_is_steered_unless_it_is_given():
+    steered, given = resolve({}).method, resolve({"method.lam": 0.5}).method
+    assert (steered.name, steered.lam, steered.budget) == ("afed_gan", None, 0.02)
+    assert (given.name, given.lam, given.budget) == ("afed_gan", 0.5, None)
+    assert resolve({"method.penalty": "printed"}).method.lam == 0.8
+
+
+def test_steering_settles_on_the_lambda_that_meets_the_budget():
+    control, gap = steering(), 0.25
+    for _ in range(200):
+        lam = control.update(decisions(gap, 0.5))["lam"]
+        gap += 0.2 * (0.25 - 0.4 * lam - gap)
+    assert (gap, lam) == (pytest.approx(0.05, abs=0.005), pytest.approx(0.5, abs=0.02))
+    assert control.costs()[0, 0] < 0 < control.costs()[1, 0]
+
+
+def test_steering_backs_off_when_the_model_loses_its_lead_over_chance():
+    control = steering()
+    for _ in range(30):
+        before = control.update(decisions(0.2, 0.5))
+    for _ in range(30):
+        after = control.update(decisions(0.2, 0.05))
+    assert (before["backing_off"], after["backing_off"]) == (0, 1)
+    assert after["lam"] < before["lam"] / 2
+
+
+@pytest.mark.parametrize("groups", [2, 12])
+def test_each_group_bears_its_own_cost_however_many_pairs_there_are(groups):
+    counts = torch.arange(1.0, groups + 2).unsqueeze(-1).expand(-1, 2)
+    shares = counts[:-1, 0] / counts[:-1, 0].sum()
+    costs = torch.linspace(-1, 2, groups).square()
+    costs -= shares @ costs
+    drawn = (
+        shares.unsqueeze(-1)
+        * pair_weights(costs.unsqueeze(-1).expand(-1, 2), counts, Cells(groups, "dp"))
+        / (groups - 1)
+    )
+    assert_close(drawn.sum(1), shares * costs / 2)
+    assert_close(-drawn.sum(0), shares * costs / 2)
+
+
+def test_afed_with_no_lambda_ends_near_the_gap_that_it_is_given(tmp_path):
+    keys = {"method.name": "afed_g", "method.budget": 0.15, "train.rounds": 100, "train.local_steps": 1}
+    keys |= {"train.batch_size": 512, "server.lr": 0.03}
+    result = train(tmp_path, keys, data=applicants((3000, 2000), favour=3))
+    found = result.model.evaluate(applicants((8000,), seed=1, favour=3))
+    assert found["dp_gap"] == pytest.approx(0.15, abs=0.05)
+    assert found["accuracy"] > 0.78
