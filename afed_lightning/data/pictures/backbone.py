@@ -45,7 +45,9 @@ class Backbone:
             raise InputError(f"The backbone {name} has no {_CONFIG}. Give a folder that `save_pretrained` wrote.")
         # Before its weights are fetched, which may take gigabytes.
         architecture(name, config.parent)
-        processor = next(([file] for file in _PROCESSORS if _fetch(name, file)), [])
+        # A timm model has its normalisation in its config.
+        processors = () if "pretrained_cfg" in read_json(config) else _PROCESSORS
+        processor = next(([file] for file in processors if _fetch(name, file)), [])
         files = (_CONFIG, *processor, *_weights(name))
         found = cls(name, config.parent, files, _digest(config.parent, files))
         if digest is not None and digest != found.digest:
@@ -59,11 +61,11 @@ class Backbone:
 
     def keep_in(self, folder: Path) -> None:
         """Give a run a copy of its own, so that it predicts without the hub or the user's folder."""
-        earlier = _copies.get(self.digest)
         if self._is_in(folder):
             return
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
+        earlier = _copies.get(self.digest)
         for file in self.files:
             if earlier and self._is_in(earlier):
                 with suppress(OSError):
@@ -90,17 +92,18 @@ def _fetch(name: str, file: str) -> Path | None:
         # All files come from one revision, though the hub may have a newer one by now.
         config = try_to_load_from_cache(name, _CONFIG)
         return Path(hf_hub_download(name, file, revision=Path(config).parent.name if isinstance(config, str) else None))
-    except errors.RemoteEntryNotFoundError:
-        if file != _CONFIG:
-            return None
-        cause = "it has no such model"
     except errors.GatedRepoError:
         cause = "it is gated, so accept its terms there and set HF_TOKEN"
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         cause = "it has no such model, or keeps it private"
     # The hub's client passes on the errors of whichever HTTP library it uses.
-    except Exception:
-        cause = "it cannot be reached, or does not serve this model"
+    except Exception as error:
+        # A mirror's plain 404 arrives as the cause of another error.
+        responses = (getattr(own, "response", None) for own in (error, error.__cause__))
+        absent = any(getattr(response, "status_code", None) == 404 for response in responses)
+        if absent and file != _CONFIG:
+            return None
+        cause = "it has no such model" if absent else "it cannot be reached, or does not serve this model"
     raise InputError(
         f"The backbone {name!r} is no folder, and cannot be fetched from the Hugging Face hub: {cause}. Check the "
         "name, or download the model elsewhere and give its folder as model.backbone."
@@ -128,7 +131,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _digest(folder: Path, files: tuple[str, ...]) -> str:
-    state = tuple((status.st_size, status.st_ctime_ns) for status in ((folder / file).stat() for file in files))
+    state = tuple((status.st_size, status.st_mtime_ns, status.st_ino) for status in ((folder / file).stat() for file in files))
     return _digest_of(os.path.realpath(folder), files, state)
 
 
