@@ -29,11 +29,14 @@ from nvflare.fuel.f3.cellnet.core_cell import CoreCell
 from nvflare.fuel.f3.cellnet.defs import Encoding, MessageHeaderKey, MessagePropKey, MessageType
 from nvflare.fuel.f3.comm_config import CommConfigurator
 from nvflare.fuel.f3.message import Message
+from nvflare.fuel.f3.sfm import conn_manager
 from nvflare.fuel.f3.stats_pool import StatsPoolManager
 from nvflare.fuel.utils.config_service import ConfigService
 
 MAX_MESSAGE_BYTES = 512 * 2**20
 CHANNEL = TOPIC = "afed"
+# Seconds between a waiting site's calls. FLARE would back off to 10, which can be more than serve.timeout.
+conn_manager.MAX_WAIT = 2
 
 _GRPC_OPTIONS = {
     "grpc.max_send_message_length": -1,

@@ -61,7 +61,7 @@ def test_too_few_sites_end_the_run_and_it_goes_on_once_they_are_back(tmp_path, u
         again.ends(1, "east has not joined")
         assert f"To go on: afed fit --resume {tmp_path / 'run'}" in again.output
         assert (tmp_path / "run/checkpoint.safetensors").read_bytes() == checkpoint
-        succeed(resume(offices), *sites, offices.join("east"))
+        succeed(resume(offices, "--serve.wait=300"), *sites, offices.join("east"))
     assert model_bytes(tmp_path / "east/joint") == uninterrupted
 
 
