@@ -3,11 +3,12 @@
     python benchmarks/sites.py job [--key=value ...]    five sites against the simulation, through the commands
     python benchmarks/sites.py scale                    seconds a round and exchanges, for 3, 5 and 20 sites
     python benchmarks/sites.py delay                    five sites, with 50 ms added to each round trip
+
+The last two take 20 rounds, unless they are given --train.rounds.
 """
 
 import asyncio
 import json
-import lzma
 import multiprocessing
 import os
 import socket
@@ -37,7 +38,7 @@ BUDGET = ["--method.budget=0.02"]
 def deal(folder: Path, count: int) -> list[str]:
     """Keys for each site, and a file with an equal, random share of Adult's 48,842 rows."""
     bundled = files("afed_lightning.data.sets") / "bundled"
-    parts = [lzma.open(str(bundled / f"adult.{part}.xz")) for part in ("data", "test")]
+    parts = [str(bundled / f"adult.{part}.xz") for part in ("data", "test")]
     rows = pd.concat(pd.read_csv(part, names=COLUMNS.split(), skipinitialspace=True, comment="|") for part in parts)
     rows = rows.assign(income=rows.income.str.rstrip(".")).sample(frac=1, random_state=0)
     sites = [f"site{number}" for number in range(count)]
@@ -134,7 +135,7 @@ def job(*flags: str) -> None:
 def rounds(count: int, delay: float = 0, *flags: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        run_forked(commands(folder, deal(folder, count), [*BUDGET, *flags], delay))
+        run_forked(commands(folder, deal(folder, count), [*BUDGET, "--train.rounds=20", *flags], delay))
         log = pd.read_json(folder / "site0/joint/answers.jsonl", lines=True, convert_dates=["time"])
         answers, history = log[log.event == "answer"], pd.read_csv(folder / "real/history.csv")
         training = answers.question.isin(["train", "validate", "save_state"]).to_numpy().nonzero()[0]

@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None) -> int:
     name, *options = (sys.argv[1:] if argv is None else argv) or ["--help"]
     for stream in (sys.stdout, sys.stderr):
         # A name such as `café` must not end a command whose terminal has only ASCII.
-        if isinstance(stream, io.TextIOWrapper):
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
             stream.reconfigure(errors="backslashreplace")
     try:
         if name in ("-h", "--help"):

@@ -43,7 +43,7 @@ def main(argv: list[str]) -> None:
     if not 0 < options.wait < math.inf:
         raise InputError(f"--wait must be a number of seconds above 0, not {options.wait:g}.")
     require_extra()
-    from afed_lightning.cli.results import console, show_evaluations
+    from afed_lightning.cli.results import console, show_evaluations, show_warnings
     from afed_lightning.launch.allocator import keep_freed_memory
     from afed_lightning.launch.join import Joining
     from afed_lightning.sites.member import Member
@@ -54,6 +54,9 @@ def main(argv: list[str]) -> None:
     found = Joining(member, own, folder, options.share, limit, partial(_agree, yes=options.yes)).run()
     out = console()
     show_evaluations(out, found)
+    for message in dict.fromkeys(limit["message"] for limit in found.get("all sites", {}).get("limits", [])):
+        out.print(f"Over all sites: {message}", soft_wrap=True)
+    show_warnings(out, found["this site"].get("warnings", []))
     out.print(f"This site's results, and the log of its answers: {folder}", soft_wrap=True)
 
 

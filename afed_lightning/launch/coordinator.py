@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 import fsspec
 
 from afed_callbacks import Callback
+from afed_lightning.boundary.link import Link
 from afed_lightning.config import Config
+from afed_lightning.data.dataset import Survey
 from afed_lightning.data.pictures.encoder import encoder_of
 from afed_lightning.data.survey import survey
 from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.files import write_json
 from afed_lightning.launch.choices import settle
 from afed_lightning.launch.cluster import Cluster
-from afed_lightning.runs.folder import FORMAT, RunFolder
+from afed_lightning.runs.folder import CONFIG, FORMAT, RunFolder
 from afed_lightning.sites.job import JOB, SUMS, Job
 from afed_lightning.sites.link import SitesLink, open_link
 from afed_lightning.sites.replay import Replay
@@ -46,7 +48,7 @@ def coordinate(config: Config, path: Path, callbacks: list[Callback], signal: Ca
             run = _Run(config, folder, link, signal)
             config = launch(run.lead, config.fabric, Cluster(1, 1, "auto", leads=True), [*callbacks, run])
     except InputError:
-        if not config.resume and not any(path.glob("*.safetensors")):
+        if not config.resume and {entry.name for entry in path.glob("[!.]*")} <= {CONFIG, JOB, SUMS}:
             # Nothing is worth resuming, so the same --out can be used for the mended command.
             shutil.rmtree(path / SUMS, ignore_errors=True)
             (path / JOB).unlink(missing_ok=True)
@@ -83,11 +85,22 @@ class _Run(Callback):
         link.sums = fsspec.get_mapper(str((path / SUMS).absolute()), create=True)
         snapshot = load_checkpoint(path) if config.resume else None
         self._saved_round = snapshot.round if snapshot else 0
-        found = survey(Replay(link, link.sums), config)
+        found, training = self._survey()
         config = settle(config, found, 1, own_extractor=False)
-        run_server(fabric, config, found, link, path, signal=self.signal, snapshot=snapshot)
+        run_server(fabric, config, found, training, path, signal=self.signal, snapshot=snapshot)
         hand_over(link, self.folder)
         return config
+
+    def _survey(self) -> tuple[Survey, Link]:
+        """With the link to train over."""
+        config, link, replay = self.config, self.link, Replay(self.link, self.link.sums)
+        if not link.hub.job.private:
+            return survey(replay, config), link
+        from afed_lightning.launch import private
+
+        accounted = private.accounted(replay, config, self.folder.path, config.serve.min_sites, len(link.sites))
+        found, accounted.link = private.survey(accounted, config), link
+        return found, accounted
 
     def on_run_start(self, run: "Orchestrator") -> None:
         if not run.config.resume:

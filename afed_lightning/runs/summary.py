@@ -61,14 +61,7 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         "groups": schema.groups,
         "collapsed": judged["collapsed"],
         **{split: found[split] for split in _HELD_OUT},
-        "sites": [
-            {
-                "site": site,
-                **dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True)),
-                "makeup": counts[0].tolist(),
-            }
-            for site, counts in survey.by_site.items()
-        ],
+        "sites": [_site(run, site, size) for site, size in zip(survey.sites, survey.sizes.tolist(), strict=True)],
     }
     if decision.limits:
         summary["limits"] = summary["test"]["limits"] = only_constant(found["test"]["limits"], decision.constant)
@@ -87,6 +80,15 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
         "data_digest": survey.digest,
     }
+
+
+def _site(run: Orchestrator, site: str, size: int) -> dict[str, Any]:
+    """What a real site keeps to itself is None, as is every count of a site under privacy."""
+    if (counts := run.survey.by_site.get(site)) is None:
+        train = None if isinstance(run.server.link, PrivateLink) else size
+        return {"site": site, **dict.fromkeys(SPLITS), "train": train, "makeup": None}
+    sizes = dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True))
+    return {"site": site, **sizes, "makeup": counts[0].tolist()}
 
 
 def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:

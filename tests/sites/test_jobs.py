@@ -11,7 +11,7 @@ from afed_lightning.runs.audit import audit
 from tests.sites.consortium import SMALL, THREE, Offices, succeed
 from tests.training import model_bytes
 
-BUDGET = "--method.budget=0.05"
+BUDGET = "--method.budget=0.05", "--method.exchanges=10"
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def trained(tmp_path_factory):
     """North shares its figures, south is asked and agrees, and east keeps a column out."""
     with Offices(tmp_path_factory.mktemp("offices")) as offices:
         offices.outputs = {
-            "coordinator": offices.fit(BUDGET),
+            "coordinator": offices.fit(*BUDGET),
             "north": offices.join("north", "--share"),
             "south": offices.join("south", typed="y\n"),
             "east": offices.join("east", "--data.drop", "degree"),
@@ -29,7 +29,9 @@ def trained(tmp_path_factory):
 
 
 def test_real_sites_train_the_model_of_the_simulation(trained, tmp_path):
-    assert main(["fit", *SMALL, BUDGET, f"--data.path={trained.files}", "--data.drop=degree", f"--out={tmp_path}"]) == 0
+    assert (
+        main(["fit", *SMALL, *BUDGET, f"--data.path={trained.files}", "--data.drop=degree", f"--out={tmp_path}"]) == 0
+    )
     real, simulated = (load(run).predict(trained.rows) for run in (trained.folder / "run", tmp_path))
     assert real.score.tolist() == pytest.approx(simulated.score.tolist(), abs=1e-3)
     assert (real.prediction == simulated.prediction).mean() > 0.99
@@ -55,6 +57,7 @@ def test_the_coordinator_has_no_figure_of_a_site_that_does_not_share(trained, tm
     summary = trained.read("run/summary.json")
     assert {site["site"] for split in ("validation", "test") for site in summary[split]["by_site"]} <= {"north"}
     assert {site["site"] for site in summary["sites"] if site.get("makeup")} <= {"north"}
+    assert sorted(site["site"] for site in summary["sites"]) == sorted(THREE)
     assert not (trained.folder / "run/sums").exists()
     assert main(["card", str(trained.folder / "run"), "--out", str(tmp_path / "card.html")]) == 0
     assert main(["report", str(trained.folder / "run"), "--out", str(tmp_path / "report.html")]) == 0
@@ -99,6 +102,21 @@ def test_an_audit_across_three_sites_equals_that_of_the_pooled_file(tmp_path):
     pooled = audit(rows, "offered", score="chance", label="hired", sensitive="sex", site="office")
     assert offices.read("all.json") == json.loads(json.dumps(pooled))
     assert offices.read("north/joint/evaluation.json")["dp_gap"] == pooled["by_site"][1]["dp_gap"]
+
+
+def test_a_private_job_sends_only_noisy_sums_and_each_site_counts_what_it_has_spent(tmp_path):
+    with Offices(tmp_path, sizes=(1500, 1500, 1500)) as offices:
+        coordinator = offices.fit("--method.name=fedavg", "--privacy.epsilon=4", "--train.rounds=10")
+        succeed(coordinator, *offices.join_all("--share", "--privacy.epsilon=5"))
+        offices.fit("--privacy.epsilon=4", "--out", tmp_path / "again")
+        offices.join("north", out="again").ends(2, "this site allows 5")
+    summary, own = offices.read("run/summary.json"), offices.read("north/joint/summary.json")
+    assert summary["privacy"]["epsilon"] == own["privacy"]["epsilon"] == 4
+    assert own["test"]["auc"] > 0.8
+    log = map(json.loads, (tmp_path / "north/joint/answers.jsonl").read_text().splitlines())
+    answers = {entry["question"]: entry for entry in log if entry["event"] == "answer"}
+    assert {field for entry in answers.values() for field in entry["apart"]} == {"holder"}
+    assert answers["count_rows"]["masked"]["totals"][0] != own["sites"][0]["makeup"]
 
 
 @pytest.mark.parametrize(

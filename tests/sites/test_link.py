@@ -98,7 +98,7 @@ def test_a_site_opens_no_port_logs_its_answers_and_shares_no_small_count(toys):
     assert toys.said[0] in north.output
     log = [json.loads(line) for line in (toys.folder / "north/answers.jsonl").read_text().splitlines()]
     assert [entry["event"] for entry in log] == ["consent", "answer", "unmask", "end"]
-    assert (log[1]["masked"], log[1]["apart"], log[2]["sites"]) == ({"total": [2] * 4}, {"calls": 1}, sorted(THREE))
+    assert (log[1]["masked"], log[1]["apart"], log[2]["sites"]) == ({"total": [2] * 4}, {"calls": "1×"}, sorted(THREE))
 
 
 @pytest.mark.parametrize(("step", "expected"), [("ask", 321), ("reveal", 4321)])
@@ -108,7 +108,7 @@ def test_the_sum_is_exact_when_a_site_is_killed_in_a_phase(toys, step, expected)
         wait_for_sites(link, 4)
         answer = link.ask(ADD, {"times": 1})
         assert answer["total"].tolist() == [expected] * 4
-        assert set(answer["calls"].values()) == {1}
+        assert set(answer["calls"].values()) == {"1×"}
         assert total(link, 2) == 642
         assert link.absent == {"west": "lost its connection"}
     assert "west is left out: it lost its connection." in toys.said

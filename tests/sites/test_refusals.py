@@ -80,7 +80,7 @@ def test_a_mistaken_join_command_names_the_cause(offices, capsys, flags, message
 
 
 def task(offices, **settings):
-    own = {"data.path": str(offices.files / "north.csv"), "data.drop": []}
+    own = {"data.path": str(offices.files / "north.csv"), "data.drop": ["height"]}
     return Fit(Job("fit", JOB | settings), "north", own, offices.folder, None)
 
 
@@ -103,9 +103,10 @@ def test_a_site_refuses_a_job_whatever_the_coordinator_checked(offices, settings
     [
         (questions.ADOPT_LABEL, {"label": {"column": "degree"}}),
         (questions.ADOPT_GROUPS, {"grouping": {"attributes": [{"column": "sex"}, {"column": "degree"}]}}),
+        (questions.FIND_COPIES, {"columns": ["skill"], "originals": ["Height"]}),
         (TRAIN, {"factors": {"south": 0, "east": 0}}),
     ],
-    ids=["another label", "other groups", "weights that single it out"],
+    ids=["another label", "other groups", "a column kept out", "weights that single it out"],
 )
 def test_a_site_refuses_arguments_that_go_beyond_the_job(offices, question, arguments):
     with pytest.raises(Refusal):

@@ -41,7 +41,7 @@ class Toy:
         value = NUMBERS[self.site]
         for notice, by in self.notices.items():
             value = value * by if notice == "scale" else value + by
-        apart = {"calls": {self.site: self.calls}, "own": {self.site: np.array([0, NUMBERS[self.site], 9])}}
+        apart = {"calls": {self.site: f"{self.calls}×"}, "own": {self.site: np.array([0, NUMBERS[self.site], 9])}}
         length = 5 if self.fault == "shape" else 4
         return apart if self.fault == "fails" else apart | {"total": np.full(length, value * arguments["times"])}
 

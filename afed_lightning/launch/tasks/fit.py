@@ -1,12 +1,13 @@
 """`afed fit`, at a real site."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from afed_lightning.boundary.question import Answer, Arguments, Question
-from afed_lightning.boundary.responder import Responder
+from afed_lightning.boundary.responder import Answerer, Responder
 from afed_lightning.config.layers import Layer
 from afed_lightning.data import questions as survey
 from afed_lightning.data.pictures.features import read_ahead
@@ -15,6 +16,7 @@ from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.questions import RESTORE, SAVE_STATE, START, TRAIN, questions_of
 from afed_lightning.federation.site.site import Site
+from afed_lightning.launch import private
 from afed_lightning.launch.callbacks import reading_progress
 from afed_lightning.launch.cluster import Cluster
 from afed_lightning.launch.processes import launch
@@ -29,7 +31,7 @@ from afed_lightning.sites.settings import check_method, site_config
 
 
 class Fit(Task):
-    setup = (START, RESTORE)
+    setup: Collection[Question] = (START, RESTORE)
     withheld = (
         *Task.withheld,
         survey.REVIEW_ROWS.fields["notes"],
@@ -48,12 +50,19 @@ class Fit(Task):
         self._files = files = Preparation(config, name=site, real=True)
         self.columns = _columns(files)
 
+        self._kept_out = {name_key(column) for column in own["data.drop"]}
+        self.answerer = self
+        if journal:
+            self._parts: Answerer = private.guarded(files, journal, parts=job.min_sites)
+            self.questions = (*private.questions(), HAND_OVER)
+            # The journal knows a noisy answer by its question alone, and so must the rule on sets of sites.
+            self.setup = [question for question in self.questions if not question.fields]
+            return
+
         torch.set_num_threads(config.train.threads or (1 if config.data.kind == "table" else torch.get_num_threads()))
         fabric = launch(lambda fabric: fabric, config.fabric, Cluster(1, 1, "auto", leads=True), [])
-        training = Site(fabric, config, lambda: files.holding, name=site, folder=folder)
-        self._parts = Responder(files, training, self._handover)
+        self._parts = Responder(files, Site(fabric, config, lambda: files.holding, name=site, folder=folder))
         self.questions = (*survey.AT_REAL_SITES, *questions_of(config), HAND_OVER)
-        self.answerer = self
 
     def prepare(self) -> None:
         raw = self._files.raw
@@ -63,12 +72,15 @@ class Fit(Task):
 
     def check(self, question: Question, arguments: Arguments) -> None:
         super().check(question, arguments)
+        for column in (*arguments.get("columns", ()), *arguments.get("originals", ())):
+            if name_key(column) in self._kept_out:
+                raise Refusal(f"This site keeps out {column!r} (data.drop), which the job uses.")
         by_size = registry.method_for(self.config).weigh is Method.weigh
         if question is TRAIN and by_size and arguments["factors"]:
             raise Refusal("The coordinator reweighted the sites, which this job's method does not do.")
 
     def answer(self, name: str, arguments: Arguments) -> Answer:
-        answer = self._parts.answer(name, arguments)
+        answer = (Responder(self._handover) if name == HAND_OVER.name else self._parts).answer(name, arguments)
         for reason in answer.get("failure", {}).values():
             say(f"In this round the site {reason}.")
             if reason.startswith("raised"):

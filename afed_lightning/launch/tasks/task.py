@@ -46,4 +46,4 @@ class Task(ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
-        """Write what the site keeps of a finished job. Returns its own evaluations, by their headings."""
+        """Write what the site keeps. Returns the evaluation of `this site`, and maybe of `all sites`."""
