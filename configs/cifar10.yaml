@@ -1,10 +1,24 @@
-# CIFAR-10 as in MOON's paper: ten clients whose mix of classes differs.
+# CIFAR-10 with the network, clients and augmentation of MOON's paper, on a twentieth of its 1,000 epochs.
+# Add --method.name moon or fedprox to compare them.
 data:
   name: cifar10
   path: data/cifar10
+  validation: 0.1
 partition:
   by: label
   clients: 10
   alpha: 0.5
+model:
+  network: moon
+  latent: 84
+  head: 84
+  projection: 256
 method:
-  name: moon
+  name: fedavg
+train:
+  rounds: 50
+  local_epochs: 1
+  batch_size: 64
+  optimizer: momentum
+  lr: 0.03
+  augment: true

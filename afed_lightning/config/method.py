@@ -38,7 +38,9 @@ class MethodConfig(Section):
     personal: ClassVar[bool] = False
     #: The gaps that the method can close. With none, `fairness` only picks the gap that is shown.
     closes: ClassVar[tuple[Fairness, ...]] = ()
+    #: Whether it takes more than two groups, and more than two classes.
     many_groups: ClassVar[bool] = True
+    many_classes: ClassVar[bool] = True
     #: Tuned values for any config key, weaker than config files and flags.
     defaults: ClassVar[dict[Kind, dict[str, Any]]] = {}
 
@@ -54,6 +56,9 @@ class MethodConfig(Section):
     def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """The dotted keys of a format 1 `config.yaml`, changed so that they still mean what they did."""
         return keys
+
+    def needs_groups(self) -> bool:
+        return bool(self.closes)
 
     def check(self, config: "Config") -> None:
         """Raise `InputError` if the rest of the config asks for something that has no meaning here."""

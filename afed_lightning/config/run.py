@@ -20,7 +20,11 @@ class ModelConfig(Section):
         [], "Widths of further layers before z, for tables and frozen backbones.", at_least=1, at_most=4096
     )
     head: int = setting(32, "Hidden width of the label and attribute heads.", at_least=1, at_most=4096)
-    channels: int = setting(16, "Channels of the first convolution, for pictures.", at_least=1, at_most=256)
+    projection: int | None = setting(
+        None, "Width of a projection layer before the label's output, as in MOON.", at_least=1, at_most=4096
+    )
+    network: Literal["afed", "moon"] = setting("afed", "Which paper's convolutional network reads pictures.")
+    channels: int = setting(16, "Channels of the first convolution in `afed`'s network.", at_least=1, at_most=256)
     backbone: str | None = setting(None, "A pretrained model for pictures: its Hugging Face name, or its folder.")
     freeze: bool = setting(True, "Run the backbone once for each picture and train on that; `false` fine-tunes it.")
 
@@ -39,7 +43,9 @@ class TrainConfig(Section):
     local_steps: int | None = setting(3, "Steps a client takes in a round (T₁).", at_least=1)
     local_epochs: int | None = setting(None, "Passes over its rows instead of steps.", at_least=1)
     batch_size: int | None = setting(512, "Rows in a step; null is the whole site.", at_least=1)
-    optimizer: Literal["adam", "sgd"] = setting("adam", "The clients' optimizer for the classifier.")
+    optimizer: Literal["adam", "sgd", "momentum"] = setting(
+        "adam", "The clients' optimizer for the classifier; `momentum` is SGD with 0.9 of it."
+    )
     lr: float = setting(0.005, "The clients' learning rate (β).", above=0)
     schedule: Literal["cosine", "constant"] = setting("cosine", "How learning rates change over the rounds.")
     sparsity: float | None = setting(
@@ -50,8 +56,9 @@ class TrainConfig(Section):
     participation: float = setting(1.0, "The share of clients that train in a round.", above=0, at_most=1)
     dropout: float = setting(0.0, "The chance that a sampled client drops out of a round.", at_least=0, below=1)
     class_weight: Literal["balanced"] | float = setting(
-        1.0, "What a positive row weighs against a negative one, or `balanced`.", above=0
+        1.0, "What a positive row weighs against a negative one, or `balanced` for any number of classes.", above=0
     )
+    augment: bool = setting(False, "Shift each training picture by up to an eighth, and mirror half of them.")
     stack: bool | None = setting(None, "Step many clients at once; null does so where it is faster.")
     threads: int | None = setting(
         None, "Threads a process; null is one for tables, all cores for pictures.", at_least=1, at_most=1024

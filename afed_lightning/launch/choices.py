@@ -16,11 +16,13 @@ _WIDEST_STACKED_BATCH = 1024
 
 def settle(config: Config, survey: Survey, devices: int, own_extractor: bool) -> Config:
     """Check what depends on the data, and fill in `train.stack` and `train.threads`."""
-    registry.check_fairness(config.method, len(survey.schema.groups))
+    registry.check_labels(config, len(survey.schema.groups), len(survey.schema.classes))
     train, table = config.train, len(survey.schema.shape) == 1
     stackable = table and not own_extractor
     if train.stack and not stackable:
         raise InputError("train.stack serves tables and frozen backbones, with the built-in extractor. Leave it out.")
+    if train.augment and table:
+        raise InputError("train.augment changes pictures, so it serves no table and no frozen backbone. Leave it out.")
 
     width = min(train.batch_size or np.inf, np.median(survey.sizes))
     faster = train.participation * len(survey.sites) >= 3 and width <= _WIDEST_STACKED_BATCH

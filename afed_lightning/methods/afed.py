@@ -42,7 +42,7 @@ class AFed(Method[S]):
 
     @cached_property
     def cells(self) -> Cells:
-        return Cells(self.groups, self.settings.fairness)
+        return Cells(self.groups, self.settings.fairness, self.classes)
 
     def networks(self) -> dict[str, nn.Module]:
         model, own = self.config.model, self.settings
@@ -84,9 +84,12 @@ class AFed(Method[S]):
         slopes = mixup_slopes(nets.label_head, z, fake, batch.noise["t"], *self.sharpening(logit, batch))
         if self.settings.lam is None:
             # Past equality it stops, since the head could otherwise gain without end from G's errors.
-            return batch.mean(briefing["pair_weights"][self.cells.of(batch), other] * slopes * counted).relu()
+            priced = self.cells.compared(briefing["pair_weights"][self.cells.of(batch), other] * slopes, batch)
+            return batch.mean(priced.sum(-1) * counted).relu()
         if self.settings.penalty == "printed":
-            return batch.mean(slopes * counted)
+            # The slopes of all classes add up to 0, so of more than two, the row's own stands in.
+            own = replace(self.cells, fairness="eo").compared(slopes, batch).squeeze(-1)
+            return batch.mean(own * counted)
         return oriented_penalty(slopes, counted, batch, self.cells)
 
     def sharpening(self, logit: Tensor, batch: Batch) -> tuple[Tensor | float, float]:
@@ -98,15 +101,18 @@ class AFed(Method[S]):
         if self.settings.lam is not None:
             return 1.0, 0.0
         centre = math.log(self.config.decision.threshold / (1 - self.config.decision.threshold))
-        return _SPREAD / (batch.mean((logit - centre).square()) + _FLAT**2).sqrt(), centre
+        lead = logit - centre if self.classes == 2 else logit.topk(2).values.diff().squeeze(-1)
+        return _SPREAD / (batch.mean(lead.square()) + _FLAT**2).sqrt(), centre
 
     def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
         """Each group's share of the rows and of the scores, by which the server judges G, and of the decisions."""
-        columns = torch.stack([batch.mask, batch.mask * logit.sigmoid()], dim=-1)
+        scores = self.probability(logit).view(len(logit), -1)
+        columns = batch.mask.unsqueeze(-1) * nn.functional.pad(scores, (1, 0), value=1.0)
         report = {"scores": totals(columns, batch.a, self.groups + 1)[:-1]}
         if self.settings.lam is None:
-            cell = (batch.a * 2 + batch.y) * 2 + (logit.sigmoid() > self.config.decision.threshold)
-            report["decisions"] = totals(batch.mask, cell, 4 * (self.groups + 1)).view(-1, 2, 2)
+            shape = (self.groups + 1, self.classes, self.classes)
+            cell = (batch.a * self.classes + batch.y) * self.classes + self.predicted(logit)
+            report["decisions"] = totals(batch.mask, cell, math.prod(shape)).view(shape)
         return {name: sums / batch.mask.sum() for name, sums in report.items()}
 
     def fakes(self, nets: Networks, rng: np.random.Generator, each: int) -> Tensor:
@@ -141,19 +147,20 @@ class AFed(Method[S]):
     def sample_fakes(self, nets: Networks, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         each = max(rows // len(self.cells), 1)
         fakes = self.fakes(nets, rng, each).flatten(0, 1)
-        score = nets.label_head(fakes).sigmoid().cpu().numpy()
+        score = self.probability(nets.label_head(fakes)).cpu().numpy()
+        score, likeliest = (score, score > 0.5) if self.classes == 2 else (score.max(1), score.argmax(1))
         asked, group = np.divmod(np.arange(len(self.cells)).repeat(each), self.groups)
-        label = asked if self.cells.conditions == 2 else (score > 0.5).astype(int)
+        label = asked if self.cells.conditions > 1 else likeliest.astype(int)
         return {"fake": fakes.cpu().numpy(), "fake_group": group, "fake_score": score, "fake_label": label}
 
     @torch.no_grad()
     def health(self, server: Server, answers: Answers) -> dict[str, float]:
         """G is useful only while its fakes score as each group's real rows do."""
-        rows, scores = answers.reports["scores"].unbind(-1)
-        by_cell = server.nets.label_head(self.fakes(server.nets, server.rng(), 256)).sigmoid().mean(1).cpu()
-        mix = self.counts.sum(0)[:-1].T if self.cells.conditions == 2 else torch.ones(1, self.groups)
-        fake, real = (by_cell.view_as(mix) * mix).sum(0) / mix.sum(0), scores / rows
+        rows, scores = answers.reports["scores"].tensor_split([1], dim=-1)
+        by_cell = self.probability(server.nets.label_head(self.fakes(server.nets, server.rng(), 256))).mean(1).cpu()
+        mix = (self.counts.sum(0)[:-1].T if self.cells.conditions > 1 else torch.ones(1, self.groups)).unsqueeze(-1)
+        fake, real = (by_cell.view(len(mix), self.groups, -1) * mix).sum(0) / mix.sum(0), scores / rows
         health = {"generator_error": (real - fake).abs().nan_to_num().max().item()}
-        for group in range(self.groups):
+        for group in range(self.groups) if self.classes == 2 else []:
             health |= {f"real_score_{group}": real[group].item(), f"fake_score_{group}": fake[group].item()}
         return health

@@ -56,10 +56,10 @@ class AFedGAN(AFed[AFedGANConfig]):
         with torch.no_grad():
             logit = nets.label_head(nets.extractor(batch.x))
         sharpness, centre = self.sharpening(logit, batch)
-        real, generated = ((sharpness * (own - centre)).sigmoid() for own in (logit, nets.label_head(fake)))
+        real, generated = (self.probability(sharpness * (own - centre)) for own in (logit, nets.label_head(fake)))
         known, cell, size = self.cells.known(batch), self.cells.of(batch), len(self.cells)
-        errors = totals((generated - real) * known, cell, size)
-        return (errors.square() / totals(known, cell, size).clamp(min=1)).sum() / batch.mask.sum()
+        errors = totals((generated - real).view(len(cell), -1) * known.unsqueeze(-1), cell, size)
+        return (errors.square().amax(-1) / totals(known, cell, size).clamp(min=1)).sum() / batch.mask.sum()
 
     def _cost(self, wrong: Tensor) -> Tensor:
         """The cost of a logit on the wrong side. The printed form has no gradient where it is most wrong."""

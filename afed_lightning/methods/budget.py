@@ -48,14 +48,15 @@ class Ruled(Method[S]):
         # The class weight goes into the rule, so that the score stays a probability.
         threshold = config.decision.threshold
         worth = np.array([-threshold, (1 - threshold) * self.positive_weight])
-        self.worth, self.positive_weight = worth / np.abs(worth).mean(), 1.0
+        worth = worth if self.classes == 2 else np.diag(self.class_weights)
+        self.worth, self.class_weights = worth * self.classes / np.abs(worth).sum(), [1.0] * self.classes
 
     def build(self, extractor: Callable[[], nn.Module]) -> Networks:
         return ensemble([Method.build(self, extractor) for _ in range(self.folds)])
 
     def networks(self) -> dict[str, nn.Module]:
         model, sites = self.config.model, len(self.sites) if self.sited else 0
-        return {"attribute_head": AttributeHead(model.latent, model.head, self.groups, 2, sites)}
+        return {"attribute_head": AttributeHead(model.latent, model.head, self.groups, self.classes, sites)}
 
     def rates(self) -> dict[str, float]:
         return super().rates() | {"attribute_head": self.config.train.lr}
@@ -65,12 +66,13 @@ class Ruled(Method[S]):
         z, weight = nets.extractor(batch.x), None
         logit = each_member(nets.label_head, z)
         by_label = each_member(nets.attribute_head, z, state["site"] if self.sited else None)
-        rows, scale = batch._replace(y=batch.y.expand_as(logit)), self.folds / max(self.folds - 1, 1)
+        rows, scale = batch._replace(y=batch.y.expand(self.folds, -1)), self.folds / max(self.folds - 1, 1)
         if self.folds > 1:
             weight = batch.noise["fold"] != torch.arange(self.folds, device=z.device).unsqueeze(-1)
             rows = rows._replace(a=batch.a.where(weight, self.groups))
         label = scale * self.label_loss(logit, rows, weight)
-        attribute = scale * attribute_loss(by_label[:, :, 1].where(batch.y.unsqueeze(-1) == 1, by_label[:, :, 0]), rows)
+        given_label = by_label.gather(2, batch.y.view(-1, 1, 1).expand_as(by_label[:, :, :1])).squeeze(2)
+        attribute = scale * attribute_loss(given_label, rows)
         loss = label + self.settings.attribute_weight * attribute
         return {"loss": loss, "label_loss": label / self.folds, "attribute_loss": attribute / self.folds}
 
@@ -107,7 +109,9 @@ class Ruled(Method[S]):
 
     def _generalises(self, server: Server, decision: Decision) -> bool:
         # Judged at the two ends of the front, so that the front does not depend on the budget that was named.
-        gains = np.array([decision.front[end]["gains"] for end in (0, -1)]).reshape(2, -1, self.groups, 2)
+        gains = np.array([decision.front[end]["gains"] for end in (0, -1)]).reshape(
+            2, -1, self.groups, *self.worth.shape
+        )
         train, validation = (count_selected(server, gains, split)[:, 0] for split in ("train", "validation"))
         return splits_agree(train, validation, np.array(CONDITIONS[self.settings.fairness]))
 

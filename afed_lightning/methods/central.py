@@ -22,7 +22,7 @@ class FairMixup(Method[S]):
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         z = nets.extractor(batch.x)
-        penalty = fair_mixup(nets.label_head, z, batch, Cells(self.groups, self.settings.fairness))
+        penalty = fair_mixup(nets.label_head, z, batch, Cells(self.groups, self.settings.fairness, self.classes))
         return penalised(self.label_loss(nets.label_head(z), batch), self.settings.lam, penalty)
 
 

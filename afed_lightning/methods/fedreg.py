@@ -14,5 +14,5 @@ class FedReg(Method[FedRegConfig]):
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         logit = nets.label_head(nets.extractor(batch.x))
-        gap = soft_gap(logit.sigmoid(), batch, Cells(self.groups, self.settings.fairness))
+        gap = soft_gap(self.probability(logit), batch, Cells(self.groups, self.settings.fairness, self.classes))
         return penalised(self.label_loss(logit, batch), self.settings.lam, gap)

@@ -18,7 +18,7 @@ def contrastive_loss(own: Tensor, shared: Tensor, previous: Tensor, temperature:
 
 
 class Moon(Method[MoonConfig]):
-    """CE + μ·contrastive loss. The label head's first layer is the projection head, so no network is added."""
+    """CE + μ·contrastive loss. The projection head is in the label head, so no network is added."""
 
     Settings = MoonConfig
 
@@ -31,9 +31,10 @@ class Moon(Method[MoonConfig]):
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         previous = {name: state[name] for name in briefing}
         anchors = [_projection(nets, weights, batch.x) for weights in (briefing, previous)]
-        z = nets.extractor(batch.x)
-        contrast = contrastive_loss(nets.label_head.hidden(z), anchors[0], anchors[1], self.settings.temperature)
-        return penalised(self.label_loss(nets.label_head(z), batch), self.settings.mu, batch.mean(contrast))
+        own = nets.label_head.project(nets.extractor(batch.x))
+        contrast = contrastive_loss(own, anchors[0], anchors[1], self.settings.temperature)
+        label_loss = self.label_loss(nets.label_head.from_projection(own), batch)
+        return penalised(label_loss, self.settings.mu, batch.mean(contrast))
 
 
 @torch.no_grad()
@@ -41,6 +42,6 @@ def _projection(nets: Networks, weights: Tensors, x: Tensor) -> Tensor:
     """Under other weights, in evaluation mode so that their BatchNorm statistics stay as they are."""
     nets.eval()
     try:
-        return functional_call(nets, weights, (lambda other: other.label_head.hidden(other.extractor(x)),))
+        return functional_call(nets, weights, (lambda other: other.label_head.project(other.extractor(x)),))
     finally:
         nets.train()

@@ -14,7 +14,7 @@ from afed_lightning.metrics.figures import by_group, figures
 
 
 class GroupCounts(Metric):
-    """Counts of group × label × prediction, for any number of groups. Counts add up over batches and sites.
+    """Counts of group × label × prediction, for any number of groups and classes. Counts add up over batches and sites.
 
     `compute()` gives accuracy, the gaps and the ratio of selection rates, with 95% intervals, overall and by group.
     A row whose group is not an index into `groups`, such as -1, counts towards accuracy and towards no gap.
@@ -23,21 +23,26 @@ class GroupCounts(Metric):
     full_state_update = False
     counts: Tensor
 
-    def __init__(self, groups: int | Sequence[str], **kwargs: Any) -> None:
+    def __init__(self, groups: int | Sequence[str], classes: int = 2, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.groups = [str(group) for group in (range(groups) if isinstance(groups, int) else groups)]
-        self.add_state("counts", torch.zeros(len(self.groups) + 1, 2, 2, dtype=torch.long), dist_reduce_fx="sum")
+        self.classes = classes
+        counts = torch.zeros(len(self.groups) + 1, classes, classes, dtype=torch.long)
+        self.add_state("counts", counts, dist_reduce_fx="sum")
 
     def update(self, prediction: ArrayLike, label: ArrayLike, group: ArrayLike) -> None:
-        """Count rows. All three are [rows] or [rows, 1]; `prediction` and `label` hold 0 or 1."""
+        """Count rows. All three are [rows] or [rows, 1]; `prediction` and `label` hold a class's index."""
         prediction, label, group = (self._column(values) for values in (prediction, label, group))
         if not len(prediction) == len(label) == len(group):
             sizes = ", ".join(str(len(values)) for values in (prediction, label, group))
             raise ValueError(f"prediction, label and group must have one value for each row, but have {sizes}.")
-        if any(((values != 0) & (values != 1)).any() for values in (prediction, label)):
-            raise ValueError("prediction and label must hold only 0 and 1: threshold the scores first.")
+        if any((values != values.long().clamp(0, self.classes - 1)).any() for values in (prediction, label)):
+            allowed = "0 and 1" if self.classes == 2 else f"0 to {self.classes - 1}"
+            raise ValueError(
+                f"prediction and label must hold only {allowed}: threshold the scores first, or set `classes`."
+            )
         group = group.long().where((group >= 0) & (group < len(self.groups)), len(self.groups))
-        cell = (group * 2 + label.long()) * 2 + prediction.long()
+        cell = (group * self.classes + label.long()) * self.classes + prediction.long()
         self.counts += cell.bincount(minlength=self.counts.numel()).view_as(self.counts)
 
     def compute(self) -> dict[str, Any]:

@@ -6,25 +6,31 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.metrics.budgets import Limit, verdicts
-from afed_lightning.metrics.figures import NO_LABEL, figures_of, table_of
-from afed_lightning.metrics.scores import BINS, score_bin, with_scores, without_scores
+from afed_lightning.metrics.figures import NO_LABEL, NO_POSITIVE, figures_of, table_of
+from afed_lightning.metrics.scores import BINS, outcome_and_logit, score_bin, with_scores, without_auc, without_scores
 from afed_lightning.metrics.tally import Grouping, Tally
 
 
 def count(
-    selected: np.ndarray, label: np.ndarray | None, group: np.ndarray, groups: int, logit: np.ndarray | None = None
+    predicted: np.ndarray,
+    label: np.ndarray | None,
+    group: np.ndarray,
+    groups: int,
+    logit: np.ndarray | None = None,
+    classes: int = 2,
 ) -> dict[str, np.ndarray]:
     """The `counts` of some rows and, given labels and logits, their `histogram`. Both add up over chunks and sites.
 
     A row with no group has `groups` or -1. A row whose label is -1 is left out. With no labels at all, every row
     is counted under label 0, for `evaluation(..., labelled=False)`.
     """
-    y = np.zeros(len(selected), np.int64) if label is None else label
+    y = np.zeros(len(predicted), np.int64) if label is None else label
     known = y >= 0
-    cells = (group % (groups + 1) * 2 + y) * 2 + selected
-    sums = {"counts": np.bincount(cells[known], minlength=4 * (groups + 1)).reshape(-1, 2, 2)}
+    cells = (group.astype(np.int64) % (groups + 1) * classes + y) * classes + predicted
+    sums = {"counts": np.bincount(cells[known], minlength=classes**2 * (groups + 1)).reshape(-1, classes, classes)}
     if label is not None and logit is not None:
-        sums["histogram"] = np.bincount(y[known] * BINS + score_bin(logit[known]), minlength=2 * BINS).reshape(2, -1)
+        outcome, odds = outcome_and_logit(logit[known], y[known])
+        sums["histogram"] = np.bincount(outcome * BINS + score_bin(odds), minlength=2 * BINS).reshape(2, -1)
     return sums
 
 
@@ -34,6 +40,7 @@ def evaluation(
     by_site: Mapping[str, np.ndarray],
     grouping: Grouping | Sequence[str],
     *,
+    classes: Sequence[Any] = (),
     limits: Sequence[Limit] = (),
     rows: str = "test rows",
     labelled: bool = True,
@@ -44,7 +51,7 @@ def evaluation(
 
     `grouping` may be just the groups' names. Each of `limits` gets a verdict, whose message speaks of these `rows`.
     The intervals allow for `unit_size`, the mean size of a row's unit by group, and for `noise`, the standard
-    deviation of the noise on each count.
+    deviation of the noise on each count. More than two `classes` each get figures of their own, under `by_class`.
     """
     tally, *sites = (
         Tally.of(own, grouping if isinstance(grouping, Sequence) else grouping.names, unit_size, noise)
@@ -55,6 +62,14 @@ def evaluation(
         found = with_scores(found, histogram, max(tally.unit_rows.sum() / max(counts.sum(), 1), 1))
     else:
         found = without_scores(found, "there are no scores" if labelled else NO_LABEL)
+    if len(counts[0]) > 2:
+        found = without_auc(found, NO_POSITIVE)
+        found["by_class"] = [
+            {"class": name, "positives": int(own.counts[:, 1].sum()) if labelled else None}
+            | overall(own, grouping, labelled)
+            | {"recall": _recall(own) if labelled else None, "by_group": table_of(own, labelled)}
+            for name, own in zip(classes or range(len(counts[0])), tally.by_class(), strict=True)
+        ]
     found["by_group"] = table_of(tally, labelled)
     found["by_site"] = [
         {"site": site} | overall(own, grouping, labelled) for site, own in zip(by_site, sites, strict=True)
@@ -74,6 +89,11 @@ def overall(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool = T
     """The figures alone. Where the attributes are separate, each gap is the widest of theirs."""
     separate = not isinstance(grouping, Sequence) and grouping.separate
     return figures_of(tally, list(_attributes(tally, grouping).values()) if separate else [], labelled)
+
+
+def _recall(tally: Tally) -> float | None:
+    missed, found = tally.counts[:, 1].sum(0).tolist()
+    return found / (missed + found) if missed + found else None
 
 
 def _attributes(tally: Tally, grouping: Grouping | Sequence[str]) -> dict[str, Tally]:

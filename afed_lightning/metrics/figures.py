@@ -1,4 +1,7 @@
-"""Accuracy and gaps, from counts [groups + 1, label, prediction]. The last group is the rows that have none."""
+"""Accuracy and gaps, from counts [groups + 1, label, prediction]. The last group is the rows that have none.
+
+With more than two classes, each is taken as the positive one in turn, and a gap is the largest of theirs.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,10 +15,12 @@ from afed_lightning.metrics.tally import Tally
 CONDITIONS = {"dp": [[1, 1]], "eo": [[0, 1]], "eodds": [[1, 0], [0, 1]]}
 DISPARITIES = (*(f"{name}_gap" for name in CONDITIONS), "dp_ratio")
 
-#: A model has collapsed when it predicts a class for less than this share of the rows that have it.
+#: A model has collapsed when it predicts the classes other than one for less than this share of their rows.
 COLLAPSE = 0.05
 
 NO_LABEL = "the rows have no label"
+NO_POSITIVE = "there are more than two classes"
+NO_GROUPS = "there is no sensitive column"
 _WITHOUT_LABEL = ("selection_rate", "dp_gap", "dp_ratio")
 
 Figure = tuple[float, Interval] | str  # a value with its interval, or the reason why there is none
@@ -37,22 +42,23 @@ def figures_of(tally: Tally, attributes: Sequence[Tally] = (), labelled: bool = 
     found = {
         "accuracy": _rate(pooled, 0, cells.trace(), cells.sum(), 4),
         "balanced_accuracy": _balanced_accuracy(pooled),
-        "selection_rate": _rate(pooled, 0, cells[:, 1].sum(), cells.sum(), 4),
-        **{name: disparity(name, attributes or [tally]) for name in DISPARITIES},
+        "selection_rate": _selected(pooled, 0, slice(None)),
+        **{name: disparity(name, attributes or [tally]) if tally.groups else NO_GROUPS for name in DISPARITIES},
     }
     found = found if labelled else _unlabelled(found)
+    others = cells.sum() - cells.sum(0)
     return {
         "rows": int(cells.sum()),
         **_spread(found),
-        "collapsed": has_collapsed(cells) if labelled else bool((cells.sum(0) < COLLAPSE * cells.sum() / 10).any()),
+        "collapsed": has_collapsed(cells) if labelled else bool((others < COLLAPSE * cells.sum() / 10).any()),
         "undefined": {name: figure for name, figure in found.items() if isinstance(figure, str)},
     }
 
 
 def has_collapsed(counts: np.ndarray) -> bool:
     """Whether nearly every row gets one prediction. `counts` is [..., label, prediction]."""
-    cells = counts.reshape(-1, 2, 2).sum(0)
-    return bool((cells.sum(0) < COLLAPSE * cells.sum(1)).any())
+    cells = counts.reshape(-1, *counts.shape[-2:]).sum(0)
+    return bool((cells.sum() - cells.sum(0) < COLLAPSE * (cells.sum() - cells.sum(1))).any())
 
 
 def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:
@@ -61,18 +67,19 @@ def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:
     for index, (group, cells) in enumerate(zip(tally.groups, tally.counts[:-1], strict=True)):
         rates = {
             "accuracy": _rate(tally, index, cells.trace(), cells.sum(), 4),
-            "selection_rate": _rate(tally, index, cells[:, 1].sum(), cells.sum(), 4),
-            "true_positive_rate": _rate(tally, index, cells[1, 1], cells[1].sum(), 2),
-            "false_positive_rate": _rate(tally, index, cells[0, 1], cells[0].sum(), 2),
+            "selection_rate": _selected(tally, index, slice(None)),
+            "true_positive_rate": _selected(tally, index, slice(1, 2)),
+            "false_positive_rate": _selected(tally, index, slice(0, 1)),
         }
-        sizes = {"group": group, "rows": int(cells.sum()), "positives": int(cells[1].sum()) if labelled else None}
+        positives = int(cells[1].sum()) if labelled and len(cells) == 2 else None
+        sizes = {"group": group, "rows": int(cells.sum()), "positives": positives}
         table.append(sizes | _spread(rates if labelled else _unlabelled(rates)))
     return table
 
 
 def disparity(name: str, tallies: Iterable[Tally]) -> Figure:
     """The widest gap, or the least ratio, among the tallies in which it is defined. Their intervals hold together."""
-    tallies = list(tallies)
+    tallies = [own for tally in tallies for own in tally.by_class()]
     if name == "dp_ratio":
         found = [_ratio(tally, len(tallies)) for tally in tallies]
     else:
@@ -101,11 +108,18 @@ def _rate(tally: Tally, group: int, hits: np.ndarray, rows: np.ndarray, cells: i
     return float(value), (float(low), float(high))
 
 
+def _selected(tally: Tally, group: int, labels: slice) -> Figure:
+    """The share that is predicted positive, of a group's rows with these labels."""
+    cells = tally.counts[group, labels]
+    return _rate(tally, group, cells[:, 1].sum(), cells.sum(), cells.size) if cells.shape[1] == 2 else NO_POSITIVE
+
+
 def _balanced_accuracy(pooled: Tally) -> Figure:
     cells = pooled.counts[0]
-    if not cells.sum(1).all():
+    present = cells.sum(1) > 0
+    if present.sum() < 2:
         return "the rows do not have both labels"
-    recalls = pooled.rates(cells.diagonal(), cells.sum(1), np.array(0), 2)
+    recalls = pooled.rates(cells.diagonal()[present], cells.sum(1)[present], np.array(0), 2)
     return float(recalls.value.mean()), mean_interval(recalls)
 
 

@@ -1,5 +1,6 @@
 """AUC, calibration and thresholds from score histograms, which add up over sites."""
 
+import sys
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,15 @@ def score_bin(logit: Array) -> Array:
     return place.astype(np.int64) if isinstance(place, np.ndarray) else place.long()
 
 
+def outcome_and_logit(logit: Array, label: Array) -> tuple[Array, Array]:
+    """What a histogram counts. With more than two classes: whether the likeliest is right, and its log odds."""
+    if logit.ndim == 1:
+        return label, logit
+    xp: Any = np if isinstance(logit, np.ndarray) else sys.modules["torch"]
+    others = xp.exp(logit - xp.amax(logit, -1)[:, None]).sum(-1) - 1
+    return (logit.argmax(-1) == label) * 1, -xp.log(others.clip(min=1e-12))
+
+
 def with_scores(figures: dict[str, Any], histogram: np.ndarray, unit_size: float = 1) -> dict[str, Any]:
     """Add the AUC and the calibration to figures. `histogram` is [label, bins]."""
     table = _calibration(histogram)
@@ -34,9 +44,11 @@ def with_scores(figures: dict[str, Any], histogram: np.ndarray, unit_size: float
 
 
 def without_scores(figures: dict[str, Any], reason: str) -> dict[str, Any]:
+    return without_auc(figures | {"calibration_error": None, "calibration": []}, reason)
+
+
+def without_auc(figures: dict[str, Any], reason: str) -> dict[str, Any]:
     return figures | {
-        "calibration_error": None,
-        "calibration": [],
         "auc": None,
         "intervals": figures["intervals"] | {"auc": None},
         "undefined": figures["undefined"] | {"auc": reason},

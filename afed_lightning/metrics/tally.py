@@ -1,7 +1,7 @@
 """Counts of rows, with what is known of their error beyond the luck of drawing single rows."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -20,6 +20,18 @@ class Grouping(Protocol):
 
     def by_attribute(self) -> Sequence[tuple[str, list[str], np.ndarray]]:
         """Each sensitive column, with its parts and each group's part. That is -1 for a group that lacks it."""
+
+
+def sides(classes: int) -> np.ndarray:
+    """[compared, 2, classes]: for each class whose rates are compared, which classes are the rest, and which is it."""
+    own = np.eye(classes, dtype=np.int64)[1 if classes == 2 else 0 :]
+    return np.stack([1 - own, own], axis=1)
+
+
+def one_against_rest(counts: np.ndarray) -> np.ndarray:
+    """[groups + 1, label, prediction] → [compared, groups + 1, 2, 2]."""
+    side = sides(counts.shape[-1])[:, None]
+    return side @ counts @ side.mT
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,10 @@ class Tally:
 
     def pooled(self) -> Self:
         return self.merged([], np.full(len(self.groups), -1))
+
+    def by_class(self) -> list[Self]:
+        """Each class against all the others, as a tally of two. Of two classes, only the positive one."""
+        return [replace(self, counts=counts) for counts in one_against_rest(self.counts)]
 
     def by_attribute(self, grouping: Grouping) -> dict[str, Self]:
         return {column: self.merged(parts, part) for column, parts, part in grouping.by_attribute()}

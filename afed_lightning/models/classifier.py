@@ -18,9 +18,11 @@ from afed_lightning.models.networks import AttributeHead, LabelHead, Networks, T
 
 
 class Output(NamedTuple):
-    #: The logit of the label's probability, [rows].
+    """Both are [rows], or with more than two classes [rows, classes]."""
+
+    #: The logit of the label's probability.
     logit: Tensor
-    #: Positive exactly for the rows that are selected, [rows].
+    #: Positive exactly for the rows that are selected, or largest for the class that is predicted.
     margin: Tensor
 
 
@@ -81,7 +83,7 @@ class Classifier(nn.Module):
             with torch.device("meta"):
                 nets = ensemble([_networks(sizes, schema, decision, extractor) for _ in range(decision.folds)])
             nets.load_state_dict(weights, assign=True)
-            _check_rule(decision, len(schema.groups))
+            _check_rule(decision, len(schema.groups), len(schema.classes))
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
@@ -98,11 +100,13 @@ def weights_to_save(weights: Tensors, decision: Decision) -> Tensors:
 
 
 def _networks(sizes: ModelConfig, schema: Schema, decision: Decision, extractor: nn.Module | None) -> Networks:
+    classes = len(schema.classes)
     nets = Networks(
-        extractor=build_extractor(sizes, schema.shape, extractor), label_head=LabelHead(sizes.latent, sizes.head)
+        extractor=build_extractor(sizes, schema.shape, extractor),
+        label_head=LabelHead(sizes.latent, sizes.head, classes, sizes.projection),
     )
     if decision.budget is not None:
-        nets.attribute_head = AttributeHead(sizes.latent, sizes.head, len(schema.groups), 2, len(decision.sites))
+        nets.attribute_head = AttributeHead(sizes.latent, sizes.head, len(schema.groups), classes, len(decision.sites))
     return nets
 
 
@@ -114,13 +118,16 @@ def _with_limits(decision: Decision, fairness: str) -> Decision:
     return replace(decision, limits=[limit])
 
 
-def _check_rule(decision: Decision, groups: int) -> None:
+def _check_rule(decision: Decision, groups: int, classes: int) -> None:
     if not 0 < decision.threshold < 1:
         raise ValueError("the threshold is not between 0 and 1")
     if decision.budget is not None:
         gains = torch.tensor([point["gains"] for point in decision.front], dtype=torch.float64)
-        shape = (len(decision.sites), groups, 2) if decision.sites else (groups, 2)
-        if gains.shape[1:] != shape or not gains.isfinite().all():
+        shape = (groups, 2) if classes == 2 else (groups, classes, classes)
+        if (
+            gains.shape[1:] != ((len(decision.sites), *shape) if decision.sites else shape)
+            or not gains.isfinite().all()
+        ):
             raise ValueError("the front does not hold a finite gain for each group and label")
 
 

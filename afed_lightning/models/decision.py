@@ -20,9 +20,14 @@ _LIMITS = {
 
 
 def joint(logit: Tensor, attribute_logits: Tensor) -> Tensor:
-    """q(a, y | x) = P(y | x)·P(a | x, y), [rows, groups × label], from logits [rows] and [rows, label, groups]."""
-    label = torch.stack([-logit, logit], dim=-1).sigmoid()
+    """q(a, y | x) = P(y | x)·P(a | x, y), [rows, groups × label], from the label's logit and [rows, label, groups]."""
+    label = torch.stack([-logit, logit], dim=-1).sigmoid() if logit.dim() == 1 else logit.softmax(-1)
     return (label.unsqueeze(-1) * attribute_logits.softmax(-1)).transpose(1, 2).flatten(1)
+
+
+def chosen(margin: Tensor) -> Tensor:
+    """Whether each row is selected, or with more than two classes, its class's index."""
+    return margin > 0 if margin.dim() == 1 else margin.argmax(-1)
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,8 @@ class Decision:
 
     threshold: float = 0.5
     #: Under `budget`: the value in force of the limit of this kind, and a `{budget, gains}` for each value that was
-    #: solved, tightest first. Gains are [groups, label], or [sites, groups, label].
+    #: solved, tightest first. Gains are [groups, label], or [sites, groups, label]. With more than two classes they
+    #: have a last axis for the prediction.
     budget: float | None = None
     kind: BudgetKind = "gap"
     front: list[dict[str, Any]] = field(default_factory=list)
@@ -52,16 +58,23 @@ class Decision:
 
         It is the logit's lead on the threshold. Under a rule it is the log of the expected gain over the expected
         loss, which has the sign of Σ q·w, and is the logit again where no limit binds.
+
+        With more than two classes it is [rows, classes], and the largest wins: the logits, or under a rule the log
+        of each class's expected gain over the worst prediction.
         """
         if self.budget is None:
             return logit - math.log(self.threshold / (1 - self.threshold))
         q = joint(logit, nets.attribute_head(z, site))
-        gains = q.new_tensor(self.point["gains"]).flatten(-2)
-        expected = q * (gains[site] if self.sites else gains)
+        gains = q.new_tensor(self.point["gains"])
+        gains = gains[site] if self.sites else gains
+        if logit.dim() > 1:
+            gains = (gains - gains.amin(-1, keepdim=True)).flatten(-3, -2)
+            return ((q.unsqueeze(-1) * gains).sum(-2) + _TINY).log()
+        expected = q * gains.flatten(-2)
         return (expected.relu().sum(-1) + _TINY).log() - ((-expected).relu().sum(-1) + _TINY).log()
 
     def select(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
-        return self.margin(nets, z, logit, site) > 0
+        return chosen(self.margin(nets, z, logit, site))
 
     @property
     def point(self) -> dict[str, Any]:
@@ -88,6 +101,7 @@ class Decision:
 
     def describe(self) -> str:
         """Which point of the front is in force."""
-        constant = len((torch.tensor(self.point["gains"]) > 0).unique()) == 1
+        gains = torch.tensor(self.point["gains"])
+        constant = len(chosen(gains.flatten(0, 2 if self.sites else 1)).unique()) == 1
         ending = ", which gives everyone the same prediction." if constant else "."
         return f"Using the rule that was solved for {_LIMITS[self.kind]} {self.point['budget']:g}{ending}"

@@ -23,8 +23,10 @@ def build_extractor(model: ModelConfig, shape: tuple[int, ...], custom: nn.Modul
     if custom is not None:
         body, width = _probed(deepcopy(custom), (3, *shape[:2]) if pictures else shape)
         layers = nn.Sequential(body, nn.Flatten(), nn.Linear(width, model.latent), nn.ReLU())
+    elif not pictures:
+        layers = _perceptron(shape[0], *model.hidden, model.latent)
     else:
-        layers = _convolutions(model) if pictures else _perceptron(shape[0], *model.hidden, model.latent)
+        layers = _moon_network(model, shape[0]) if model.network == "moon" else _convolutions(model)
     return PictureExtractor(layers) if pictures else layers
 
 
@@ -40,6 +42,25 @@ def _convolutions(model: ModelConfig) -> nn.Sequential:
         convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
         layers += [convolution, _BatchNorm(outputs), nn.ReLU(True)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def _moon_network(model: ModelConfig, size: int) -> nn.Sequential:
+    """MOON's CNN for CIFAR-10: two 5×5 convolutions of 6 and 16 channels, each pooled, then layers of 120 and z."""
+    side = (size - 12) // 4
+    if side < 1:
+        raise InputError(f"model.network moon needs a data.size of at least 16, not {size}.")
+    layers: list[nn.Module] = [_Standardise()]
+    for inputs, outputs in pairwise([3, 6, 16]):
+        # Pooling first gives the same values, and leaves the ReLU a quarter of the work.
+        layers += [nn.Conv2d(inputs, outputs, 5), nn.MaxPool2d(2), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.Flatten(), *_perceptron(16 * side**2, 120, model.latent))
+
+
+class _Standardise(nn.Module):
+    """By round figures for photographs, so that no statistic of the sites' pictures is needed."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - 0.5).mul_(4)
 
 
 def _probed(custom: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, int]:

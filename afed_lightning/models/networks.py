@@ -23,7 +23,9 @@ class _TwoLayers(nn.Module):
         return self.output(self.hidden(inputs).relu_()).to(self.output.weight.dtype)
 
     def _along_output(self, hidden: Tensor) -> Tensor:
-        """The product with a one-wide output layer, [rows]. On a stack of small batches, a matmul is slower."""
+        """The product with the output layer, [rows] if one wide. On a stack of small batches, a matmul is slower."""
+        if self.output.out_features > 1:
+            return (hidden @ self.output.weight.T).to(self.output.weight.dtype)
         if len(hidden) > _MANY_ROWS and hidden.dtype == self.output.weight.dtype:
             return hidden @ self.output.weight[0]
         return (hidden * self.output.weight).sum(-1)
@@ -33,27 +35,43 @@ class _TwoLayers(nn.Module):
 
 
 class LabelHead(_TwoLayers):
-    """z [rows, latent] → the logit of P(y = 1 | z), [rows]."""
+    """z [rows, latent] → the logit of P(y = 1 | z), [rows]. With more than two classes, logits [rows, classes]."""
 
-    def __init__(self, latent: int, width: int) -> None:
-        super().__init__(latent, width, 1)
+    def __init__(self, latent: int, width: int, classes: int = 2, projection: int | None = None) -> None:
+        super().__init__(latent, projection or width, 1 if classes == 2 else classes)
+        self.projection = None
+        if projection:
+            self.hidden, self.projection = nn.Linear(latent, width), nn.Linear(width, projection)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self._logit(self.hidden(z).relu_())
+        return self.from_projection(self.project(z))
+
+    def project(self, z: Tensor) -> Tensor:
+        """The projection head's output. Without one, the first layer serves."""
+        return self.hidden(z) if self.projection is None else self.projection(self.hidden(z).relu())
+
+    def from_projection(self, projected: Tensor) -> Tensor:
+        return self._logit(projected.relu() if self.projection is None else projected)
 
     def slope(self, z: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0) -> Tensor:
-        """⟨∇f(z), direction⟩, [rows]: forward mode, so one backward pass trains it.
+        """⟨∇f(z), direction⟩, shaped as the logit: forward mode, so one backward pass trains it.
 
-        f = sigmoid(sharpness·(logit − centre)), which by default is the probability.
+        f = sigmoid(sharpness·(logit − centre)), or its softmax, which by default is the probability.
         """
         hidden = self.hidden(z)
         tangent = nn.functional.linear(direction, self.hidden.weight) * (hidden > 0)
-        f = (sharpness * (self._logit(hidden.relu()) - centre)).sigmoid()
-        return sharpness * f * (1 - f) * self._along_output(tangent)
+        if self.projection is not None:
+            hidden, tangent = self.projection(hidden.relu()), nn.functional.linear(tangent, self.projection.weight)
+        logit, tangent = sharpness * (self.from_projection(hidden) - centre), self._along_output(tangent)
+        if self.output.out_features == 1:
+            f = logit.sigmoid()
+            return sharpness * f * (1 - f) * tangent
+        f = logit.softmax(-1)
+        return sharpness * f * (tangent - (f * tangent).sum(-1, keepdim=True))
 
 
 class AttributeHead(_TwoLayers):
-    """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with two.
+    """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with more.
 
     With `sites` it is told each row's site too, since what gives a group away at one site may not at another.
     """

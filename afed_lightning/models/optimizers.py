@@ -8,9 +8,19 @@ from torch.optim import SGD, Adam, Optimizer, RMSprop
 
 from afed_lightning.models.networks import Tensors
 
-OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"adam": partial(Adam, fused=True), "sgd": SGD, "rmsprop": RMSprop}
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "adam": partial(Adam, fused=True),
+    "sgd": SGD,
+    "momentum": partial(SGD, momentum=0.9, fused=True),
+    "rmsprop": RMSprop,
+}
 #: What each optimizer keeps for a weight, under `torch.optim`'s names.
-MOMENTS = {"sgd": (), "adam": ("step", "exp_avg", "exp_avg_sq"), "rmsprop": ("step", "square_avg")}
+MOMENTS = {
+    "adam": ("step", "exp_avg", "exp_avg_sq"),
+    "sgd": (),
+    "momentum": ("step", "momentum_buffer"),
+    "rmsprop": ("step", "square_avg"),
+}
 
 
 def fresh_moments(optimizer: str, weights: Tensors) -> Tensors:

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.data.dataset import SPLITS, Split
+from afed_lightning.data.spelling import listing
 from afed_lightning.federation.server.orchestrator import Orchestrator
 from afed_lightning.methods.base import measurements
 from afed_lightning.methods.base.advice import advise
 from afed_lightning.methods.base.rules import count_selected
 from afed_lightning.metrics.budgets import VERDICTS, only_constant
 from afed_lightning.metrics.evaluation import evaluation, overall
+from afed_lightning.metrics.scores import BINS
 from afed_lightning.metrics.tally import Tally
 from afed_lightning.models.decision import Decision
 from afed_lightning.privacy.link import PrivateLink
@@ -103,7 +105,7 @@ def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
     for split in _HELD_OUT:
         own, units = counted[split], server.measure(measurements.units, split)
         own.unit_size = (units["unit_rows"].sum(1) / units["rows"].sum(1).clamp(min=1)).numpy()
-        own.histogram = server.measure(measurements.scores, split)["histogram"].sum(0).numpy()
+        own.histogram = server.measure(measurements.scores, split)["histogram"].view(-1, 2, BINS).sum(0).numpy()
         shared = server.measure_by_site(measurements.predictions, split, decision=rule)
         own.by_site = {site: answer["counts"].numpy() for site, answer in shared.items()}
         if len(decision.front) > 1:
@@ -111,7 +113,7 @@ def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
             own.front = count_selected(server, gains if decision.sites else gains[:, None], split)[:, 0]
     if decision.front:
         changes = server.measure(measurements.changes, "test", decision=rule)["counts"]
-        counted["test"].changes = changes.unflatten(-1, (2, 2)).numpy()
+        counted["test"].changes = changes.unflatten(-1, (run.method.classes, -1)).numpy()
     return counted
 
 
@@ -121,6 +123,7 @@ def _evaluate(run: Orchestrator, decision: Decision, own: Counted, split: Split)
         own.histogram,
         own.by_site,
         run.survey.schema.grouping,
+        classes=run.survey.schema.classes,
         limits=decision.limits,
         rows=f"{split} rows",
         unit_size=own.unit_size,
@@ -154,7 +157,8 @@ def _rule(run: Orchestrator, changes: np.ndarray, unit_size: np.ndarray | float)
     return {
         "unconstrained": overall(Tally.of(changes.sum(2), grouping.names, unit_size), grouping),
         "changed": [
-            {"group": group, "rows": int(own.sum()), "gained": int(own[1, 0]), "lost": int(own[0, 1])}
+            {"group": group, "rows": int(own.sum()), "changed": int(own.sum() - own.trace())}
+            | ({"gained": int(own[1, 0]), "lost": int(own[0, 1])} if len(own) == 2 else {})
             for group, own in zip(grouping.names, changes[:-1].sum(1), strict=True)
         ],
     }
@@ -164,15 +168,25 @@ def _warnings(
     run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any] | None
 ) -> list[str]:
     warnings = []
-    if judged["collapsed"]:
+    if judged["collapsed"] and not run.config.method.needs_groups():
+        warnings.append(
+            "The model has collapsed: it predicts one class for nearly everyone. Try more train.rounds or another "
+            "train.lr, or for a rare outcome set train.class_weight to balanced."
+        )
+    elif judged["collapsed"]:
         warnings.append(
             "The model has collapsed: it predicts one class for nearly everyone, so its small gap means nothing. "
             "Weaken the fairness setting, or for a rare outcome set train.class_weight or decision.share."
         )
-    elif (interval := judged["intervals"]["balanced_accuracy"]) and interval[0] <= 0.5:
+    elif (interval := judged["intervals"]["balanced_accuracy"]) and interval[0] <= 1 / run.method.classes:
         warnings.append(
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
+        )
+    elif unused := [own["class"] for own in judged.get("by_class", []) if own["positives"] and own["collapsed"]]:
+        warnings.append(
+            f"The model hardly ever predicts {listing(unused)}. To count all classes alike, set train.class_weight "
+            "to balanced."
         )
     if trained and trained["rows"] and trained["accuracy"] > judged["intervals"]["accuracy"][1] + _OVERFIT:
         warnings.append(

@@ -17,7 +17,16 @@ _DATA = (
 #: No path, no address, and nothing that names code to load.
 _JOB_KEYS = {
     *(f"data.{key}" for key in _DATA),
-    *("seed", "model.latent", "model.hidden", "model.head", "model.channels", "fabric.precision"),
+    *(
+        "seed",
+        "model.latent",
+        "model.hidden",
+        "model.head",
+        "model.channels",
+        "model.network",
+        "model.projection",
+        "fabric.precision",
+    ),
     # The one exception: a site that agrees loads these weights, but never code, from the hub or from that folder.
     *("model.backbone", "model.freeze"),
 }

@@ -32,7 +32,7 @@ class Client(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.nets, self.method = nets, method
-        self.validation = GroupCounts(method.groups, sync_on_compute=False)
+        self.validation = GroupCounts(method.groups, method.classes, sync_on_compute=False)
         self.phases = method.phases()
         self.objectives = [objective for phase in self.phases for objective in phase.objectives]
         #: The networks that clients train.
@@ -130,7 +130,7 @@ class Client(LightningModule):
         return reports
 
     def validation_step(self, rows: Scored) -> None:
-        self.validation.update(rows.logit.sigmoid() > self.method.config.decision.threshold, rows.y, rows.a)
+        self.validation.update(self.method.predicted(rows.logit), rows.y, rows.a)
 
     def _losses(self, objective: Objective, batch: Batch, briefing: Tensors) -> Tensors:
         """Each site's terms. A lone site runs the networks as they are, which suits any module and any loss."""

@@ -10,6 +10,7 @@ from afed_lightning.boundary.link import combine
 from afed_lightning.boundary.question import Answer
 from afed_lightning.federation.questions import LARGEST_CHANGE, TRAIN
 from afed_lightning.federation.randomness import stream
+from afed_lightning.federation.site.augmentation import augmented
 from afed_lightning.federation.site.client import Client
 from afed_lightning.federation.site.cohorts import cohorts
 from afed_lightning.federation.site.plans import batches, draw_plan
@@ -95,8 +96,10 @@ class Training:
         reports: Tensors = {}
         for phase in client.phases:
             plans = [draw_plan(phase, self.rows.sizes[site], rng) for site, rng in streams.items()]
+            steps = batches(self.rows, sites, plans)
+            if self.method.config.train.augment:
+                steps = (batch._replace(x=augmented(batch.x, streams[sites[0]])) for batch in steps)
             with quick_products(len(sites) * plans[0].batches.shape[1]):
-                steps = batches(self.rows, sites, plans)
                 reports |= client.train_phase(phase.objectives, steps, round.briefing, round.decay)
 
         answer = self._sums(sites, start, reports, round)

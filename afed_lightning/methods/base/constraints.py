@@ -6,7 +6,8 @@ For each condition c and ordered pair of groups (g, h) the constraint is
 
 A gap has ρ = 1 and ε = the budget; a ratio has ρ = the ratio and ε = 0. The margin keeps a promise, and the slack
 keeps a rule from chasing noise. Counts are [rules, sites, groups + 1, label, prediction], with one site for the sum
-of all. Multipliers are [rules, sites, conditions, g, h].
+of all. Multipliers are [rules, sites, conditions, g, h]. More than two classes each have conditions of their own, in
+which a row is selected when it is given that class.
 """
 
 from collections.abc import Sequence
@@ -19,13 +20,18 @@ import numpy as np
 from afed_lightning.methods.base.settings import LimitedConfig
 from afed_lightning.metrics.budgets import BudgetKind, Limit
 from afed_lightning.metrics.figures import CONDITIONS
-from afed_lightning.metrics.tally import Grouping
+from afed_lightning.metrics.tally import Grouping, sides
 
 #: A promise's margin may take up this much of a limit. Rows that need more are too few for it.
 _WIDEST_MARGIN = 0.9
 #: Moving a group's gains by 1 flips every row that is known to be in it. A rule that needs far more is working on
 #: rows whose group it can hardly tell, so the slack sets in between these two shifts.
 _DEAR = (1.5, 3.5)
+
+
+def as_gains(values: np.ndarray) -> np.ndarray:
+    """[..., label, prediction] in the shape of gains, which of two classes keep only the positive prediction."""
+    return values[..., 1] if values.shape[-1] == 2 else values
 
 
 @dataclass(frozen=True)
@@ -49,12 +55,23 @@ class Constraint:
 
     @cached_property
     def conditions(self) -> np.ndarray:
-        return np.array(CONDITIONS[self.fairness])
+        """The labels whose rows each condition counts, [conditions, label]."""
+        return np.concatenate(np.array(CONDITIONS[self.fairness]) @ sides(self.classes))
+
+    @cached_property
+    def hits(self) -> np.ndarray:
+        """Which of those rows it counts as selected, [conditions, label × prediction]."""
+        predictions = sides(self.classes)[:, 1].repeat(len(CONDITIONS[self.fairness]), 0)
+        return (self.conditions[:, :, None] * predictions[:, None]).reshape(len(predictions), -1)
+
+    @property
+    def classes(self) -> int:
+        return self.counted.shape[-1]
 
     @cached_property
     def rows(self) -> np.ndarray:
         """[sites, conditions, parts]."""
-        return self._cells(self.counted)
+        return self._cells(self.counted, self.conditions)
 
     @cached_property
     def small(self) -> np.ndarray:
@@ -98,8 +115,9 @@ class Constraint:
         return (self._rho(values) * multipliers).sum(-1) - multipliers.sum(-2)
 
     def costs(self, prices: np.ndarray) -> np.ndarray:
-        """What those prices take from the gain of selecting a row, [rules, sites, groups, label]."""
-        return self.members.T @ (self.scale * prices).mT @ self.conditions
+        """What those prices take from the gains, [rules, sites, groups, label(, prediction)]."""
+        costs = self.members.T @ (self.scale * prices).mT @ self.hits
+        return as_gains(costs.reshape(*costs.shape[:-1], self.classes, self.classes))
 
     def violation(self, counts: np.ndarray, prices: np.ndarray, values: np.ndarray, inside: float = 0) -> np.ndarray:
         """How far each constraint is broken, if it aims this far `inside` its limit. It is 0 where there is none."""
@@ -137,7 +155,7 @@ class Constraint:
 
     def _errors(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each cell's rate, the rate over all groups, and the variance of a cell's rate if it were that."""
-        selected, rows = self._cells(counts[..., 1]), self.rows.clip(min=1)
+        selected, rows = self._cells(counts.reshape(*counts.shape[:-2], -1), self.hits), self.rows.clip(min=1)
         overall = (selected.sum(-1, keepdims=True) / rows.sum(-1, keepdims=True)).clip(0, 1)
         cells = np.outer(self.conditions.sum(1), self.members.sum(1))
         noise = cells * self.noise**2 * (overall**2 + (1 - overall) ** 2) / rows**2
@@ -152,9 +170,9 @@ class Constraint:
     def _rho(self, values: np.ndarray) -> np.ndarray | float:
         return values.reshape(-1, 1, 1, 1, 1) if self.kind == "ratio" else 1.0
 
-    def _cells(self, sums: np.ndarray) -> np.ndarray:
-        """[..., sites, groups + 1, label] → [..., sites, conditions, parts]."""
-        return self.conditions @ (self.members @ self._own(sums)[..., :-1, :]).mT
+    def _cells(self, sums: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """[..., sites, groups + 1, kinds of row] → [..., sites, conditions, parts]."""
+        return wanted @ (self.members @ self._own(sums)[..., :-1, :]).mT
 
     def _own(self, sums: np.ndarray) -> np.ndarray:
         return sums if self.kind == "site" else sums.sum(-3, keepdims=True)

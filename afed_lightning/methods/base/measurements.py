@@ -8,7 +8,7 @@ from torch import Tensor
 
 from afed_lightning.boundary.question import Field, Question, declare
 from afed_lightning.methods.base.protocol import Bins, Scored
-from afed_lightning.metrics.scores import BINS, score_bin
+from afed_lightning.metrics.scores import BINS, outcome_and_logit, score_bin
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Networks
 
@@ -55,12 +55,15 @@ def measurement(
 
 @measurement("At the end", by_site="shared", counts=Field("Rows by group, label and prediction"))
 def predictions(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
-    return {"counts": Bins(Decision(**decision).select(nets, rows.z, rows.logit, rows.site).long(), 2)}
+    return {"counts": Bins(Decision(**decision).select(nets, rows.z, rows.logit, rows.site).long(), rows.classes)}
 
 
 @measurement("At the end", histogram=Field("Rows by group, label and band of score"))
 def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
-    return {"histogram": Bins(score_bin(rows.logit), BINS)}
+    if rows.classes == 2:
+        return {"histogram": Bins(score_bin(rows.logit), BINS)}
+    right, logit = outcome_and_logit(rows.logit, rows.y)
+    return {"histogram": Bins(right * BINS + score_bin(logit), 2 * BINS)}
 
 
 @measurement("At the end", rows=Field("Rows by group and label"), unit_rows=Field("The summed sizes of their units"))
@@ -72,7 +75,7 @@ def units(nets: Networks, rows: Scored) -> dict[str, Tensor]:
 def changes(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
     rule = Decision(**decision)
     ruled, plain = (own.select(nets, rows.z, rows.logit, rows.site) for own in (rule, Decision(rule.threshold)))
-    return {"counts": Bins(2 * ruled + plain, 4)}
+    return {"counts": Bins(rows.classes * ruled + plain, rows.classes**2)}
 
 
 def in_force(decision: Decision) -> dict[str, Any]:

@@ -57,14 +57,26 @@ class Method(Generic[S]):
         self.config = config
         self.settings: S = config.method  # type: ignore[assignment]
         self.counts = counts.double()
-        self.groups = counts.shape[1] - 1
+        self.groups, self.classes = counts.shape[1] - 1, counts.shape[2]
         self.sizes = self.counts.sum((1, 2))
-        negatives, positives = self.counts.sum((0, 1)).clamp(min=1).tolist()
-        weight = config.train.class_weight
-        self.positive_weight = negatives / positives if weight == "balanced" else float(weight)
+        rows, weight = self.counts.sum((0, 1)).clamp(min=1).tolist(), config.train.class_weight
+        # Of two classes the negative one weighs 1. Of more, the average row does.
+        usual = rows[0] if self.classes == 2 else sum(rows) / self.classes
+        #: What a row of each class weighs in the loss.
+        self.class_weights = (
+            [usual / own for own in rows] if weight == "balanced" else [1.0] + [float(weight)] * len(rows[1:])
+        )
         self._lasso = lasso_for(self.sizes.sum(), config.train.sparsity).item()
         #: What the server half remembers. It is saved in checkpoints.
         self.state: Tensors = {}
+
+    @property
+    def positive_weight(self) -> float:
+        return self.class_weights[1]
+
+    @positive_weight.setter
+    def positive_weight(self, weight: float) -> None:
+        self.class_weights[1] = weight
 
     @classmethod
     def asks(cls, config: Config) -> list[Question]:
@@ -84,7 +96,11 @@ class Method(Generic[S]):
     def build(self, extractor: Callable[[], nn.Module]) -> Networks:
         """Every network, newly initialised."""
         model = self.config.model
-        nets = Networks(extractor=extractor(), label_head=LabelHead(model.latent, model.head), **self.networks())
+        nets = Networks(
+            extractor=extractor(),
+            label_head=LabelHead(model.latent, model.head, self.classes, model.projection),
+            **self.networks(),
+        )
         trained = {name for phase in self.phases() for objective in phase.objectives for name in objective.rates}
         # A method that has an `update` may train a network on the server.
         for name, network in list(nets.named_children())[2:] if type(self).update is Method.update else []:
@@ -130,10 +146,22 @@ class Method(Generic[S]):
 
     def label_loss(self, logit: Tensor, batch: Batch, weight: Tensor | None = None) -> Tensor:
         """Cross-entropy with the run's class weight, and a further weight for each row if given."""
-        losses = binary_cross_entropy_with_logits(logit, batch.y.to(logit.dtype), reduction="none")
-        if self.positive_weight != 1:
-            losses = torch.where(batch.y == 1, self.positive_weight * losses, losses)
+        if self.classes == 2:
+            losses = binary_cross_entropy_with_logits(logit, batch.y.to(logit.dtype), reduction="none")
+        else:
+            # On so short a last axis, log_softmax is several times slower than on the one before.
+            losses = -logit.mT.log_softmax(-2).gather(-2, batch.y.unsqueeze(-2)).squeeze(-2)
+        if set(self.class_weights) != {1}:
+            losses = losses * torch.tensor(self.class_weights, dtype=losses.dtype, device=losses.device)[batch.y]
         return batch.mean(losses if weight is None else weight * losses)
+
+    def probability(self, logit: Tensor) -> Tensor:
+        """Of the positive class, or of each of more than two."""
+        return logit.sigmoid() if self.classes == 2 else logit.softmax(-1)
+
+    def predicted(self, logit: Tensor) -> Tensor:
+        """Each row's class while training: by the run's threshold, or the likeliest of more than two."""
+        return logit.sigmoid() > self.config.decision.threshold if self.classes == 2 else logit.argmax(-1)
 
     def remember(self, weights: Tensors) -> Tensors:
         """What a client keeps of its own trained weights for its next round."""

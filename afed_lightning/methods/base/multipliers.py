@@ -1,14 +1,16 @@
 """`budget`'s solver: the Lagrange multipliers of its constraints, for a whole front of budgets, from counts alone.
 
-Gains are [rules, sites, groups, label] and counts [rules, sites, groups + 1, label, prediction].
+Counts are [rules, sites, groups + 1, label, prediction]. Gains are [rules, sites, groups, label], and with more than
+two classes have a last axis for the prediction too.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from afed_lightning.methods.base.constraints import Constraint
+from afed_lightning.methods.base.constraints import Constraint, as_gains
 from afed_lightning.metrics.budgets import meets
+from afed_lightning.metrics.tally import one_against_rest
 
 #: The front has a point at every multiple of this, up to where the constraint stops binding.
 SPACING = {"gap": 0.005, "site": 0.005, "ratio": 0.01}
@@ -30,11 +32,12 @@ class RowsChanged(Exception):
 
 
 def opening(worth: np.ndarray, sites: int, groups: int) -> np.ndarray:
-    """The unconstrained rule, then the two constant ones, which meet any limit.
+    """The unconstrained rule, then the constant ones, which meet any limit.
 
-    `worth` is what selecting a row gains, by label: (−1, 1) for plain accuracy.
+    `worth` is what selecting a row gains, by label. For plain accuracy it is (−1, 1), or the identity matrix.
     """
-    return np.tile(np.array([worth, [-1, -1], [1, 1]])[:, None, None], (1, sites, groups, 1))
+    constants = as_gains(2 * np.eye(len(worth))[:, None].repeat(len(worth), 1) - 1)
+    return np.stack([worth, *constants])[:, None, None].repeat(sites, 1).repeat(groups, 2)
 
 
 class Search:
@@ -84,7 +87,8 @@ class Search:
         allowed = np.ones((len(self.budgets), len(gains)), bool)
         for ascent, own in zip(self._ascents, prices, strict=True):
             allowed &= meets(ascent.constraint.level(counts, own), ascent.values[:, None], ascent.constraint.kind)
-        value = np.where(allowed, counts[..., 1].sum((1, 2)) @ self.worth / max(counts[0].sum(), 1), -np.inf)
+        gained = np.tensordot(as_gains(counts).sum((1, 2)), self.worth, self.worth.ndim)
+        value = np.where(allowed, gained / max(counts[0].sum(), 1), -np.inf)
         better = value.max(1) > self._value
         chosen = value.argmax(1)[better]
         self.best[better], self.counts[better] = gains[chosen], counts[chosen]
@@ -99,8 +103,7 @@ class Search:
         self.gains = np.broadcast_to(self.worth - costs, self.best.shape)
 
     def _constant(self) -> np.ndarray:
-        selected, rows = self.counts[..., 1].sum((1, 2, 3)), self.counts[0].sum()
-        return np.minimum(selected, rows - selected) == 0
+        return self.counts.sum((1, 2, 3)).max(1) == self.counts[0].sum()
 
     def _budgets(self, free: np.ndarray, prices: Sequence[np.ndarray]) -> np.ndarray:
         """Tightest first."""
@@ -156,6 +159,7 @@ def splits_agree(train: np.ndarray, validation: np.ndarray, conditions: np.ndarr
 
     def outcomes(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         right, rows = counts.trace(axis1=2, axis2=3).sum(1), counts.sum((1, 2, 3))
+        counts = np.concatenate([one_against_rest(own) for own in counts])
         selected, cells = (conditions @ part[:, :-1].mT for part in (counts[..., 1], counts.sum(-1)))
         return np.append(right, selected), np.append(rows, cells)
 

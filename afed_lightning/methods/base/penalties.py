@@ -1,6 +1,7 @@
 """The terms that several methods share. All keep their shapes fixed, so they run under `vmap`.
 
 A *cell* is a group within a condition: `dp` has one condition, and `eo` and `eodds` have one for each label.
+Scores and slopes are [rows], or with more than two classes [rows, classes], of which the widest gap counts.
 """
 
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ class Cells:
 
     groups: int
     fairness: Fairness
+    classes: int = 2
 
     @property
     def conditions(self) -> int:
-        return 1 if self.fairness == "dp" else 2
+        return 1 if self.fairness == "dp" else self.classes
 
     def __len__(self) -> int:
         return self.conditions * self.groups
@@ -39,7 +41,13 @@ class Cells:
 
     def counted(self, batch: Batch) -> Tensor:
         """1 for the rows that the gap is about."""
-        return self.known(batch) * batch.y if self.fairness == "eo" else self.known(batch)
+        return self.known(batch) * batch.y if self.fairness == "eo" and self.classes == 2 else self.known(batch)
+
+    def compared(self, values: Tensor, batch: Batch) -> Tensor:
+        """Scores or slopes as [rows, the classes whose rates are compared]. Under `eo` that is a row's own."""
+        if self.classes == 2:
+            return values.unsqueeze(-1)
+        return values.gather(-1, batch.y.unsqueeze(-1)) if self.fairness == "eo" else values
 
     def other_group(self, batch: Batch) -> Tensor:
         return (batch.a + batch.noise["shift"]) % self.groups
@@ -70,10 +78,11 @@ def attribute_loss(logits: Tensor, batch: Batch) -> Tensor:
 def soft_gap(score: Tensor, batch: Batch, cells: Cells) -> Tensor:
     """The largest difference in mean score between two groups of the batch, summed over conditions."""
     counted, cell = cells.counted(batch), cells.of(batch)
-    rows = totals(counted, cell, len(cells)).view(-1, cells.groups)
-    means = totals(score * counted, cell, len(cells)).view_as(rows) / rows.clamp(min=1)
+    rows = totals(counted, cell, len(cells)).view(-1, 1, cells.groups)
+    sums = totals(cells.compared(score, batch) * counted.unsqueeze(-1), cell, len(cells))
+    means = sums.view(cells.conditions, cells.groups, -1).mT / rows.clamp(min=1)
     both = rows.unsqueeze(-1) * rows.unsqueeze(-2) > 0
-    return ((means.unsqueeze(-1) - means.unsqueeze(-2)) * both).amax((-2, -1)).sum()
+    return ((means.unsqueeze(-1) - means.unsqueeze(-2)) * both).amax((-3, -2, -1)).sum()
 
 
 def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, groups: int) -> dict[str, np.ndarray]:
@@ -85,7 +94,7 @@ def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, 
 def mixup_slopes(
     head: LabelHead, z: Tensor, partner: Tensor, t: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0
 ) -> Tensor:
-    """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21), [rows]."""
+    """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21)."""
     direction = z - partner
     return head.slope(partner + t.unsqueeze(-1) * direction, direction, sharpness, centre)
 
@@ -97,10 +106,11 @@ def oriented_penalty(slopes: Tensor, counted: Tensor, batch: Batch, cells: Cells
     divided by groups − 1, so that one λ serves any number of groups.
     """
     pair = cells.of(batch) * cells.groups + cells.other_group(batch)
-    shape = (cells.conditions, cells.groups, cells.groups)
-    sums = totals(slopes * counted, pair, len(cells) * cells.groups).view(shape)
-    rows = totals(counted, pair, len(cells) * cells.groups).view(shape)
-    return ((sums - sums.mT) / (rows + rows.mT).clamp(min=1)).abs().sum() / (2 * (cells.groups - 1))
+    sums, rows = (
+        totals(values, pair, len(cells) * cells.groups).T.reshape(-1, cells.conditions, cells.groups, cells.groups)
+        for values in (cells.compared(slopes, batch) * counted.unsqueeze(-1), counted.unsqueeze(-1))
+    )
+    return ((sums - sums.mT) / (rows + rows.mT).clamp(min=1)).abs().amax(0).sum() / (2 * (cells.groups - 1))
 
 
 def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
@@ -108,8 +118,10 @@ def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
 
     With π a cell's share of the rows, w = (groups − 1)·π_h·(cost_g − cost_h)/2. Half of each group's cost then falls
     on its real rows and half on its fakes, however small it is and however many pairs there are. `costs` is by
-    [group, label], and `counts` by [groups + 1, label].
+    [group, label], and `counts` by [groups + 1, label]. A last axis of classes in `costs` stays last in w.
     """
+    if costs.dim() == 3:
+        return torch.stack([pair_weights(own, counts, cells) for own in costs.unbind(-1)], dim=-1)
     rows, costs = (
         (counts[:-1].T.sum(0, keepdim=True), costs.T[:1]) if cells.conditions == 1 else (counts[:-1].T, costs.T)
     )

@@ -40,7 +40,7 @@ class Objective(NamedTuple):
     """One optimizer step on one loss."""
 
     loss: Loss
-    optimizer: Literal["adam", "sgd", "rmsprop"]
+    optimizer: Literal["adam", "sgd", "momentum", "rmsprop"]
     #: The networks that it trains, with their learning rates.
     rates: dict[str, float]
     #: The loss's name in the history.
@@ -67,6 +67,7 @@ class Scored(NamedTuple):
     """Rows as the combined model sees them."""
 
     z: Tensor
+    #: [rows], or [rows, classes] with more than two classes.
     logit: Tensor
     y: Tensor
     a: Tensor
@@ -75,6 +76,10 @@ class Scored(NamedTuple):
     fold: Tensor
     #: How many rows its unit has at that site and in that split.
     unit_rows: Tensor
+
+    @property
+    def classes(self) -> int:
+        return 2 if self.logit.dim() == 1 else self.logit.shape[1]
 
 
 class Bins(NamedTuple):

@@ -119,3 +119,29 @@ def check_fairness(method: MethodConfig, groups: int = 2) -> None:
         able = ", ".join(name for name, candidate in loaded().items() if has_form(candidate))
         request = f"method.fairness {method.fairness}" + (f" with {groups} groups" if groups > 2 else "")
         raise InputError(f"{method.name} has no form for {request}. These methods have one: {able}.")
+
+
+def check_labels(config: "Config", groups: int, classes: int) -> None:
+    """Refuse a method, or a key, that has no meaning for so many groups and classes."""
+    method = config.method
+    if not groups and method.needs_groups():
+        raise InputError(
+            f"{method.name} closes a gap between groups, so set data.sensitive to the column that gives them. "
+            f"To train with no groups, set method.name to {BASELINE}."
+        )
+    check_fairness(method, groups)
+    if classes == 2:
+        return
+    make_two = "To make two classes of them, name the positive ones in data.positive."
+    if not method.many_classes:
+        able = ", ".join(name for name, candidate in loaded().items() if candidate.many_classes)
+        raise InputError(
+            f"{method.name} takes two classes, and the label has {classes}. These take more: {able}. {make_two}"
+        )
+    for_two = {
+        "decision.threshold": config.decision.threshold != type(config.decision).threshold,
+        "decision.share": config.decision.share is not None,
+        "A number for train.class_weight": config.train.class_weight not in (1, "balanced"),
+    }
+    for key in filter(for_two.get, for_two):
+        raise InputError(f"{key} needs a positive class, and the label has {classes} classes. {make_two}")

@@ -42,6 +42,8 @@ def _small_groups(limit: Constraint, grouping: Grouping, data: DataConfig, sites
         return
     thing = {"dp": "row", "eo": "positive row", "eodds": "row"}[limit.fairness]
     few = f"under {counted(limit.min_rows, thing)}" + (" of a label" if limit.fairness == "eodds" else "")
+    if limit.fairness == "eo" and limit.classes > 2:
+        few = f"under {counted(limit.min_rows, 'row')} of a class"
     by = f" of {limit.attribute!r}" if limit.attribute else ""
     if limit.kind == "site":
         where = [f"{limit.parts[part]} at {sites[site]}" for site, part in np.argwhere(small)]

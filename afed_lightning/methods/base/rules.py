@@ -20,21 +20,27 @@ from afed_lightning.models.networks import Networks, Tensors
     rows=Field("Rows by group and label"),
 )
 def selected_by_rules(nets: Networks, rows: Scored, gains: Tensor) -> Tensors:
-    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0. `gains` is [rules, sites, groups, label], or has one site for all."""
+    """ŷ = 1 where Σ q(a, y | x)·w(a, y) > 0. `gains` is [rules, sites, groups, label], or has one site for all.
+
+    With more than two classes ŷ is the k with the largest Σ q·w(a, y, k), and every class but the first is counted.
+    """
     logit = out_of_fold(nets.label_head, rows.z, rows.fold)
     q = joint(logit, out_of_fold(nets.attribute_head, rows.z, rows.fold, rows.site))
-    gains = gains.to(q).flatten(2)
+    gains = (gains if rows.classes == 2 else gains.movedim(-1, 1).flatten(0, 1)).to(q).flatten(2)
     if gains.shape[1] == 1 or not len(q):
         expected = q @ gains[:, 0].T
     else:
         sites, sizes = rows.site.unique_consecutive(return_counts=True)
         expected = torch.cat([own @ gains[:, site].T for site, own in zip(sites, q.split(sizes.tolist()), strict=True)])
-    return {"selected": expected > 0, "rows": torch.ones_like(rows.y)}
+    if rows.classes == 2:
+        return {"selected": expected > 0, "rows": torch.ones_like(rows.y)}
+    best = expected.unflatten(1, (-1, rows.classes)).argmax(-1, keepdim=True)
+    return {"selected": best == torch.arange(1, rows.classes, device=q.device), "rows": torch.ones_like(rows.y)}
 
 
 def count_selected(server: Server, gains: np.ndarray, split: Split, by_site: bool = False) -> np.ndarray:
     """One exchange, for many rules. Returns [rules, sites or 1, groups + 1, label, prediction]."""
     answer = server.measure(selected_by_rules, split, by_site, gains=gains)
     selected, rows = (answer[name].numpy() if by_site else answer[name].numpy()[None] for name in ("selected", "rows"))
-    selected = np.moveaxis(selected, -1, 0)
-    return np.stack([rows - selected, selected], axis=-1)
+    selected = np.moveaxis(selected.reshape(*rows.shape, len(gains), -1), -2, 0)
+    return np.concatenate([(rows - selected.sum(-1))[..., None], selected], axis=-1)

@@ -206,6 +206,7 @@ class FedRegConfig(_Penalised):
 class FairFedConfig(MixupConfig):
     closes: ClassVar = ("dp", "eo")
     many_groups: ClassVar = False
+    many_classes: ClassVar = False
     sweep: ClassVar = FedRegConfig.sweep
 
     beta: float = setting(0.1, "How fast a client's weight follows its distance from the global gap.", at_least=0)
@@ -216,6 +217,7 @@ class FairFedConfig(MixupConfig):
 class FedFBConfig(FedAvgConfig):
     trade_off: ClassVar = "step"
     closes: ClassVar = ("dp",)
+    many_classes: ClassVar = False
     sweep: ClassVar = {"table": (0.01, 0.03, 0.06, 0.1, 0.3, 1.0), "images": (0.03, 0.1, 0.3, 1.0)}
 
     step: float = setting(0.3, "The step α of the cell weights.", at_least=0)
@@ -224,6 +226,7 @@ class FedFBConfig(FedAvgConfig):
 
 @dataclass(kw_only=True)
 class FedGFTConfig(_Penalised):
+    many_classes: ClassVar = False
     defaults: ClassVar = {"table": {"method.lam": 10.0}, "images": _PICTURES | {"method.lam": 8.0}}
     sweep: ClassVar = {"table": (0.5, 1.0, 2.0, 5.0, 10.0, 20.0), "images": (1.0, 3.0, 10.0, 30.0)}
 
@@ -265,6 +268,9 @@ class LocalConfig(RuleConfig):
         if not _names_a_limit(given):
             return for_kind(cls.defaults, kind, {})
         return super().tuned(kind, given) | (_RULE_TABLES if kind == "table" else {})
+
+    def needs_groups(self) -> bool:
+        return bool(self.limits())
 
     def check(self, config: "Config") -> None:
         _refuse_federation(config, "local trains each site alone")

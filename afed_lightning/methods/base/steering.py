@@ -32,7 +32,7 @@ class Steering:
         self.constraints, self.rounds, self.state = constraints, rounds, state
 
     def costs(self) -> np.ndarray:
-        """The penalty for selecting one row, by [group, label]."""
+        """The penalty for selecting one row, by [group, label]. With more than two classes, for giving it each."""
         return np.sum([own.costs(self._prices(index))[0, 0] for index, own in enumerate(self.constraints)], 0)
 
     def update(self, shares: np.ndarray) -> dict[str, float]:
@@ -54,6 +54,7 @@ class Steering:
     def _collapsing(self, confusion: np.ndarray) -> bool:
         """Judged by Youden's index, which is 0 for any constant prediction."""
         lead = (confusion.diagonal() / confusion.sum(1).clip(min=1e-12)).sum() - 1
+        lead /= len(confusion) - 1
         best = self._keep("lead", np.maximum(lead, self._recall("lead", lead)))
         return bool(best > _CHANCE and lead < _LEAST_LEAD * best)
 
