@@ -53,6 +53,13 @@ def applicants(sizes=(150, 90, 61, 40, 23), groups=("f", "m"), seed=0, favour=2)
     )
 
 
+def graded(*sizes, **arguments):
+    """Applicants whose label has three classes. The last group is more often `high`."""
+    rows = applicants(*sizes, **arguments)
+    merit = 2 * rows.skill + 0.4 * rows.height + np.random.default_rng(1).normal(size=len(rows))
+    return rows.assign(hired=np.select([merit < -1, merit > 1], ["low", "high"], "middle"))
+
+
 def train(out, *layers, data=None, **arguments):
     data = applicants() if data is None else data
     return fit(SMALL, *layers, {"out": out}, data=data, progress=False, **arguments)

@@ -46,13 +46,15 @@ def main(argv: list[str]) -> None:
     if config.privacy.epsilon is not None:
         found["warnings"].append(OUTSIDE_PRIVACY)
 
-    console.print(f"A row counts as selected where {audited.prediction} is {found['selected']}.", soft_wrap=True)
+    selected = None if found["selected"] is None else str(found["selected"])
+    if selected:
+        console.print(f"A row counts as selected where {audited.prediction} is {selected}.", soft_wrap=True)
     show_evaluations(console, {"value": found})
     for sentences in findings(found, data.sensitive):
         console.print(" ".join(sentences), soft_wrap=True)
     show_warnings(console, found["warnings"])
     if out and out.suffix.lower() in _PAGES:
-        about = {"prediction": audited.prediction, "label": data.label, "selected": str(found["selected"])}
+        about = {"prediction": audited.prediction, "label": data.label, "selected": selected}
         source = Path(options.input).name if options.input else "the sites' rows"
         write_text(out, audit_page(found, source=source, sensitive=data.sensitive, separate=data.separate, **about))
     elif out:

@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
         for number, (part, said) in enumerate(chunks):
             if number == 0:
                 file.write(header_line(part))
-            file.write(csv_lines(part, fractions=("score", "margin")))
+            file.write(csv_lines(part, fractions=tuple(name for name in part if name not in options.keep)))
             rows += len(part)
             notes |= dict.fromkeys(said)
     if options.reasons is None and model.scorer.classifier.decision.budget is not None:

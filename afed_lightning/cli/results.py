@@ -1,7 +1,7 @@
 """Results as short tables for the terminal."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from rich.table import Table
 
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.figures import NO_LABEL
+from afed_lightning.metrics.figures import NO_GROUPS, NO_LABEL, NO_POSITIVE
 from afed_lightning.runs.folder import CONFIG
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.terminal import make_console
@@ -19,6 +19,7 @@ from afed_lightning.terminal import make_console
 _FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
 _UNLABELLED = ("selection_rate", "dp_gap", "dp_ratio")
 _RATES = {"accuracy": "accuracy", "selection_rate": "selected", "true_positive_rate": "positives selected"}
+_NEVER_DEFINED = (NO_LABEL, NO_GROUPS, NO_POSITIVE)
 _MOST_GROUPS = 12
 
 
@@ -65,15 +66,22 @@ def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> No
     figures = _table("", *evaluations, "95% interval")
     figures.add_row("rows", *(f"{found['rows']:,}" for found in evaluations.values()))
     for name in _FIGURES if labelled else _UNLABELLED:
-        figures.add_row(name, *_figure(name, list(evaluations.values())))
+        if undefined.get(name) not in _NEVER_DEFINED:
+            figures.add_row(name, *_figure(name, list(evaluations.values())))
     gaps = {limit["figure"]: None for limit in last.get("limits", [])}
     for column in last.get("by_attribute", {}):
         own = [found["by_attribute"][column] for found in evaluations.values()]
         for name in {"dp_gap": None, "dp_ratio": None} | gaps:
             figures.add_row(f"{name} by {column}", *_figure(name, own))
-    out.print("", figures, "", _groups(last["by_group"], labelled), "", sep="\n")
+    out.print("", figures, "", sep="\n")
+    if last["by_group"]:
+        out.print(_groups(last["by_group"], labelled, "by_class" in last), "", sep="\n")
+    if "by_class" in last:
+        out.print(
+            _classes(last["by_class"], labelled, {"dp_gap": None} | gaps if last["by_group"] else {}), "", sep="\n"
+        )
     for name, reason in undefined.items():
-        if reason != NO_LABEL:
+        if reason not in _NEVER_DEFINED:
             out.print(f"{name} is undefined: {reason}.")
     for message in dict.fromkeys(limit["message"] for limit in last.get("limits", [])):
         out.print(message, soft_wrap=True)
@@ -84,14 +92,31 @@ def _figure(name: str, evaluations: list[dict[str, Any]]) -> list[str]:
     return [*(_number(name, found[name]) for found in evaluations), interval]
 
 
-def _groups(by_group: list[dict[str, Any]], labelled: bool) -> Table:
-    rates = _RATES if labelled else {"selection_rate": _RATES["selection_rate"]}
+def _groups(by_group: list[dict[str, Any]], labelled: bool, many_classes: bool) -> Table:
+    shown = {
+        "accuracy": labelled,
+        "selection_rate": not many_classes,
+        "true_positive_rate": labelled and not many_classes,
+    }
+    rates = {name: heading for name, heading in _RATES.items() if shown[name]}
     groups = _table("group", "rows", *rates.values())
     for row in by_group[:_MOST_GROUPS]:
         groups.add_row(row["group"], f"{row['rows']:,}", *(_number(name, row[name]) for name in rates))
     if len(by_group) > _MOST_GROUPS:
         groups.add_row(f"and {len(by_group) - _MOST_GROUPS} more")
     return groups
+
+
+def _classes(by_class: list[dict[str, Any]], labelled: bool, gaps: Iterable[str]) -> Table:
+    columns = {"selection_rate": "predicted"} | ({"true_positive_rate": "found"} if labelled else {})
+    columns |= {gap: gap for gap in gaps}
+    classes = _table("class", *["rows"] * labelled, *columns.values())
+    for row in by_class[:_MOST_GROUPS]:
+        rows = [f"{row['positives']:,}"] if labelled else []
+        classes.add_row(str(row["class"]), *rows, *(_number(name, row[name]) for name in columns))
+    if len(by_class) > _MOST_GROUPS:
+        classes.add_row(f"and {len(by_class) - _MOST_GROUPS} more")
+    return classes
 
 
 def show_warnings(out: Console, warnings: list[str]) -> None:

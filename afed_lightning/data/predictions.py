@@ -24,7 +24,7 @@ def refuse_scores(column: Column) -> None:
 
 
 def read_decisions(column: Column, label: Label) -> np.ndarray:
-    """0, 1 or `MISSING` for each row. A decision is one of the label's values, or the name of one of its classes."""
+    """Each row's class, or `MISSING`. A decision is one of the label's values, or the name of one of its classes."""
     if label.column == column.name:
         return label.read(column)
     keys = [[*own, value_key(str(name))] for own, name in zip(label.keys, label.classes, strict=True)]

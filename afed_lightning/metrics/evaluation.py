@@ -7,7 +7,7 @@ import numpy as np
 
 from afed_lightning.metrics.budgets import Limit, verdicts
 from afed_lightning.metrics.figures import NO_LABEL, NO_POSITIVE, figures_of, table_of
-from afed_lightning.metrics.scores import BINS, outcome_and_logit, score_bin, with_scores, without_auc, without_scores
+from afed_lightning.metrics.scores import BINS, likeliest, score_bin, with_scores, without_auc, without_scores
 from afed_lightning.metrics.tally import Grouping, Tally
 
 
@@ -22,15 +22,18 @@ def count(
     """The `counts` of some rows and, given labels and logits, their `histogram`. Both add up over chunks and sites.
 
     A row with no group has `groups` or -1. A row whose label is -1 is left out. With no labels at all, every row
-    is counted under label 0, for `evaluation(..., labelled=False)`.
+    is counted under label 0, for `evaluation(..., labelled=False)`. With more than two classes the histogram is by
+    whether the scored class is the right one: the likeliest, or given one logit a row, the predicted one.
     """
     y = np.zeros(len(predicted), np.int64) if label is None else label
     known = y >= 0
     cells = (group.astype(np.int64) % (groups + 1) * classes + y) * classes + predicted
     sums = {"counts": np.bincount(cells[known], minlength=classes**2 * (groups + 1)).reshape(-1, classes, classes)}
     if label is not None and logit is not None:
-        outcome, odds = outcome_and_logit(logit[known], y[known])
-        sums["histogram"] = np.bincount(outcome * BINS + score_bin(odds), minlength=2 * BINS).reshape(2, -1)
+        scored, odds = (1 if classes == 2 else predicted, logit) if logit.ndim == 1 else likeliest(logit)
+        known &= ~np.isnan(odds)
+        bins = (y == scored)[known] * BINS + score_bin(odds[known])
+        sums["histogram"] = np.bincount(bins, minlength=2 * BINS).reshape(2, -1)
     return sums
 
 
@@ -65,9 +68,7 @@ def evaluation(
     if len(counts[0]) > 2:
         found = without_auc(found, NO_POSITIVE)
         found["by_class"] = [
-            {"class": name, "positives": int(own.counts[:, 1].sum()) if labelled else None}
-            | overall(own, grouping, labelled)
-            | {"recall": _recall(own) if labelled else None, "by_group": table_of(own, labelled)}
+            {"class": name} | _of_class(own, grouping, labelled)
             for name, own in zip(classes or range(len(counts[0])), tally.by_class(), strict=True)
         ]
     found["by_group"] = table_of(tally, labelled)
@@ -91,9 +92,13 @@ def overall(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool = T
     return figures_of(tally, list(_attributes(tally, grouping).values()) if separate else [], labelled)
 
 
-def _recall(tally: Tally) -> float | None:
-    missed, found = tally.counts[:, 1].sum(0).tolist()
-    return found / (missed + found) if missed + found else None
+def _of_class(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool) -> dict[str, Any]:
+    """The figures of one class against the rest, with the rates of all groups together and of each."""
+    found = overall(tally, grouping, labelled)
+    [rates] = table_of(tally.merged([""], np.zeros(len(tally.groups), int), rest=0), labelled)
+    del rates["group"]
+    intervals = rates["intervals"] | found["intervals"]
+    return rates | found | {"intervals": intervals, "by_group": table_of(tally, labelled)}
 
 
 def _attributes(tally: Tally, grouping: Grouping | Sequence[str]) -> dict[str, Tally]:

@@ -1,6 +1,5 @@
 """AUC, calibration and thresholds from score histograms, which add up over sites."""
 
-import sys
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -23,13 +22,15 @@ def score_bin(logit: Array) -> Array:
     return place.astype(np.int64) if isinstance(place, np.ndarray) else place.long()
 
 
-def outcome_and_logit(logit: Array, label: Array) -> tuple[Array, Array]:
-    """What a histogram counts. With more than two classes: whether the likeliest is right, and its log odds."""
-    if logit.ndim == 1:
-        return label, logit
-    xp: Any = np if isinstance(logit, np.ndarray) else sys.modules["torch"]
-    others = xp.exp(logit - xp.amax(logit, -1)[:, None]).sum(-1) - 1
-    return (logit.argmax(-1) == label) * 1, -xp.log(others.clip(min=1e-12))
+def chosen(margin: Array) -> Array:
+    """Whether each row is selected, or with more than two classes, the index of its class."""
+    return margin > 0 if margin.ndim == 1 else margin.argmax(-1)
+
+
+def likeliest(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of [rows, classes]: each row's likeliest class, and its log odds. Its calibration stands for all classes'."""
+    others = np.exp(logits - logits.max(1, keepdims=True)).sum(1) - 1
+    return logits.argmax(1), -np.log(others.clip(min=1e-12))
 
 
 def with_scores(figures: dict[str, Any], histogram: np.ndarray, unit_size: float = 1) -> dict[str, Any]:

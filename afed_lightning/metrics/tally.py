@@ -51,9 +51,9 @@ class Tally:
         """`unit_size` is the mean size of a row's unit in each group, and `noise` the deviation of each count."""
         return cls(groups, counts, counts.sum((1, 2)) * unit_size, np.full(len(counts), noise**2))
 
-    def merged(self, parts: Sequence[str], part_of_group: np.ndarray) -> Self:
-        """With coarser groups. A group whose part is -1 joins the rows that have none."""
-        members = np.eye(len(parts) + 1, dtype=np.int64)[:, [*part_of_group, -1]]
+    def merged(self, parts: Sequence[str], part_of_group: np.ndarray, rest: int = -1) -> Self:
+        """With coarser groups. A group whose part is -1 joins the rows that have none, and `rest` is their part."""
+        members = np.eye(len(parts) + 1, dtype=np.int64)[:, [*part_of_group, rest]]
         return type(self)(parts, *(np.tensordot(members, own, 1) for own in (self.counts, self.unit_rows, self.noise)))
 
     def without(self, groups: Collection[str]) -> Self:

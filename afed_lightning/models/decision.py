@@ -9,6 +9,7 @@ from torch import Tensor
 
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import BudgetKind, Limit, point_within
+from afed_lightning.metrics.scores import chosen
 from afed_lightning.models.networks import Networks
 
 _TINY = 1e-30
@@ -23,11 +24,6 @@ def joint(logit: Tensor, attribute_logits: Tensor) -> Tensor:
     """q(a, y | x) = P(y | x)·P(a | x, y), [rows, groups × label], from the label's logit and [rows, label, groups]."""
     label = torch.stack([-logit, logit], dim=-1).sigmoid() if logit.dim() == 1 else logit.softmax(-1)
     return (label.unsqueeze(-1) * attribute_logits.softmax(-1)).transpose(1, 2).flatten(1)
-
-
-def chosen(margin: Tensor) -> Tensor:
-    """Whether each row is selected, or with more than two classes, its class's index."""
-    return margin > 0 if margin.dim() == 1 else margin.argmax(-1)
 
 
 @dataclass(frozen=True)

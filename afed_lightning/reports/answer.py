@@ -28,6 +28,7 @@ def answer(panel: Panel, within: float) -> list[str]:
         ]
 
     limit = f"Within {with_article(gap)} of {within:g}" if within < 1 else f"At any {gap}"
+    limit = limit if best.grouped else "By accuracy on validation rows"
     chosen_at = (
         f" ({decimal(best.validation[0])} on the validation rows that chose it)" if best.test[0] > within else ""
     )
@@ -67,6 +68,8 @@ def _only(point: Point, gap: str) -> list[str]:
 
 
 def _figures(point: Point, gap: str = "gap") -> str:
+    if not point.grouped:
+        return f"{percent(point.test[1])} accuracy"
     width = f"at {with_article(gap)} of {decimal(point.test[0])}"
     return f"{percent(point.test[1])} accuracy {width if defined(point.test[0]) else 'and an undefined gap'}"
 

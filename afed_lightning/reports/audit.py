@@ -36,6 +36,10 @@ def audit_page(
 
 def findings(evaluation: dict[str, Any], sensitive: list[str]) -> list[list[str]]:
     """For each attribute, how it stands to the four-fifths rule, and then the groups at the two ends."""
+    if classes := [own for own in evaluation.get("by_class", []) if own["dp_ratio"] is not None]:
+        worst = min(classes, key=lambda own: own["dp_ratio"])
+        first, *rest = _finding(" + ".join(sensitive), worst)
+        return [[f"The least even class is “{worst['class']}”. {first}", *rest]]
     attributes = evaluation.get("by_attribute") or {" + ".join(sensitive): evaluation}
     return [_finding(attribute, figures) for attribute, figures in attributes.items()]
 

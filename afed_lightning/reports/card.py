@@ -84,7 +84,7 @@ def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
         closes_gap=settings is None or bool(limits_of(summary) or (settings.closes and not settings.personal)),
         unconstrained=unconstrained,
         unconstrained_name=unconstrained_name,
-        selected_scores=_selected_scores(model["decision"], schema.groups),
+        selected_scores=_selected_scores(model["decision"], schema.groups, len(schema.classes)),
         threshold=model["decision"]["threshold"],
         sites=sites_of(summary),
         facts=_facts(summary, schema, settings or MethodConfig),
@@ -112,9 +112,9 @@ def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, A
     return other["test"], f"the {other['method']} model in {baseline.resolve().name}"
 
 
-def _selected_scores(decision: dict[str, Any], groups: list[str]) -> dict[str, str]:
+def _selected_scores(decision: dict[str, Any], groups: list[str], classes: int) -> dict[str, str]:
     """For a row whose inferred group is beyond doubt."""
-    if decision["budget"] is None:
+    if decision["budget"] is None or classes > 2:
         return {}
     point = point_within(decision["front"], decision["budget"], decision["kind"]) or decision["front"][0]
     by_group = np.reshape(point["gains"], (-1, len(groups), 2)).swapaxes(0, 1).tolist()
@@ -149,6 +149,8 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
         "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {summary['seed']}"])),
         "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
     }
+    if not schema.groups:
+        del facts["Groups"], facts["Sees the group"]
     return {name: fact for name, fact in facts.items() if fact}
 
 

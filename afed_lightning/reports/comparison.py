@@ -59,7 +59,12 @@ class Point:
 
     @cached_property
     def validation(self) -> Pair:
-        return self.mean("validation_gap"), self.mean("validation_accuracy")
+        """With no groups there is no gap to be within, so accuracy alone decides."""
+        return self.mean("validation_gap") if self.grouped else 0.0, self.mean("validation_accuracy")
+
+    @cached_property
+    def grouped(self) -> bool:
+        return not (self.runs["groups"] == 0).all()
 
     @cached_property
     def test(self) -> Pair:
@@ -132,9 +137,11 @@ class Panel:
 
     @cached_property
     def corner(self) -> Pair:
-        """The widest gap of any setting, and the accuracy of always predicting the commoner class."""
+        """The widest gap of any setting, and the accuracy of always predicting the commonest class."""
         rate = pd.concat([point.runs["test_base_rate"] for point in self.points]).mean()
         widest = pd.Series([point.test[0] for point in self.points]).max()
+        if (self.points[0].runs["classes"] > 2).any():
+            return float(widest), rate
         return float(widest), 0.5 if math.isnan(rate) else max(rate, 1 - rate)
 
     def hypervolume(self, front: Front) -> float:

@@ -24,7 +24,8 @@ def calibration_chart(evaluation: dict[str, Any]) -> list[Chart]:
         if tenth["observed"] is not None
     ]
     diagonal = [Mark(end, end, ["A score that is the true chance"], "line") for end in (0, 1)]
-    x, y = Axis("Mean score", from_zero=True), Axis("Share of positives", percent=True, from_zero=True)
+    observed = "Share that is right" if "by_class" in evaluation else "Share of positives"
+    x, y = Axis("Mean score", from_zero=True), Axis(observed, percent=True, from_zero=True)
     series = [Series("calibrated", _GUIDE, diagonal), Series("scores", _MODEL, marks)]
     return [Chart("calibration", "calibration", "", x, y, series)] if marks else []
 

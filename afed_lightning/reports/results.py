@@ -26,7 +26,7 @@ _LEADING = ["label", "method", "setting", "value", "seed"]
 _NUMBERS = [
     *(f"{split}_{name}" for split in ("test", "validation") for name in _FIGURES),
     *(f"test_{name}_{end}" for name in _BOUNDED for end in ("low", "high")),
-    *("test_auc", "test_base_rate", "test_rows", "rounds", "seconds", "bytes_sent"),
+    *("test_auc", "test_base_rate", "test_rows", "classes", "groups", "rounds", "seconds", "bytes_sent"),
 ]
 _TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered"]
 
@@ -63,6 +63,9 @@ def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
         figures |= {f"test_{name}_low": low, f"test_{name}_high": high}
     groups = [group for group in whole.get("by_group", []) if None not in (group.get("rows"), group.get("positives"))]
     rows, positives = (sum(group[name] for group in groups) for name in ("rows", "positives"))
+    if by_class := whole.get("by_class"):
+        # Of many classes, the commonest takes the positive one's place.
+        rows, positives = whole["rows"], max(own["positives"] for own in by_class)
     source = plain(config.data.path) if config.data.path and config.data.name in _USERS_SETS else config.data.name
     return {
         **row,
@@ -70,11 +73,13 @@ def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
         **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
         "test_auc": whole.get("auc"),
         "test_base_rate": positives / rows if rows else None,
+        **{name: len(summary[name]) for name in ("classes", "groups")},
         "test_rows": test.get("rows"),
         "collapsed": bool(summary["collapsed"] if point is summary else validation.get("collapsed")),
         "flattered": "validation" in summary.get("budget", {}).get("solved_on", []),
         "status": "finished",
-        "data": f"{source}: {summary['label']} by {plain(summary['sensitive'])}",
+        "data": f"{source}: {summary['label']}"
+        + (f" by {plain(summary['sensitive'])}" if summary["sensitive"] else ""),
         "partition": _partition(config, len(summary["sites"])),
     }
 

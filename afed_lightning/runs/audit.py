@@ -68,39 +68,45 @@ def audit_rows(rows: Rows, data: DataConfig, audited: Audited) -> dict[str, Any]
 
 
 def audit_sites(link: Link, data: DataConfig, audited: Audited) -> dict[str, Any]:
-    """The evaluation, with `selected`: the prediction that was counted as such."""
+    """The evaluation, with `selected`: the prediction that was counted as such, or None if each was in turn."""
     inquiry = Inquiry(link, replace(data, quantiles="grid"))
-    label = settle_label(inquiry) if data.label else None
+    label = settle_label(inquiry, many=audited.selected is None) if data.label else None
     decisions = label if label and audited.selected is None else _settle_decisions(inquiry, audited)
     grouping = settle_groups(inquiry)
     probabilities = not (audited.score and link.ask(CHECK_SCORES)["beyond"].any())
     settled = {"label": label and asdict(label), "decisions": asdict(decisions), "grouping": asdict(grouping)}
-    found = _evaluation(
-        link.ask(AUDIT, settled | {"probabilities": probabilities}), grouping, data, audited, probabilities
-    )
-    return found | {"selected": decisions.classes[1], "warnings": [*inquiry.warnings, *found["warnings"]]}
+    answer, classes = link.ask(AUDIT, settled | {"probabilities": probabilities}), decisions.classes
+    found = _evaluation(answer, grouping, classes, data, audited, probabilities)
+    return found | {
+        "selected": classes[1] if len(classes) == 2 else None,
+        "warnings": [*inquiry.warnings, *found["warnings"]],
+    }
 
 
 def _settle_decisions(inquiry: Inquiry, audited: Audited) -> Label:
     positive = inquiry.data.positive if audited.selected is None else audited.selected
     try:
-        return settle_label(replace(inquiry, data=replace(inquiry.data, label=audited.prediction, positive=positive)))
+        return settle_label(
+            replace(inquiry, data=replace(inquiry.data, label=audited.prediction, positive=positive)), many=True
+        )
     except InputError as error:
         # Predictions are read as a label is, so its complaints need only the audit's words.
         raise InputError(re.sub("|".join(_WORDS), lambda found: _WORDS[found[0]], str(error))) from None
 
 
 def _evaluation(
-    answer: Answer, grouping: Grouping, data: DataConfig, audited: Audited, probabilities: bool
+    answer: Answer, grouping: Grouping, classes: list[Any], data: DataConfig, audited: Audited, probabilities: bool
 ) -> dict[str, Any]:
-    found = evaluate_sums(answer, grouping, data.label, scored=bool(audited.score))
+    found = evaluate_sums(answer, grouping, data.label, classes, scored=bool(audited.score))
     if undecided := int(answer["undecided"].sum()):
         found["warnings"].append(f"Left out for having no {audited.prediction!r}: {counted(undecided, 'row')}.")
     if audited.score and not data.label:
         found["warnings"].append("Without data.label there is nothing to hold the scores against.")
     elif not probabilities:
         found |= {"calibration": [], "calibration_error": None}
-        found["warnings"].append(f"{audited.score!r} is no probability, so it has an AUC but no calibration.")
+        found["warnings"].append(
+            f"{audited.score!r} is no probability, so it has {'an AUC but ' * (len(classes) == 2)}no calibration."
+        )
     return found
 
 
@@ -132,13 +138,14 @@ class AuditSite(Summaries):
         self, label: dict[str, Any] | None, decisions: dict[str, Any], grouping: dict[str, Any], probabilities: bool
     ) -> Answer:
         table, data, groups = self.rows.table, self.data, Grouping.from_json(grouping)
-        decided = read_decisions(table[self.audited.prediction], Label.from_json(decisions))
+        known = Label.from_json(decisions)
+        decided = read_decisions(table[self.audited.prediction], known)
         outcome = Label.from_json(label).read(table[str(data.label)]) if label else np.full(len(table), MISSING)
         logit, site = as_logits(self._scores, probabilities), Membership(groups, data.site).sites(table)
-        counter = Counter(len(groups.names), data.unit, self.name if self.real else None)
-        counter.add(Predicted(table, decided != MISSING, decided == 1, logit, outcome, groups.read(table)[0], site))
+        counter = Counter(len(groups.names), len(known.classes), data.unit, self.name if self.real else None)
+        counter.add(Predicted(table, decided != MISSING, decided, logit, outcome, groups.read(table)[0], site))
         answer = counter.answer() | {"undecided": np.array([np.count_nonzero(decided == MISSING)])}
-        self._last = answer, groups, data, self.audited, probabilities
+        self._last = answer, groups, known.classes, data, self.audited, probabilities
         return answer
 
     def own_evaluation(self) -> dict[str, Any]:

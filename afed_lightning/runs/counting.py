@@ -37,7 +37,7 @@ class Predicted:
     table: Table
     #: False for a row that has no prediction.
     usable: np.ndarray
-    selected: np.ndarray
+    prediction: np.ndarray
     #: NaN for a row that has no score.
     logit: np.ndarray
     #: -1 for a row that has none.
@@ -49,20 +49,21 @@ class Predicted:
 class Counter:
     """Adds up chunks of rows into the fields of `COUNTS`. At a real site, all rows go under its `name`."""
 
-    def __init__(self, groups: int, unit: str | None, name: str | None) -> None:
-        self.groups, self.unit, self.name = groups, unit, name
+    def __init__(self, groups: int, classes: int, unit: str | None, name: str | None) -> None:
+        self.groups, self.classes, self.unit, self.name = groups, classes, unit, name
         self._sums: Answer = {"by_site": {}}
         self._units: list[pd.DataFrame] = []
 
     def add(self, rows: Predicted) -> None:
         kept, width = rows.usable, 2 * (self.groups + 1)
-        selected, label, group, logit = (own[kept] for own in (rows.selected, rows.label, rows.group, rows.logit))
+        predicted, label, group, logit = (own[kept] for own in (rows.prediction, rows.label, rows.group, rows.logit))
         cell = (label < 0) * (self.groups + 1) + group
         named = rows.site is not None and self.name is None
         site, names = pd.factorize(rows.site[kept]) if named else (0, [self.name])  # type: ignore[index]
-        by_site = count(selected, label.clip(0), site * width + cell, max(len(names), 1) * width - 1)["counts"]
-        by_site = by_site.reshape(-1, 2, self.groups + 1, 2, 2)
-        scored = count(selected, np.where(np.isnan(logit), -1, label), group, self.groups, logit)
+        cells = max(len(names), 1) * width - 1
+        by_site = count(predicted, label.clip(0), site * width + cell, cells, classes=self.classes)["counts"]
+        by_site = by_site.reshape(-1, 2, self.groups + 1, self.classes, self.classes)
+        scored = count(predicted, label, group, self.groups, logit, self.classes)
         own = {name: counts for name, counts in zip(names, by_site, strict=False) if name}
         self._sums = add(self._sums, {"counts": by_site.sum(0), "histogram": scored["histogram"], "by_site": own})
         if self.unit:
@@ -79,7 +80,12 @@ class Counter:
 
 
 def evaluate_sums(
-    answer: Answer, grouping: Grouping, label: str | None, limits: Sequence[Limit] = (), scored: bool = True
+    answer: Answer,
+    grouping: Grouping,
+    label: str | None,
+    classes: Sequence[Any],
+    limits: Sequence[Limit] = (),
+    scored: bool = True,
 ) -> dict[str, Any]:
     """The evaluation, with `warnings`. It is of the rows that have a `label`, or of all rows if none has."""
     with_label, without = answer["counts"].sum((1, 2, 3)).tolist()
@@ -92,6 +98,7 @@ def evaluate_sums(
         answer["histogram"] if scored else None,
         {site: answer["by_site"][site][which] for site in sites},
         grouping,
+        classes=classes,
         limits=limits,
         rows="these rows",
         labelled=bool(with_label),
@@ -102,7 +109,7 @@ def evaluate_sums(
         warnings.append(f"Left out for having no {label!r}: {counted(without, 'row')}.")
     elif label and without:
         warnings.append(f"No row has the label {label!r}, so only selection rates are measured.")
-    if none := int(counts[-1].sum()):
+    if grouping.names and (none := int(counts[-1].sum())):
         warnings.append(f"Rows with no group, which count towards no gap: {none:,}.")
     if sites and (unplaced := found["rows"] - sum(site["rows"] for site in found["by_site"])):
         warnings.append(
@@ -116,7 +123,7 @@ def evaluate_sums(
 
 def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
     """A gap is between the two extreme groups, and a small one is extreme by chance alone."""
-    rates = {group["group"]: group["selection_rate"] for group in by_group if group["rows"]}
+    rates = {group["group"]: group["selection_rate"] for group in by_group if group["selection_rate"] is not None}
     small = [group["group"] for group in by_group if 0 < group["rows"] < _SMALL_GROUP]
     others = [rate for group, rate in rates.items() if group not in small]
     if len(others) < 2 or not max(others) or np.ptp(others) == np.ptp(list(rates.values())):

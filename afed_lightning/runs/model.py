@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import nn
 
 from afed_lightning.boundary.link import Link, LocalLink
@@ -19,10 +20,11 @@ from afed_lightning.data.pictures.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.metrics.budgets import cautions
+from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
-from afed_lightning.runs.reasons import Reasons
+from afed_lightning.runs.reasons import Reasons, contrast, lead
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors
@@ -36,7 +38,7 @@ class Model:
 
     @property
     def classes(self) -> list[Any]:
-        """The label's values: negative, then positive."""
+        """The label's values. Of two, the second is the positive one."""
         return list(self.scorer.schema.classes)
 
     @property
@@ -48,7 +50,9 @@ class Model:
     ) -> pd.DataFrame:
         """`score` and `prediction` for each row, in order, after the columns in `keep`. Notes come as warnings.
 
-        `reasons` adds the margin that decides, and that many columns that moved it most.
+        `reasons` adds the margin that decides, and that many columns that moved it most. With more than two classes,
+        `score` is the prediction's probability, a `score_CLASS` follows for each, and the margin is the prediction's
+        lead on the runner-up.
         """
         source, keep = source_of(rows), [keep] if isinstance(keep, str) else list(keep)
         parts, notes = zip(*self.predictions(source, budget, keep, reasons), strict=True)
@@ -79,7 +83,9 @@ class Model:
             found = self._columns(chunk, logit, margin)
             if reasons is not None:
                 # Rounding up keeps the margin of a selected row above 0.
-                found["margin"] = pd.Series(np.ceil(margin * 1e6) / 1e6 + 0.0).where(chunk.usable)
+                found["margin"] = pd.Series(np.ceil(lead(margin, contrast(margin)) * 1e6) / 1e6 + 0.0).where(
+                    chunk.usable
+                )
             if reasons and explainer:
                 found |= explainer.columns(chunk, margin, reasons)
             if clash := found.keys() & set(keep):
@@ -124,11 +130,18 @@ class Model:
         return found | {"warnings": notes}
 
     def _columns(self, chunk: Chunk, logit: np.ndarray, margin: np.ndarray) -> dict[str, pd.Series]:
-        prediction = pd.Series(self.classes).take((margin > 0).astype(np.intp)).reset_index(drop=True)
+        index = chosen(margin).astype(np.intp)
+        prediction = pd.Series(self.classes).take(index).reset_index(drop=True)
         if not chunk.usable.all():
             prediction = prediction.astype(object).where(chunk.usable, None).infer_objects()
-        score = 0.5 + np.tanh(logit / 2) / 2
-        return {"score": pd.Series(score.round(6)).where(chunk.usable), "prediction": prediction}
+        if logit.ndim == 1:
+            scores = {"score": 0.5 + np.tanh(logit / 2) / 2}
+        else:
+            each = torch.from_numpy(logit).softmax(1).numpy()
+            scores = {"score": each[np.arange(len(each)), index]}
+            scores |= {f"score_{name}": own for name, own in zip(self.classes, each.T, strict=True)}
+        columns = {name: pd.Series(own.round(6)).where(chunk.usable) for name, own in scores.items()}
+        return {"score": columns["score"], "prediction": prediction} | columns
 
 
 def _column(frame: pd.DataFrame, name: str) -> Any:

@@ -18,6 +18,7 @@ from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 from afed_lightning.metrics.drift import drift
+from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def evaluate_sites(link: Link, scorer: "Scorer", data: DataConfig) -> dict[str, 
 def _evaluation(answer: Answer, scorer: "Scorer", grouping: Grouping) -> dict[str, Any]:
     schema = scorer.schema
     found = evaluate_sums(
-        answer, grouping, schema.label, scorer.classifier.limits if grouping == schema.grouping else ()
+        answer, grouping, schema.label, schema.classes, scorer.classifier.limits if grouping == schema.grouping else ()
     )
     known = [column for column in schema.inputs if column.counts]
     drifts = [_drift(column, answer["inputs"][column.name], len(known)) for column in known]
@@ -117,14 +118,17 @@ class EvaluationSite(Summaries):
     def evaluate_model(self, grouping: dict[str, Any]) -> Answer:
         data, groups, schema = self.data, Grouping.from_json(grouping), self.scorer.schema
         schema = replace(schema, grouping=groups, site=data.site or schema.site)
-        counter, inputs = Counter(len(groups.names), data.unit, self.name if self.real else None), {}
+        counter, inputs = (
+            Counter(len(groups.names), len(schema.classes), data.unit, self.name if self.real else None),
+            {},
+        )
         for chunk in read_inputs(schema, self.source, labelled=True):
             assert chunk.label is not None
             assert chunk.group is not None
             self._require(chunk.table)
             logit, margin = self.scorer.score(chunk)
             site = np.full(len(logit), self.scorer.site or "", object) if chunk.site is None else chunk.site
-            counter.add(Predicted(chunk.table, chunk.usable, margin > 0, logit, chunk.label, chunk.group, site))
+            counter.add(Predicted(chunk.table, chunk.usable, chosen(margin), logit, chunk.label, chunk.group, site))
             inputs = add(inputs, {c.name: c.tally(chunk.table[c.name]) for c in schema.inputs if c.counts})
             self.notes += [note for note in chunk.notes if note not in self.notes]
         self._last = counter.answer() | {"inputs": inputs}, self.scorer, groups

@@ -14,10 +14,24 @@ from torch import Tensor
 from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.encoding import NO_INDICATOR, Encoded, Input, Numeric, TableFeatures
 from afed_lightning.data.dataset import Features
+from afed_lightning.metrics.scores import Array
 from afed_lightning.models.attribution import completed, integrated_gradients
 from afed_lightning.runs.scoring import Scorer
 
 _DRAWS = 1024
+
+
+def contrast(margin: np.ndarray) -> np.ndarray:
+    """What each margin counts in a row's lead. Of more than two classes: 1 for the predicted, and −1 for the next."""
+    if margin.ndim == 1:
+        return np.ones_like(margin)
+    order, one_hot = np.argsort(-margin, kind="stable"), np.eye(margin.shape[1])
+    return one_hot[order[:, 0]] - one_hot[order[:, 1]]
+
+
+def lead(margin: Array, contrasts: Array) -> Array:
+    """The one number for each row that reasons explain."""
+    return margin if margin.ndim == 1 else (margin * contrasts).sum(1)
 
 
 class Reasons:
@@ -35,9 +49,9 @@ class Reasons:
 
     def columns(self, chunk: Chunk, margin: np.ndarray, most: int) -> dict[str, pd.Series]:
         """`reason_1` and so on, each as `age = 23 (-0.412)`. All columns' parts add up to the lead on the mean row."""
-        sites = self._scorer.sites(chunk)
-        base = self._base(len(margin), sites)
-        parts = completed(self._parts(chunk.features, sites), torch.from_numpy(margin) - base).numpy()
+        sites, contrasts = self._scorer.sites(chunk), torch.from_numpy(contrast(margin))
+        total = lead(torch.from_numpy(margin) - self._base(sites), contrasts)
+        parts = completed(self._parts(chunk.features, sites, contrasts), total).numpy()
         cells = pa.concat_arrays([_cells(chunk, column.name) for column in self._inputs])
         found, rows = {}, np.arange(len(margin))
         for rank, column in enumerate(np.argsort(-np.abs(parts), kind="stable").T[:most], start=1):
@@ -48,25 +62,29 @@ class Reasons:
     def importance(self) -> list[dict[str, Any]]:
         """Each column's share of the mean size of the parts, on rows whose columns are drawn independently."""
         count = len(self._classifier.sites)
-        sizes = self._parts(self._drawn, torch.arange(_DRAWS) % count if count else None).abs().mean(0)
+        sites = torch.arange(_DRAWS) % count if count else None
+        contrasts = torch.from_numpy(contrast(self._scorer.outputs(self._drawn, sites)[1]))
+        sizes = self._parts(self._drawn, sites, contrasts).abs().mean(0)
         shares = (sizes / sizes.sum()).tolist() if sizes.any() else []
         found = [{"column": column.name, "share": share} for column, share in zip(self._inputs, shares, strict=False)]
         return sorted(found, key=lambda entry: -entry["share"])
 
-    def _parts(self, features: Features, sites: Tensor | None) -> Tensor:
+    def _parts(self, features: Features, sites: Tensor | None, contrasts: Tensor) -> Tensor:
         parts = torch.zeros(len(features), len(self._inputs))
         for rows, x, site in self._scorer.batches(features, sites):
-            each = integrated_gradients(partial(self._margin, site=site), x, self._baseline)
+            each = integrated_gradients(
+                partial(self._lead, site=site, contrasts=contrasts[rows].float()), x, self._baseline
+            )
             parts[rows].index_add_(1, self._column, each)
         return parts.double()
 
-    def _margin(self, x: Tensor, site: Tensor | None) -> Tensor:
-        return self._classifier(x, site).margin
+    def _lead(self, x: Tensor, site: Tensor | None, contrasts: Tensor) -> Tensor:
+        return lead(self._classifier(x, site).margin, contrasts)
 
-    def _base(self, rows: int, sites: Tensor | None) -> Tensor:
+    def _base(self, sites: Tensor | None) -> Tensor:
         """The mean row's margin, under each row's own site's rule."""
         if sites is None:
-            return self._scorer.classifier(self._baseline.double()[None]).margin.expand(rows)
+            return self._scorer.classifier(self._baseline.double()[None]).margin
         distinct, index = sites.unique(return_inverse=True)
         return self._scorer.classifier(self._baseline.double().expand(len(distinct), -1), distinct).margin[index]
 

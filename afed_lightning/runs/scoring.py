@@ -69,14 +69,18 @@ class Scorer:
         return bool(self.classifier.sites) and self.site is None
 
     def score(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's logit and margin."""
-        found = torch.empty(2, len(chunk.usable), dtype=torch.float64)
+        """Each row's logit and margin, as in `Output`."""
         features = chunk.features
         if self.frozen and self.schema.backbone:
             features = self.schema.backbone.standardised(self.frozen.features(np.asarray(features)))
-        with torch.no_grad():
-            for rows, x, site in self.batches(features, self.sites(chunk)):
-                found[0, rows], found[1, rows] = self.classifier(x.double() if x.is_floating_point() else x, site)
+        return self.outputs(features, self.sites(chunk))
+
+    @torch.no_grad()
+    def outputs(self, features: Features, sites: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
+        classes = len(self.schema.classes)
+        found = torch.empty(2, len(features), *([] if classes == 2 else [classes]), dtype=torch.float64)
+        for rows, x, site in self.batches(features, sites):
+            found[0, rows], found[1, rows] = self.classifier(x.double() if x.is_floating_point() else x, site)
         logit, margin = found.numpy()
         return logit, margin
 

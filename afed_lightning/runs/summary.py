@@ -15,6 +15,7 @@ from afed_lightning.methods.base.advice import advise
 from afed_lightning.methods.base.rules import count_selected
 from afed_lightning.metrics.budgets import VERDICTS, only_constant
 from afed_lightning.metrics.evaluation import evaluation, overall
+from afed_lightning.metrics.figures import COLLAPSE
 from afed_lightning.metrics.scores import BINS
 from afed_lightning.metrics.tally import Tally
 from afed_lightning.models.decision import Decision
@@ -164,6 +165,12 @@ def _rule(run: Orchestrator, changes: np.ndarray, unit_size: np.ndarray | float)
     }
 
 
+def _seldom_predicted(of_class: dict[str, Any]) -> bool:
+    return (
+        of_class["positives"] > 0 and of_class["selection_rate"] * of_class["rows"] < COLLAPSE * of_class["positives"]
+    )
+
+
 def _warnings(
     run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any] | None
 ) -> list[str]:
@@ -183,7 +190,7 @@ def _warnings(
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
         )
-    elif unused := [own["class"] for own in judged.get("by_class", []) if own["positives"] and own["collapsed"]]:
+    elif unused := [own["class"] for own in judged.get("by_class", []) if _seldom_predicted(own)]:
         warnings.append(
             f"The model hardly ever predicts {listing(unused)}. To count all classes alike, set train.class_weight "
             "to balanced."

@@ -13,6 +13,7 @@ from afed_lightning.data.dataset import SPLITS, Holding
 from afed_lightning.errors import TrainingError
 from afed_lightning.files import replacing, write_json
 from afed_lightning.metrics.evaluation import count, evaluation
+from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import MODEL, SUMMARY, WEIGHTS, RunFolder
 from afed_lightning.runs.model_files import keep_backbone
@@ -71,15 +72,15 @@ class Handover:
         return {"all sites": joint["all_sites"]["test"], "this site": own["test"]}
 
 
-@torch.no_grad()
 def _evaluation(scorer: Scorer, holding: Holding, rows: np.ndarray, site: str) -> dict[str, Any]:
-    found = torch.empty(2, len(rows), dtype=torch.float64)
     sites = torch.full((len(rows),), scorer.position(site)) if scorer.classifier.sites else None
-    for piece, x, own in scorer.batches(_Some(holding, rows), sites):
-        found[0, piece], found[1, piece] = scorer.classifier(x.double() if x.is_floating_point() else x, own)
-    (logit, margin), grouping = found.numpy(), holding.schema.grouping
-    sums = count(margin > 0, holding.label[rows], holding.group[rows], len(grouping.names), logit)
-    return evaluation(sums["counts"], sums["histogram"], {site: sums["counts"]}, grouping)
+    (logit, margin), schema = scorer.outputs(_Some(holding, rows), sites), holding.schema
+    sums = count(
+        chosen(margin), holding.label[rows], holding.group[rows], len(schema.groups), logit, len(schema.classes)
+    )
+    return evaluation(
+        sums["counts"], sums["histogram"], {site: sums["counts"]}, schema.grouping, classes=schema.classes
+    )
 
 
 class _Some:

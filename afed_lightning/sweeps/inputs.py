@@ -24,20 +24,20 @@ class Inputs:
     #: Stands in for `data.path`.
     frame: pd.DataFrame | None = None
     extractor: "nn.Module | None" = None
-    _probed: dict[str, tuple[str, int]] = field(default_factory=dict)
+    _probed: dict[str, tuple[str, int, int]] = field(default_factory=dict)
 
-    def probe(self, config: Config) -> tuple[str, int]:
-        """A digest that changes when the inputs do, and the number of groups. The same rows are read once."""
+    def probe(self, config: Config) -> tuple[str, int, int]:
+        """A digest that changes when the inputs do, and how many groups and classes. Rows are read once."""
         exact = replace(config, seed=0, privacy=PrivacyConfig())
         if (rows := rows_identity(exact)) not in self._probed:
             dataset = load_dataset(exact, self.frame)
             if not dataset.totals[SPLITS.index("test")].any():
                 raise InputError("A sweep reports on test rows, and there are none. Set data.test above 0.")
-            self._probed[rows] = dataset.digest, len(dataset.schema.groups)
-        digest, groups = self._probed[rows]
+            self._probed[rows] = dataset.digest, len(dataset.schema.groups), len(dataset.schema.classes)
+        digest, groups, classes = self._probed[rows]
         # The digest is stored, and would tell whether a row is there. So a private run knows its rows by name.
         known_by = digest if config.privacy.epsilon is None else Path(config.data.path or "").name
-        return known_by + self._extractor_digest, groups
+        return known_by + self._extractor_digest, groups, classes
 
     @cached_property
     def _extractor_digest(self) -> str:

@@ -74,10 +74,10 @@ def make_plan(design: Design, inputs: Inputs) -> Plan:
     refusals: dict[str, str] = {}
     for cell, entry in product(_cells(design), design.entries):
         layers = design.layers(entry, cell)
-        digest, groups = inputs.probe(_checked(layers, entry))
+        digest, groups, classes = inputs.probe(_checked(layers, entry))
         try:
             settings = list(_settings(layers, entry, design.options.within))
-            registry.check_fairness(settings[0][1].method, groups)
+            registry.check_labels(settings[0][1], groups, classes)
         except InputError as refusal:
             refusals[entry.label] = str(refusal)
             where = f" at {describe(cell)}" if cell else ""

@@ -4,6 +4,7 @@ They show single rows, so they are drawn only on request. This import is light.
 """
 
 from importlib.util import find_spec
+from itertools import cycle
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -135,12 +136,18 @@ def _scatter(
     groups: list[str],
     classes: list[str],
 ) -> None:
-    """A colour for each group, and a shape for each label."""
-    for a, name in enumerate(groups):
-        for y, shape in enumerate(({"marker": "o", "facecolors": "none"}, {"marker": "^"})):
+    """A colour for each group, and a shape for each label. With no groups, the labels have the colours too."""
+    shapes = [{"marker": "o", "facecolors": "none"}, *({"marker": marker} for marker in "^sDvPX*<>")]
+    for a, name in enumerate(groups or [""]):
+        for y, shape in zip(range(len(classes)), cycle(shapes)):
             cell = points[(group == a) & (label == y)]
-            style: dict[str, Any] = {"s": 14, "linewidths": 0.6, "alpha": 0.7, "color": f"C{a}"} | shape
-            panel.scatter(*cell.T, label=f" {name}, {classes[y]}", **style)
+            style: dict[str, Any] = {
+                "s": 14,
+                "linewidths": 0.6,
+                "alpha": 0.7,
+                "color": f"C{a if groups else y}",
+            } | shape
+            panel.scatter(*cell.T, label=f" {name}, {classes[y]}" if groups else f" {classes[y]}", **style)
 
 
 def _with_legend(figure: "Figure") -> "Figure":

@@ -53,3 +53,14 @@ def test_skipping_the_zeros_changes_neither_the_output_nor_the_gradients():
 def test_an_extractor_for_other_rows_is_refused():
     with pytest.raises(InputError, match=r"shape \[5\]"):
         build_extractor(MODEL, (5,), torch.nn.Linear(7, 3))
+
+
+def test_moons_network_has_the_layers_of_its_paper():
+    extractor = build_extractor(ModelConfig(network="moon", latent=84), (32, 32, 3))
+    shapes = [list(weight.shape) for name, weight in extractor.named_parameters() if name.endswith("weight")]
+    assert shapes == [[6, 3, 5, 5], [16, 6, 5, 5], [120, 400], [84, 120]]
+    for size in (16, 19, 33):
+        extractor = build_extractor(ModelConfig(network="moon"), (size, size, 3))
+        assert extractor(torch.zeros(2, size, size, 3, dtype=torch.uint8)).shape == (2, 64)
+    with pytest.raises(InputError, match="at least 16"):
+        build_extractor(ModelConfig(network="moon"), (15, 15, 3))

@@ -94,7 +94,7 @@ def test_rows_of_one_unit_widen_the_intervals_to_those_of_the_units():
         ("branch", {"label": "repaid"}, "'branch' have .*'north'.*but the label 'repaid' has 'no', 'yes'"),
         ("granted", {"label": "race", "positive": "a"}, "but the label 'race' has"),
         ("flag", {"label": "age", "positive": ">=40"}, "but the label 'age' has '<40', '>=40'"),
-        ("branch", {}, "^The prediction 'branch' has the values 'east', 'north', 'south'. Set --selected to"),
+        ("age", {}, "^The prediction 'age' has the values .*Set --selected to.*looks like a measurement"),
         ("branch", {"selected": "west"}, "^--selected has 'west', but the prediction 'branch' has"),
         ("grantd", {}, "Did you mean 'granted'"),
         ("granted", {"score": "branch"}, "--score must be a column of numbers"),

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from afed_lightning.boundary.question import Field, Question, declare
 from afed_lightning.methods.base.protocol import Bins, Scored
-from afed_lightning.metrics.scores import BINS, outcome_and_logit, score_bin
+from afed_lightning.metrics.scores import BINS, likeliest, score_bin
 from afed_lightning.models.decision import Decision
 from afed_lightning.models.networks import Networks
 
@@ -62,8 +63,8 @@ def predictions(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[
 def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
     if rows.classes == 2:
         return {"histogram": Bins(score_bin(rows.logit), BINS)}
-    right, logit = outcome_and_logit(rows.logit, rows.y)
-    return {"histogram": Bins(right * BINS + score_bin(logit), 2 * BINS)}
+    best, odds = (torch.as_tensor(own, device=rows.y.device) for own in likeliest(rows.logit.double().cpu().numpy()))
+    return {"histogram": Bins((best == rows.y) * BINS + score_bin(odds), 2 * BINS)}
 
 
 @measurement("At the end", rows=Field("Rows by group and label"), unit_rows=Field("The summed sizes of their units"))

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.pictures.encoder import Encoder
 from afed_lightning.data.spelling import value_key
+from afed_lightning.metrics.scores import chosen
 from afed_lightning.models.classifier import Classifier
 from afed_lightning.runs.export.encoding import Graph, encode, lookup
 from afed_lightning.runs.scoring import Scorer
 
 #: The first to have RegexFullMatch, and the file format that goes with it.
 _OPSET, _IR_VERSION = 20, 9
-_OUTPUTS = {"score": TensorProto.DOUBLE, "prediction": TensorProto.INT64}
 #: Inner values start with a control character, which no column's name does.
 _INNER = "\x1f"
 
@@ -41,13 +41,17 @@ class _Served(nn.Module):
         super().__init__()
         self.first, self.classifier, self.site = first, classifier, site
 
-    def forward(self, x: Tensor, site: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, site: Tensor | None = None) -> tuple[Tensor, ...]:
         logit, margin = self.classifier(self.first(x), site if self.site is None else torch.tensor(self.site))
-        return logit.double().sigmoid(), (margin > 0).long()
+        if logit.dim() == 1:
+            return logit.double().sigmoid(), chosen(margin).long()
+        scores, prediction = logit.double().softmax(1), chosen(margin)
+        return scores.gather(1, prediction.unsqueeze(1)).squeeze(1), prediction, scores
 
 
 def to_onnx(scorer: Scorer) -> onnx.ModelProto:
-    """Inputs are the model's columns, by name; outputs are `score` and `prediction`."""
+    """Inputs are the model's columns, by name; outputs are `score`, `prediction`, and for many classes `scores`."""
+    outputs = _outputs(len(scorer.schema.classes))
     schema, graph = scorer.schema, Graph(f"{_INNER}encoding/")
     types = {c.name: TensorProto.DOUBLE if isinstance(c, Numeric) else TensorProto.STRING for c in schema.inputs}
     shapes = {}
@@ -57,9 +61,9 @@ def to_onnx(scorer: Scorer) -> onnx.ModelProto:
     if scorer.needs_sites:
         types[site] = TensorProto.STRING
     # ONNX has one set of names for inputs and outputs.
-    names = {column: f"{column} (input)" if column in _OUTPUTS else column for column in types}
+    names = {column: f"{column} (input)" if column in outputs else column for column in types}
 
-    networks = onnx.compose.add_prefix(_traced(scorer), _INNER)
+    networks = onnx.compose.add_prefix(_traced(scorer, list(outputs)), _INNER)
     x = names[schema.pictures.column] if schema.pictures else encode(graph, schema.inputs, names)
     graph("Identity", x, name=f"{_INNER}x")
     if scorer.needs_sites:
@@ -68,14 +72,14 @@ def to_onnx(scorer: Scorer) -> onnx.ModelProto:
         # A site with no rule gets an index that is out of bounds, which the runtime refuses.
         graph("Mod", graph("Sub", number, 1), count + 1, name=f"{_INNER}site")
     graph.nodes += networks.graph.node
-    for output in _OUTPUTS:
+    for output in outputs:
         graph("Identity", f"{_INNER}{output}", name=output)
 
     whole = helper.make_graph(
         graph.nodes,
         "afed",
         [helper.make_tensor_value_info(names[c], kind, ["rows", *shapes.get(c, ())]) for c, kind in types.items()],
-        [helper.make_tensor_value_info(output, kind, ["rows"]) for output, kind in _OUTPUTS.items()],
+        [helper.make_tensor_value_info(output, *described) for output, described in outputs.items()],
         networks.graph.initializer,
     )
     opsets = [helper.make_opsetid("", _OPSET)]
@@ -84,7 +88,13 @@ def to_onnx(scorer: Scorer) -> onnx.ModelProto:
     return model
 
 
-def _traced(scorer: Scorer) -> onnx.ModelProto:
+def _outputs(classes: int) -> dict[str, tuple[int, list[str | int]]]:
+    """Each one's type and shape."""
+    each = {} if classes == 2 else {"scores": (TensorProto.DOUBLE, ["rows", classes])}
+    return {"score": (TensorProto.DOUBLE, ["rows"]), "prediction": (TensorProto.INT64, ["rows"]), **each}
+
+
+def _traced(scorer: Scorer, outputs: list[str]) -> onnx.ModelProto:
     classifier, pictures = deepcopy(scorer.classifier), scorer.schema.pictures
     # onnxruntime has no convolution in float64.
     served = _Served(
@@ -107,7 +117,7 @@ def _traced(scorer: Scorer) -> onnx.ModelProto:
             tuple(example.values()),
             traced,
             input_names=list(example),
-            output_names=list(_OUTPUTS),
+            output_names=outputs,
             dynamic_axes={name: {0: "rows"} for name in example},
             opset_version=_OPSET,
             dynamo=False,
