@@ -26,6 +26,7 @@ def main(argv: list[str]) -> int:
     flags |= {name: options[name] for name in ("name", "within") if name in options}
     flags["grid"] = dict(map(_axis, options.get("grid") or []))
 
+    from afed_lightning.launch.allocator import keep_freed_memory
     from afed_lightning.sweeps.inputs import Inputs
     from afed_lightning.sweeps.sweep import prepare, run_sweep
     from afed_lightning.terminal import make_console
@@ -42,6 +43,7 @@ def main(argv: list[str]) -> int:
         signals.append(signal.Signals(number))
         raise KeyboardInterrupt
 
+    keep_freed_memory()
     usual = signal.signal(signal.SIGTERM, interrupt)
     try:
         result = run_sweep(plan, folder, options.workers, console)

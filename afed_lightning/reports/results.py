@@ -124,7 +124,10 @@ def read_results(path: Path) -> pd.DataFrame:
 
 
 def _partition(config: Config, sites: int) -> str:
+    """Empty for a private run, which tells nothing of its sites."""
     how = config.partition
+    if not sites:
+        return ""
     if config.data.site or how.by == "iid" or sites != how.clients:
         return counted(sites, "site")
     return f"{counted(sites, 'site')} by {how.by}" + ("" if how.by == "identity" else f", α {plain(how.alpha)}")

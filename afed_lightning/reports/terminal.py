@@ -14,7 +14,7 @@ from afed_lightning.reports.summaries import read_summary, warnings_of
 
 def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
     for panel in panels:
-        console.print(f"\n{panel.title or f'{panel.data}, {panel.partition}'}", style="bold")
+        console.print("\n" + (panel.title or ", ".join(filter(None, [panel.data, panel.partition]))), style="bold")
         if len(panel.points) > 1:
             console.print(f"Ranked on validation rows, within a gap of {within:g}.", style="dim")
             console.print(_table(panel, within, wide=console.width >= 110))

@@ -9,6 +9,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from afed_lightning.launch.allocator import keep_freed_memory
+
 #: Called with the rounds done so far. A true answer asks for a checkpoint and a stop.
 OnRound = Callable[[int], bool | None]
 #: Trains one task. Returns None, or why it failed: a line, and then any traceback.
@@ -24,6 +26,7 @@ _stopping = threading.Event()
 def start(train: Train, pipe: Connection, log: Path) -> None:
     global _train, _pipe
     _train, _pipe = train, pipe
+    keep_freed_memory()
     # Ctrl-C reaches every process of a terminal. It is for the sweep, which then asks its workers to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with log.open("ab") as file:
