@@ -64,6 +64,7 @@ def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
             inference = Inference(inquiry, int(totals[TRAIN].sum()))
             reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
             schema = replace(schema, inputs=inference.inputs([n for n in columns.values() if n not in roles], reserved))
+            schema = replace(schema, noisy_rows=inference.rows if inquiry.private else None)
             roles = inference.roles | roles
     inquiry.tell(questions.ADOPT_SCHEMA, schema=schema.to_json())
 

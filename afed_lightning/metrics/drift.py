@@ -4,15 +4,20 @@ import numpy as np
 
 #: The population stability index from which a change is taken to matter, by the custom of credit scoring.
 _MATTERS = 0.1
+#: Under privacy, the share of the training rows whose bins must have emptied.
+_BEYOND_NOISE = 0.25
 #: The chance that rows of the training population raise an alarm for any input.
 _FALSE_ALARMS = 0.001
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 10
 
 
-def drift(trained: np.ndarray, new: np.ndarray, inputs: int) -> tuple[float | None, bool]:
+def drift(
+    trained: np.ndarray, new: np.ndarray, inputs: int, noisy_rows: int | None = None
+) -> tuple[float | None, bool]:
     """The population stability index Σ (p − q)·ln(p / q), and whether the input has moved. None if rows are too few.
 
     It has moved if the index matters and a χ² test, with Bonferroni's rule over `inputs`, rules out chance.
+    Noisy counts, which leave out some of `noisy_rows`, inflate the index. So then the change must be a large one too.
     """
     from scipy.stats import chi2_contingency
 
@@ -22,7 +27,8 @@ def drift(trained: np.ndarray, new: np.ndarray, inputs: int) -> tuple[float | No
     # Half a row in each cell keeps the logarithm finite.
     p, q = (cells + 0.5) / (cells + 0.5).sum(1, keepdims=True)
     index = float((p - q) @ np.log(p / q))
-    return index, bool(index >= _MATTERS and chi2_contingency(cells).pvalue < _FALSE_ALARMS / inputs)
+    large = not noisy_rows or np.maximum(cells[0] / noisy_rows - q, 0).sum() >= _BEYOND_NOISE
+    return index, bool(large and index >= _MATTERS and chi2_contingency(cells).pvalue < _FALSE_ALARMS / inputs)
 
 
 def _merged(counts: np.ndarray) -> np.ndarray:

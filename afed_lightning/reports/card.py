@@ -140,7 +140,7 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     facts = {
         "Data": "" if schema.source in ("table", "images") else schema.source,
         "Rows": ", ".join(f"{whole(rows)} {split}" for split, rows in sizes.items() if rows),
-        "Sites": summary.get("site") or whole(len(summary["sites"])),
+        "Sites": summary.get("site") or (whole(len(summary["sites"])) if summary["sites"] else ""),
         "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
         "Sees the group": f"Yes, it takes {seen}" if seen else "No, but other inputs may stand in for it",

@@ -59,12 +59,12 @@ def _evaluation(answer: Answer, scorer: "Scorer", grouping: Grouping) -> dict[st
         answer, grouping, schema.label, schema.classes, scorer.classifier.limits if grouping == schema.grouping else ()
     )
     known = [column for column in schema.inputs if column.counts]
-    drifts = [_drift(column, answer["inputs"][column.name], len(known)) for column in known]
+    drifts = [_drift(column, answer["inputs"][column.name], len(known), schema.noisy_rows) for column in known]
     return found | {"drift": sorted(drifts, key=lambda entry: -(entry["index"] or 0)) if known else None}
 
 
-def _drift(column: Input, counts: np.ndarray, inputs: int) -> dict[str, Any]:
-    index, moved = drift(np.array(column.counts), counts, inputs)
+def _drift(column: Input, counts: np.ndarray, inputs: int, noisy_rows: int | None) -> dict[str, Any]:
+    index, moved = drift(np.array(column.counts), counts, inputs, noisy_rows)
     message = None
     if moved:
         before, now = (own / own.sum() for own in (np.array(column.counts), counts))

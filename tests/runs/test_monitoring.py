@@ -15,6 +15,7 @@ from afed_lightning.boundary.wire import from_bytes, to_bytes
 from afed_lightning.cli import main
 from afed_lightning.config import DataConfig
 from afed_lightning.metrics.drift import drift
+from afed_lightning.reports.card import card_page
 from afed_lightning.runs.monitoring import EvaluationSite
 from tests.training import train
 
@@ -134,10 +135,20 @@ def test_a_run_of_format_1_gets_its_verdict_but_no_drift():
     assert [group["group"] for group in model.evaluate(rows, sensitive="degree")["by_group"]] == sorted({*rows.degree})
 
 
-def test_evaluating_a_private_model_is_said_to_be_outside_its_guarantee(run, tmp_path):
-    summary = shutil.copytree(run, tmp_path / "run") / "summary.json"
-    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"privacy": {"epsilon": 1}}))
-    assert "outside the guarantee" in load(tmp_path / "run").evaluate(NEW)["warnings"][-1]
+def test_rows_that_noise_hid_in_training_are_no_drift():
+    trained, new = np.array([0, 4000, 4000, 0]), np.array([100, 400, 400, 100])
+    assert drift(trained, new, 1)[1]
+    assert not drift(trained, new, 1, noisy_rows=10_000)[1]
+    assert drift(trained, np.array([0, 0, 400, 600]), 1, noisy_rows=10_000)[1]
+
+
+def test_a_private_model_names_a_large_drift_and_says_that_exact_figures_are_outside_its_guarantee(tmp_path):
+    model = train(tmp_path, {"method.name": "fedavg", "privacy.epsilon": 8}, data=people(0)).model
+    found = model.evaluate(NEW.assign(age=NEW.age * 12))
+    assert (found["drift"][0]["column"], found["drift"][0]["moved"]) == ("age", True)
+    assert model.scorer.schema.noisy_rows == pytest.approx(1400, abs=200)
+    assert "outside the guarantee" in found["warnings"][-1]
+    assert "ε = 8" in card_page(tmp_path)
 
 
 def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_figures(run):

@@ -44,6 +44,8 @@ class Schema:
     sheet: str | None = None
     #: The format whose rules for reading cells the model was trained under.
     format: int = FORMAT
+    #: Under privacy, about how many training rows there were. The inputs' `counts` are then noisy, and leave some out.
+    noisy_rows: int | None = None
 
     @property
     def kind(self) -> Kind:
