@@ -1,5 +1,9 @@
 """The arguments that `afed predict`, `afed evaluate` and `afed export` share."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,6 +11,7 @@ from jsonargparse import Namespace
 
 from afed_lightning.cli.options import Parser
 from afed_lightning.errors import InputError
+from afed_lightning.launch.allocator import keep_freed_memory
 from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
 
 if TYPE_CHECKING:
@@ -30,6 +35,20 @@ def open_model(options: Namespace) -> "Model":
     folder.file(WEIGHTS)
     if options.get("input") and not Path(options.input).expanduser().exists():
         raise InputError(f"There is no file or folder {options.input}.")
-    from afed_lightning.runs.model import load
-
+    keep_freed_memory()
+    with _uncollected():
+        from afed_lightning.runs.model import load
     return load(options.run, site=options.site)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What torch's import makes never dies. Searching it for garbage, then and at exit, would cost over a second."""
+    first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()
