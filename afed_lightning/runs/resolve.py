@@ -32,7 +32,7 @@ def resolve(*sources: Source) -> Config:
     for layer in [coverage.defaults(name, tuned) if private else tuned, for_backbone, *layers]:
         values |= _typed(layer, keys, name)
     values["method.name"] = name
-    for key in ("data.path", "data.test_path"):
+    for key in ("data.path", "data.test_path", "serve.keys"):
         if values.get(key):
             values[key] = str(Path(values[key]).expanduser().absolute())
     if values.get("model.backbone") and (folder := Path(values["model.backbone"]).expanduser()).is_dir():

@@ -38,6 +38,15 @@ def test_real_sites_train_the_model_of_the_simulation(trained, tmp_path):
     assert [column["name"] for column in trained.read("run/model.json")["schema"]["inputs"]] == ["height", "skill"]
 
 
+def test_afed_gan_takes_the_same_steps_at_real_sites_as_in_the_simulation(trained, tmp_path):
+    method = "--method.name=afed_gan", "--method.lam=0.8"
+    succeed(trained.fit(*method, "--out", tmp_path / "real"), *trained.join_all(out="afed_gan"))
+    assert main(["fit", *SMALL, *method, f"--data.path={trained.files}", f"--out={tmp_path / 'simulated'}"]) == 0
+    real, simulated = (pd.read_csv(tmp_path / run / "history.csv").filter(like="loss") for run in ("real", "simulated"))
+    assert len(real.columns) > 2
+    pd.testing.assert_frame_equal(real, simulated, rtol=1e-3, check_like=True)
+
+
 def test_each_site_ends_with_the_model_and_its_own_figures(trained, tmp_path):
     joint = trained.read("run/summary.json")["test"]
     own = [trained.read(site, "joint/summary.json")["test"] for site in THREE]
