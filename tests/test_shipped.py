@@ -13,7 +13,7 @@ import pytest
 
 import afed_lightning
 from afed_lightning import fit, sweep
-from afed_lightning.cli import main
+from afed_lightning.cli import COMMANDS, main
 from afed_lightning.config.layers import read_yaml
 from afed_lightning.methods.base import registry
 from afed_lightning.runs.resolve import resolve
@@ -65,19 +65,23 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     loans = applicants().rename(columns={"hired": "approved", "office": "branch"})
     loans.to_csv("loans.csv", index=False)
+    loans.to_csv("march.csv", index=False)
     loans.drop(columns=["approved", "sex"]).assign(id=loans.index).to_csv("new.csv", index=False)
     script = "".join(blocks(ROOT / "README.md", "bash")).replace("\\\n", " ")
     commands = [words for line in script.splitlines() if (words := shlex.split(line, comments=True))]
     brief = [f"--{key}={value}" for key, value in BRIEF.items()]
     extra = {"fit": brief, "sweep": [*brief, "--workers=0", "--seeds", "0"]}
     for program, *arguments in commands:
-        if program == "afed":
+        if arguments[0] in ("keys", "join") or "--serve.keys" in arguments:
+            # These need several machines. tests/sites runs them as processes.
+            assert arguments[0] in COMMANDS
+        elif program == "afed":
             assert main([*arguments, *extra.get(arguments[0], [])]) == 0, arguments
         elif program == "make":
             subprocess.run(["make", "--dry-run", *arguments], cwd=ROOT, check=True, capture_output=True)
         else:
             assert program == "source"
-    assert list(pd.read_csv("decisions.csv")) == ["id", "score", "prediction"]
+    assert list(pd.read_csv("decisions.csv")) == ["id", "score", "prediction", "margin", "reason_1", "reason_2"]
 
 
 def test_the_api_pages_examples_run(tmp_path, monkeypatch):

@@ -43,7 +43,9 @@ def measurement(
     """
 
     def register(function: Function) -> Measurement:
-        name, apart = function.__name__, None
+        # The prefix keeps a user's function from replacing a built-in question of the same name.
+        name = function.__name__ if function.__module__.startswith("afed_lightning.") else f"own_{function.__name__}"
+        apart = None
         if by_site:
             own = {key: replace(field, seen=by_site) for key, field in fields.items()}
             apart = declare(f"{name}_by_site", when, via="measure", **own)
