@@ -23,9 +23,9 @@ class Responder:
 
     def answer(self, name: str, arguments: Arguments) -> Answer:
         question = QUESTIONS.get(name)
-        handler = question and (question.via or name)
-        part = next((part for part in self.parts if handler and hasattr(part, handler)), None)
-        if question is None or handler is None or part is None:
+        handler = (question.via or name) if question else ""
+        part = next((part for part in self.parts if hasattr(part, handler)), None)
+        if question is None or part is None:
             raise TrainingError(f"The question {name!r} is not known at this site.")
         answer = getattr(part, handler)(*([name] if question.via else []), **arguments) or {}
         if undeclared := answer.keys() - question.fields.keys():

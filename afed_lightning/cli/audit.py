@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from afed_lightning.cli.measuring import GROUP_KEYS, parse, sites_link
 from afed_lightning.cli.options import Parser, lone
@@ -54,7 +55,7 @@ def main(argv: list[str]) -> None:
         console.print(" ".join(sentences), soft_wrap=True)
     show_warnings(console, found["warnings"])
     if out and out.suffix.lower() in _PAGES:
-        about = {"prediction": audited.prediction, "label": data.label, "selected": selected}
+        about: dict[str, Any] = {"prediction": audited.prediction, "label": data.label, "selected": selected}
         source = Path(options.input).name if options.input else "the sites' rows"
         write_text(out, audit_page(found, source=source, sensitive=data.sensitive, separate=data.separate, **about))
     elif out:

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> None:
     keys = {name: key for name, key in all_keys(MethodConfig).items() if name in (*SITE_KEYS, *_ABOUT)}
     keys |= {name: replace(keys[name], help=about) for name, about in _ABOUT.items()}
     options, files, flags = _parser().parse(argv, keys)
-    given = {key: value for source in (*files, flags) for key, value in to_layer(source).items()}
+    given = {key: value for file in files for key, value in to_layer(file).items()} | flags
     if foreign := [key for key in given if key not in keys]:
         raise InputError(f"{foreign[0]} is not a site's to set. See `afed join --help` for the keys that are.")
     own: Layer = {"data.drop": []} | {name: keys[name].convert(value) for name, value in given.items()}
@@ -49,8 +49,8 @@ def main(argv: list[str]) -> None:
     from afed_lightning.sites.member import Member
 
     keep_freed_memory()
-    key, roster, folder = (Path(options[name]).expanduser() for name in ("keys", "roster", "out"))
-    member = Member(options.address, key, roster, options.wait)
+    own_keys, roster, folder = (Path(options[name]).expanduser() for name in ("keys", "roster", "out"))
+    member = Member(options.address, own_keys, roster, options.wait)
     found = Joining(member, own, folder, options.share, limit, partial(_agree, yes=options.yes)).run()
     out = console()
     show_evaluations(out, found)

@@ -79,7 +79,7 @@ class Joining:
             return "No differential privacy: the sums are exact.", None
         ledger = Ledger(folder, files, limit)
         try:
-            return ledger.admit(job.id, terms), terms and ledger.journal(job.id, terms)
+            return ledger.admit(job.id, terms), ledger.journal(job.id, terms) if terms else None
         except InputError as error:
             raise Refusal(str(error), told="This site's limit on ε does not allow the job.") from None
 

@@ -26,7 +26,7 @@ from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_su
 from afed_lightning.runs.resolve import resolve
 
 CHECK_SCORES = declare("check_scores", "An audit", beyond=Field("How many scores are not between 0 and 1."))
-AUDIT = declare("audit", "An audit", undecided=Field("How many rows have no prediction."), **COUNTS)
+AUDIT = declare("audit", "An audit", via=None, undecided=Field("How many rows have no prediction."), **COUNTS)
 #: All that an audit may ask.
 QUESTIONS = (*questions.FOR_OUTCOMES, CHECK_SCORES, AUDIT)
 _WORDS = {

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 _WHEN = "Evaluating a saved model"
 ADOPT_MODEL = declare("adopt_model", _WHEN)
 READ_ATTRIBUTES = declare("read_attributes", _WHEN)
-EVALUATE = declare("evaluate_model", _WHEN, inputs=Field("For each input, its rows by bin or category."), **COUNTS)
+EVALUATE = declare(
+    "evaluate_model", _WHEN, via=None, inputs=Field("For each input, its rows by bin or category."), **COUNTS
+)
 #: All that an evaluation may ask.
 QUESTIONS = (ADOPT_MODEL, READ_ATTRIBUTES, *questions.FOR_OUTCOMES, EVALUATE)
 
@@ -118,10 +120,8 @@ class EvaluationSite(Summaries):
     def evaluate_model(self, grouping: dict[str, Any]) -> Answer:
         data, groups, schema = self.data, Grouping.from_json(grouping), self.scorer.schema
         schema = replace(schema, grouping=groups, site=data.site or schema.site)
-        counter, inputs = (
-            Counter(len(groups.names), len(schema.classes), data.unit, self.name if self.real else None),
-            {},
-        )
+        counter = Counter(len(groups.names), len(schema.classes), data.unit, self.name if self.real else None)
+        inputs: dict[str, np.ndarray] = {}
         for chunk in read_inputs(schema, self.source, labelled=True):
             assert chunk.label is not None
             assert chunk.group is not None

@@ -54,7 +54,7 @@ class Scorer:
             schema = Schema.from_json(record.get("schema", {}))
         except InputError as error:
             raise InputError(f"{MODEL}: {error}") from None
-        pretrained = schema.backbone and Backbone.find(backbone, schema.backbone.digest).network
+        pretrained = Backbone.find(backbone, schema.backbone.digest).network if schema.backbone else None
         if schema.backbone and not schema.backbone.frozen:
             extractor, pretrained = pretrained, None
         classifier = Classifier.from_record(record, weights, schema, extractor=extractor, site=site, fairness=fairness)

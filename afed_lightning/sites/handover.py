@@ -62,7 +62,7 @@ class Handover:
         own = {split: _evaluation(scorer, holding, held[split], site) for split in _HELD_OUT}
         makeup = np.zeros((len(holding.schema.groups) + 1, len(holding.schema.classes)), int)
         np.add.at(makeup, (holding.group[held["train"]], holding.label[held["train"]]), 1)
-        sizes = {"site": site, **{split: len(held[split]) for split in SPLITS}, "makeup": makeup.tolist()}
+        sizes = {"site": site, **{str(split): len(held[split]) for split in SPLITS}, "makeup": makeup.tolist()}
         warnings = []
         if "limits" in joint or "budget" in joint:
             warnings.append(f"The limits were judged on all sites' rows. The other figures are of {site}'s alone.")

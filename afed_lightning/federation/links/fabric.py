@@ -80,7 +80,7 @@ class FabricLink(Link):
             answer = [self._sites.answer(name, arguments) for name, arguments in messages][-1]
         except (InputError, TrainingError) as error:
             answer = error
-        replies = [None] * self._fabric.world_size
+        replies: list[Any] = [None] * self._fabric.world_size
         with _contact():
             reply = (answer, self._signals[-1] if self._signals else 0)
             distributed.gather_object(reply, replies if self._fabric.is_global_zero else None)

@@ -88,7 +88,7 @@ def to_onnx(scorer: Scorer) -> onnx.ModelProto:
     return model
 
 
-def _outputs(classes: int) -> dict[str, tuple[int, list[str | int]]]:
+def _outputs(classes: int) -> dict[str, tuple[Any, list[Any]]]:
     """Each one's type and shape."""
     each = {} if classes == 2 else {"scores": (TensorProto.DOUBLE, ["rows", classes])}
     return {"score": (TensorProto.DOUBLE, ["rows"]), "prediction": (TensorProto.INT64, ["rows"]), **each}
@@ -115,7 +115,7 @@ def _traced(scorer: Scorer, outputs: list[str]) -> onnx.ModelProto:
         torch.onnx.export(
             served.eval(),
             tuple(example.values()),
-            traced,
+            traced,  # type: ignore[arg-type]
             input_names=list(example),
             output_names=outputs,
             dynamic_axes={name: {0: "rows"} for name in example},
