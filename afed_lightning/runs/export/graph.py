@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from copy import deepcopy
+from typing import Any
 
 import onnx
 import torch
