@@ -49,7 +49,7 @@ def test_a_shipped_config_runs(tmp_path, stand_ins, monkeypatch, config):
     data = resolve(content.get("base", ROOT / config)).data
     name = "acs" if data.name == "table" else data.name
     brief = BRIEF | {"data.cache": tmp_path / "cache", "out": tmp_path / "out"}
-    brief |= {"data.path": stand_ins[name], "data.size": 8} if name in stand_ins else {}
+    brief |= {"data.path": stand_ins[name], "data.size": 16} if name in stand_ins else {}
     if "methods" not in content:
         # UMAP is an extra that the tests do not install.
         brief |= {"latents.plot": "pca"} if "latents" in content else {}

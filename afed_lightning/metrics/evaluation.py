@@ -28,7 +28,8 @@ def count(
     y = np.zeros(len(predicted), np.int64) if label is None else label
     known = y >= 0
     cells = (group.astype(np.int64) % (groups + 1) * classes + y) * classes + predicted
-    sums = {"counts": np.bincount(cells[known], minlength=classes**2 * (groups + 1)).reshape(-1, classes, classes)}
+    counts = np.bincount(cells[known], minlength=classes**2 * (groups + 1))
+    sums: dict[str, np.ndarray] = {"counts": counts.reshape(-1, classes, classes)}
     if label is not None and logit is not None:
         scored, odds = (1 if classes == 2 else predicted, logit) if logit.ndim == 1 else likeliest(logit)
         known &= ~np.isnan(odds)
@@ -64,7 +65,8 @@ def evaluation(
     if labelled and histogram is not None:
         found = with_scores(found, histogram, max(tally.unit_rows.sum() / max(counts.sum(), 1), 1))
     else:
-        found = without_scores(found, "there are no scores" if labelled else NO_LABEL)
+        reason = "a private run does not count scores" if noise else "there are no scores"
+        found = without_scores(found, reason if labelled else NO_LABEL)
     if len(counts[0]) > 2:
         found = without_auc(found, NO_POSITIVE)
         found["by_class"] = [

@@ -16,7 +16,7 @@ def caveats(study: Study, panels: list[Panel]) -> list[tuple[str, list[str]]]:
             name = ", ".join(filter(None, [point.name, panel.heading]))
             if point.collapsed:
                 sentences["Never chosen, since a seed gives nearly everyone one answer."].append(name)
-            if point.runs[["validation_gap", "test_gap"]].isna().any(axis=None):
+            if point.grouped and point.runs[["validation_gap", "test_gap"]].isna().any(axis=None):
                 sentences["The gap is undefined for some seeds, which its mean leaves out."].append(name)
         for front in panel.fronts:
             if len(panel.points) > 1 and any(point.runs["flattered"].any() for point in front.points):

@@ -135,6 +135,10 @@ class Panel:
     def points(self) -> list[Point]:
         return [point for front in self.fronts for point in front.points]
 
+    @property
+    def grouped(self) -> bool:
+        return self.points[0].grouped
+
     @cached_property
     def corner(self) -> Pair:
         """The widest gap of any setting, and the accuracy of always predicting the commonest class."""

@@ -170,8 +170,10 @@ def _state(front: Front, point: Point) -> State:
 def _tip(point: Point) -> list[str]:
     lines = [
         point.name,
-        f"Test: {percent(point.test[1])} at gap {decimal(point.test[0])}",
-        f"Validation: {percent(point.validation[1])} at gap {decimal(point.validation[0])}",
+        *(
+            f"{split}: {percent(accuracy)}" + f" at gap {decimal(gap)}" * point.grouped
+            for split, (gap, accuracy) in (("Test", point.test), ("Validation", point.validation))
+        ),
         f"Balanced accuracy on test rows: {percent(point.mean('test_balanced_accuracy'))}",
         counted(len(point.runs), "seed"),
     ]

@@ -38,26 +38,33 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    #: Each panel's heading, which stands over two columns.
+    #: Each panel's heading, which stands over its columns: accuracy, and if there are groups, the gap.
     panels: list[str]
-    #: Those of the two columns that name a row, and then of each panel's two.
+    #: Those of the two columns that name a row, and then of each panel's.
     headings: list[str]
     rows: list[list[Cell]]
     note: str
+
+    @property
+    def width(self) -> int:
+        """The columns of each panel."""
+        return (len(self.headings) - 2) // len(self.panels)
 
 
 def make_table(panels: list[Panel], within: float) -> Table:
     columns = [_cells(panel, within) for panel in panels]
     names = list(dict.fromkeys(name for column in columns for name in column))
+    width = 2 if any(panel.grouped for panel in panels) else 1
     labels = [label for label, _ in names]
     rows = [
-        [*map(Cell, name), *(cell for column in columns for cell in column.get(name, [Cell(MISSING)] * 2))]
+        [*map(Cell, name), *(cell for column in columns for cell in column.get(name, [Cell(MISSING)] * 2)[:width])]
         for name in sorted(names, key=lambda name: labels.index(name[0]))
     ]
-    figures = [name for panel in panels for name in ("Accuracy (%)", GAPS[panel.fairness].capitalize())]
+    figures = [name for panel in panels for name in ("Accuracy (%)", GAPS[panel.fairness].capitalize())[:width]]
+    limit = f" within a gap of {within:g}" if width == 2 else ""
     note = (
         "Test rows, as the mean ± standard deviation over seeds. The best of each column is in bold, references and "
-        f"collapsed models (†) aside. ‡ marks the choice within a gap of {within:g}, made on validation rows."
+        f"collapsed models (†) aside. ‡ marks the choice{limit}, made on validation rows."
     )
     return Table([panel.heading for panel in panels], ["Method", "Setting", *figures], rows, note)
 
@@ -68,7 +75,7 @@ def to_markdown(table: Table) -> str:
         return f"**{text}**" if cell.best else text
 
     head, *body = ("| " + " | ".join(map(shown, row)) + " |" for row in [_flat_headings(table), *table.rows])
-    return "\n".join([head, "|---|---|" + "---:|" * 2 * len(table.panels), *body, "", table.note, ""])
+    return "\n".join([head, "|---|---|" + "---:|" * table.width * len(table.panels), *body, "", table.note, ""])
 
 
 def to_csv(table: Table) -> str:
@@ -87,11 +94,11 @@ def to_latex(table: Table) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    spans = [rf"\multicolumn{{2}}{{c}}{{{escaped(heading)}}}" for heading in table.panels]
+    spans = [rf"\multicolumn{{{table.width}}}{{c}}{{{escaped(heading)}}}" for heading in table.panels]
     lines = [
         r"% Needs \usepackage{booktabs}. For the caption:",
         f"% {escaped(table.note)}",
-        rf"\begin{{tabular}}{{ll{'rr' * len(table.panels)}}}",
+        rf"\begin{{tabular}}{{ll{'r' * table.width * len(table.panels)}}}",
         r"\toprule",
         *([line(["", "", *spans])] if any(table.panels) else []),
         line([escaped(heading) for heading in table.headings]),
@@ -133,7 +140,7 @@ def _points(share: float) -> str:
 
 
 def _flat_headings(table: Table) -> list[Cell]:
-    above = ["", "", *(heading for heading in table.panels for _ in range(2))]
+    above = ["", "", *(heading for heading in table.panels for _ in range(table.width))]
     return [Cell(": ".join(filter(None, pair))) for pair in zip(above, table.headings, strict=True)]
 
 

@@ -16,7 +16,8 @@ def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
     for panel in panels:
         console.print("\n" + (panel.title or ", ".join(filter(None, [panel.data, panel.partition]))), style="bold")
         if len(panel.points) > 1:
-            console.print(f"Ranked on validation rows, within a gap of {within:g}.", style="dim")
+            limit = f", within a gap of {within:g}" if panel.grouped else ""
+            console.print(f"Ranked on validation rows{limit}.", style="dim")
             console.print(_table(panel, within, wide=console.width >= 110))
         console.print(f"\n{' '.join(answer(panel, within))}", soft_wrap=True)
         if (best := panel.best(within)) and (command := predict_command(best, within)):
@@ -31,10 +32,13 @@ def print_ranking(console: Console, panels: list[Panel], within: float) -> None:
 def _table(panel: Panel, within: float, wide: bool) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     others = other_gaps(within) if wide else []
-    figures = ["Test accuracy", f"Test {panel.fairness} gap", *(f"Within {gap:g}" for gap in others)]
-    for heading in ("", "Method", "Setting", *figures, "Hypervolume", ""):
+    figures = ["Test accuracy", f"Test {panel.fairness} gap", *(f"Within {gap:g}" for gap in others), "Hypervolume"]
+    figures = figures if panel.grouped else figures[:1]
+    for heading in ("", "Method", "Setting", *figures, ""):
         table.add_column(heading, overflow="fold", no_wrap=heading in figures)
     for line in standings(panel, within):
-        cells = [line.accuracy, line.gap, *line.others[: len(others)], line.hypervolume, line.remark]
-        table.add_row(line.place, line.front.label, line.setting, *cells, style="" if line.place else "dim")
+        cells = [line.accuracy, line.gap, *line.others[: len(others)], line.hypervolume][: len(figures)]
+        table.add_row(
+            line.place, line.front.label, line.setting, *cells, line.remark, style="" if line.place else "dim"
+        )
     return table

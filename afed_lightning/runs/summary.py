@@ -190,7 +190,8 @@ def _warnings(
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
         )
-    elif unused := [own["class"] for own in judged.get("by_class", []) if _seldom_predicted(own)]:
+    unused = [own["class"] for own in judged.get("by_class", []) if _seldom_predicted(own)]
+    if unused and not judged["collapsed"]:
         warnings.append(
             f"The model hardly ever predicts {listing(unused)}. To count all classes alike, set train.class_weight "
             "to balanced."

@@ -89,5 +89,5 @@ class Training:
 
 def _outcome(summary: dict[str, Any]) -> str:
     test = summary["test"] or {}
-    figures = f"{percent(test.get('accuracy'))} at gap {decimal(test.get(summary['fairness'] + '_gap'))}"
-    return figures + (", collapsed" if summary["collapsed"] else "")
+    gap = f" at gap {decimal(test.get(summary['fairness'] + '_gap'))}" if summary["groups"] else ""
+    return percent(test.get("accuracy")) + gap + (", collapsed" if summary["collapsed"] else "")

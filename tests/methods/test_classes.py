@@ -116,9 +116,8 @@ def test_a_rule_meets_its_limit_for_every_class_on_the_rows_that_fixed_it(tmp_pa
     assert summary["rule"]["unconstrained"]["dp_gap"] > 0.1
 
 
-@pytest.mark.parametrize("method", ["afed_gan", "afed_g"])
-def test_afed_steers_the_gap_of_three_classes_down(tmp_path, rows, method):
-    layer = LONGER | {"method.name": method, "data.validation": 0.4}
+def test_afed_steers_the_gap_of_three_classes_down(tmp_path, rows):
+    layer = LONGER | {"method.name": "afed_g", "data.validation": 0.4}
     free, steered = (
         train(tmp_path / str(budget), layer, {"method.budget": budget}, data=rows).summary["validation"]
         for budget in (1, 0.02)

@@ -113,6 +113,8 @@ def test_a_model_without_groups_is_evaluated_and_compared_by_accuracy(tmp_path, 
     assert (found["dp_gap"], found["warnings"]) == (None, [])
     assert runs[0].model.evaluate(new_rows(), sensitive="sex")["dp_gap"] > 0.1
     assert main(["card", str(runs[0].folder), "--out", str(tmp_path / "card.html")]) == 0
-    assert main(["report", *(str(run.folder) for run in runs), "--out", str(tmp_path / "report.html")]) == 0
+    outputs = ["--out", str(tmp_path / "report.html"), "--table", str(tmp_path / "table.csv")]
+    assert main(["report", *(str(run.folder) for run in runs), *outputs]) == 0
+    assert (tmp_path / "table.csv").read_text().startswith("Method,Setting,Accuracy (%)\n")
     best = max(runs, key=lambda run: run.summary["validation"]["accuracy"]).summary["method"]
     assert f"By accuracy on validation rows, choose {best}" in capsys.readouterr().out

@@ -9,7 +9,7 @@ from afed_lightning import load
 from afed_lightning.cli import main
 from afed_lightning.runs.audit import audit
 from tests.sites.consortium import SMALL, THREE, Offices, succeed
-from tests.training import model_bytes
+from tests.training import graded, model_bytes
 
 BUDGET = "--method.budget=0.05", "--method.exchanges=10"
 
@@ -137,3 +137,18 @@ def test_a_method_that_needs_more_than_sums_is_named_in_the_consent(trained, tmp
     succeed(coordinator, north, *others)
     for output, expected in ((north.output, True), (trained.outputs["north"].output, False)):
         assert (named in output.partition("Seen by the coordinator")[2].partition(":\n")[2].split(":\n")[0]) == expected
+
+
+def test_real_sites_train_three_classes_though_one_site_lacks_a_class(tmp_path):
+    with Offices(tmp_path) as offices:
+        rows = offices.rows.assign(hired=graded((400, 300, 260)).hired)
+        for site in THREE:
+            offices.write(site, rows[(rows.office != "east") | (rows.hired != "high")])
+        succeed(offices.fit(*BUDGET), *offices.join_all())
+    joint = offices.read("run/summary.json")["test"]["by_class"]
+    own = [offices.read(site, "joint/summary.json")["test"]["by_class"] for site in THREE]
+    assert [entry["class"] for entry in joint] == ["high", "low", "middle"]
+    assert own[2][0]["positives"] == 0
+    for number, entry in enumerate(joint):
+        predicted = sum(site[number]["rows"] * site[number]["selection_rate"] for site in own)
+        assert predicted == pytest.approx(entry["rows"] * entry["selection_rate"])

@@ -131,7 +131,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _digest(folder: Path, files: tuple[str, ...]) -> str:
-    state = tuple((status.st_size, status.st_mtime_ns, status.st_ino) for status in ((folder / file).stat() for file in files))
+    state = tuple(
+        (status.st_size, status.st_mtime_ns, status.st_ino) for status in ((folder / file).stat() for file in files)
+    )
     return _digest_of(os.path.realpath(folder), files, state)
 
 
