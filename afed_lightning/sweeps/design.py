@@ -81,11 +81,15 @@ class Design:
         """A sweep file that needs no other. The values must have been checked."""
         known = {name: key for entry in self.entries for name, key in all_keys(entry.settings).items()}
 
+        def plain(name: str, value: Any) -> Any:
+            # One method may take null for a key for which another, and so `known`, takes none.
+            return None if value is None else known[name].convert(value)
+
         def typed(layer: Layer) -> Layer:
-            return {name: known[name].convert(value) for name, value in layer.items() if name in known}
+            return {name: plain(name, value) for name, value in layer.items() if name in known}
 
         def listed(name: str, values: list[Any]) -> list[Any]:
-            return [known[name].convert(value) for value in values]
+            return [plain(name, value) for value in values]
 
         methods = {
             entry.label: {"method.name": entry.method, **typed(entry.keys)}

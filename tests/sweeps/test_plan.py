@@ -139,6 +139,11 @@ def test_a_run_with_no_lambda_is_steered_to_the_sweeps_gap():
     assert [(run.method.lam, run.method.budget) for run in runs.values()] == [(None, 0.04), (0.5, None), (None, 0.04)]
 
 
+def test_a_steered_run_is_stored_beside_a_method_that_needs_its_lambda():
+    plan, _ = prepare([TINY, {"seed": 0, "methods": {"afed_gan": [None], "fedreg": [0.5]}}])
+    assert "values: [null]" in plan.design.to_yaml()
+
+
 def test_methods_with_no_form_are_left_out_with_a_note():
     keys = {
         "data.label": "hired",
