@@ -31,11 +31,17 @@ DEFAULT_GAP = 0.02
 _FOLDS = 3
 _RULE_TABLES = {"data.bins": 96, "model.latent": 32, "train.sparsity": None}
 _AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
+# A backbone's many features are soon learnt by heart, and a model is then fair on its training pictures only.
+_FEATURES = _SERVER_ADAM | {"train.rounds": 80, "train.batch_size": 128, "server.lr": 0.003, "server.weight_decay": 3.0}
+_LONGER_FEATURES = _FEATURES | {"train.rounds": 200, "train.sparsity": 0.1}
+# For the methods that have no server, or that act on a client's drift over several steps.
+_LOCAL_FEATURES = {"train.rounds": 40, "train.batch_size": 128, "train.lr": 0.001, "train.sparsity": 0.03}
+_LOCAL_STEPS = {"images": _PICTURES, "features": _LOCAL_FEATURES}
 
 
 @dataclass(kw_only=True)
 class FedAvgConfig(MethodConfig):
-    defaults: ClassVar = {"images": _PICTURES}
+    defaults: ClassVar = {"images": _PICTURES, "features": _FEATURES}
 
 
 @dataclass(kw_only=True)
@@ -73,7 +79,11 @@ class MixupConfig(_Penalised):
 class AFedConfig(LimitedConfig):
     trade_off: ClassVar = "lam"
     closes: ClassVar = _EVERY_GAP
-    sweep: ClassVar = {"table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2), "images": (0.7, 2.0, 5.0, 15.0)}
+    sweep: ClassVar = {
+        "table": (0.1, 0.25, 0.4, 0.6, 0.8, 1.2),
+        "images": (0.7, 2.0, 5.0, 15.0),
+        "features": (1.0, 3.0, 10.0),
+    }
 
     lam: float | None = setting(None, "The weight λ of the penalty; null steers it to `method.budget`.", at_least=0)
     mixup_alpha: float = setting(1.0, "Mixing weights t are drawn from Beta(α, α).", above=0)
@@ -105,6 +115,7 @@ class AFedGANConfig(AFedConfig):
     defaults: ClassVar = {
         "table": _AFED_TABLES | {"method.lam": 0.8, "method.gan_steps": 2, "method.condition_scale": 20.0},
         "images": _PICTURES | {"method.lam": 2.0, "method.gan_batch_size": 32},
+        "features": _LONGER_FEATURES | {"method.lam": 3.0, "method.gan_batch_size": 64},
     }
 
     gan_steps: int = setting(5, "Steps on D and G in a round (T₂).", at_least=1)
@@ -121,6 +132,7 @@ class AFedGConfig(AFedConfig):
     defaults: ClassVar = {
         "table": _AFED_TABLES | {"method.lam": 0.9, "method.generator_steps": 2},
         "images": _PICTURES | {"method.lam": 2.0, "method.generator_lr": 0.003, "method.generator_steps": 15},
+        "features": _LONGER_FEATURES | {"method.lam": 3.0},
     }
 
     generator_steps: int = setting(5, "The server's steps on G in a round.", at_least=1)
@@ -174,10 +186,11 @@ class BudgetConfig(RuleConfig):
     sweep: ClassVar = {
         "table": (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2),
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
+        "features": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
     defaults: ClassVar = {
         "table": _SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
-        "features": _SERVER_ADAM | {"train.rounds": 500, "train.sparsity": 0.01, "server.lr": 0.02},
+        "features": _FEATURES,
         "images": _PICTURES,
     }
 
@@ -199,7 +212,11 @@ class BudgetConfig(RuleConfig):
 
 @dataclass(kw_only=True)
 class FedRegConfig(_Penalised):
-    sweep: ClassVar = {"table": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0), "images": (0.3, 1.0, 2.0, 4.0)}
+    sweep: ClassVar = {
+        "table": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0),
+        "images": (0.3, 1.0, 2.0, 4.0),
+        "features": (0.7, 1.5, 4.0),
+    }
 
 
 @dataclass(kw_only=True)
@@ -227,15 +244,27 @@ class FedFBConfig(FedAvgConfig):
 @dataclass(kw_only=True)
 class FedGFTConfig(_Penalised):
     many_classes: ClassVar = False
-    defaults: ClassVar = {"table": {"method.lam": 10.0}, "images": _PICTURES | {"method.lam": 8.0}}
-    sweep: ClassVar = {"table": (0.5, 1.0, 2.0, 5.0, 10.0, 20.0), "images": (1.0, 3.0, 10.0, 30.0)}
+    defaults: ClassVar = {
+        "table": {"method.lam": 10.0},
+        "images": _PICTURES | {"method.lam": 8.0},
+        "features": _LONGER_FEATURES | {"method.lam": 20.0},
+    }
+    sweep: ClassVar = {
+        "table": (0.5, 1.0, 2.0, 5.0, 10.0, 20.0),
+        "images": (1.0, 3.0, 10.0, 30.0),
+        "features": (5.0, 20.0, 80.0),
+    }
 
 
 @dataclass(kw_only=True)
 class CentralConfig(MixupConfig):
     reference: ClassVar = "pools all rows"
     # As many rows in a round as five clients would see.
-    defaults: ClassVar = {"table": {"train.batch_size": 2560}, "images": _PICTURES | {"train.batch_size": 320}}
+    defaults: ClassVar = {
+        "table": {"train.batch_size": 2560},
+        "images": _PICTURES | {"train.batch_size": 320},
+        "features": _LOCAL_FEATURES | {"train.batch_size": 640},
+    }
     sweep: ClassVar = FedRegConfig.sweep
 
     def check(self, config: "Config") -> None:
@@ -246,12 +275,16 @@ class CentralConfig(MixupConfig):
 
 @dataclass(kw_only=True)
 class MoonConfig(FedAvgConfig):
+    defaults: ClassVar = _LOCAL_STEPS
+
     mu: float = setting(0.1, "The weight μ of the contrastive loss.", at_least=0)
     temperature: float = setting(0.5, "Its temperature τ.", above=0)
 
 
 @dataclass(kw_only=True)
 class FedProxConfig(FedAvgConfig):
+    defaults: ClassVar = _LOCAL_STEPS
+
     mu: float = setting(0.01, "The weight μ of the distance from the global weights.", at_least=0)
 
 
@@ -260,7 +293,7 @@ class LocalConfig(RuleConfig):
     reference: ClassVar = "each site alone"
     personal: ClassVar = True
     closes: ClassVar = ()
-    defaults: ClassVar = FedAvgConfig.defaults
+    defaults: ClassVar = _LOCAL_STEPS
 
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
