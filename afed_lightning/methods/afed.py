@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from afed_lightning.config import DecisionConfig
+from afed_lightning.methods.base import measurements
 from afed_lightning.methods.base.constraints import Constraint, constraints
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.penalties import (
@@ -92,17 +94,24 @@ class AFed(Method[S]):
             return batch.mean(own * counted)
         return oriented_penalty(slopes, counted, batch, self.cells)
 
-    def sharpening(self, logit: Tensor, batch: Batch) -> tuple[Tensor | float, float]:
+    def sharpening(self, logit: Tensor, batch: Batch) -> tuple[Tensor | float, Tensor | float]:
         """k and c of the score f = sigmoid(k·(logit − c)) that is to be equal between groups.
 
         With a given λ it is the paper's probability, whose gap a model can close by crowding its scores around the
-        threshold. When λ is steered, k keeps the logits' spread fixed, so only a change of decisions helps.
+        threshold. When λ is steered, k keeps the logits' spread fixed, so that this gains it nothing.
         """
         if self.settings.lam is not None:
             return 1.0, 0.0
         centre = math.log(self.config.decision.threshold / (1 - self.config.decision.threshold))
         lead = logit - centre if self.classes == 2 else logit.topk(2).values.diff().squeeze(-1)
-        return _SPREAD / (batch.mean(lead.square()) + _FLAT**2).sqrt(), centre
+        sharpness = _SPREAD / (batch.mean(lead.square()) + _FLAT**2).sqrt()
+        if self.classes > 2:
+            return sharpness, centre
+        # The same values, but in the gradient both follow the logits. So neither shifting nor shrinking them all helps.
+        mean = batch.mean(logit)
+        deviation = (batch.mean((logit - mean).square()) + 1e-4).sqrt()
+        growth = deviation / deviation.detach()
+        return sharpness.detach() / growth, mean + growth * (centre - mean.detach())
 
     def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
         """Each group's share of the rows and of the scores, by which the server judges G, and of the decisions."""
@@ -141,7 +150,14 @@ class AFed(Method[S]):
 
     def decide(self, server: Server) -> Decision:
         notes = small_groups(self.constraints, self.schema.grouping, self.config.data, self.sites)
-        return replace(super().decide(server), limits=[own.limit for own in self.constraints], notes=notes)
+        decision = super().decide(server)
+        if self.steering.backed_off and self.classes == 2 and self.config.decision == DecisionConfig():
+            decision = Decision(self.steering.threshold(server.measure(measurements.scores)["histogram"].numpy()))
+            notes.append(
+                f"λ was held back, since the model came close to one prediction for all. The threshold is "
+                f"{decision.threshold:.3f}, which comes nearest to the limit on training rows without that."
+            )
+        return replace(decision, limits=[own.limit for own in self.constraints], notes=notes)
 
     @torch.no_grad()
     def sample_fakes(self, nets: Networks, rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:

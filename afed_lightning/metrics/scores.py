@@ -13,8 +13,8 @@ Array = TypeVar("Array", np.ndarray, "Tensor")
 
 #: Bins are even in the logit, so that the scores of a rare outcome do not all share one.
 BINS, _REACH = 2048, 12.0
-_EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
-_CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
+EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
+_CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 
 
 def score_bin(logit: Array) -> Array:
@@ -59,7 +59,7 @@ def without_auc(figures: dict[str, Any], reason: str) -> dict[str, Any]:
 def threshold_for(share: float, histogram: np.ndarray) -> float:
     """The score above which this share of the rows lies. `histogram` is [bins]."""
     below = np.concatenate([[0], histogram.cumsum()]) / histogram.sum()
-    return float(np.interp(1 - share, below, _EDGES))
+    return float(np.interp(1 - share, below, EDGES))
 
 
 def _auc(histogram: np.ndarray) -> tuple[float, list[float]]:

@@ -53,7 +53,9 @@ class LabelHead(_TwoLayers):
     def from_projection(self, projected: Tensor) -> Tensor:
         return self._logit(projected.relu() if self.projection is None else projected)
 
-    def slope(self, z: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0) -> Tensor:
+    def slope(
+        self, z: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: Tensor | float = 0.0
+    ) -> Tensor:
         """⟨∇f(z), direction⟩, shaped as the logit: forward mode, so one backward pass trains it.
 
         f = sigmoid(sharpness·(logit − centre)), or its softmax, which by default is the probability.

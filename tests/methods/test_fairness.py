@@ -11,7 +11,7 @@ from tests.training import applicants, train
 ROWS = applicants((2500, 2000, 1500))
 LONGER = {"train.rounds": 40, "train.batch_size": 256, "data.test": 0.4, "model.latent": 16}
 LOCAL = LONGER | {"train.optimizer": "adam", "train.lr": 0.01, "server.optimizer": "average"}
-BUDGET = LONGER | {"method.name": "budget", "train.rounds": 80, "method.folds": 1}
+BUDGET = LONGER | {"method.name": "budget", "train.rounds": 80, "method.folds": 1, "train.sparsity": 0.01}
 
 
 @pytest.fixture(scope="module")

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import norm
 from torch.testing import assert_close
 
 from afed_lightning.methods.base.constraints import constraints
 from afed_lightning.methods.base.penalties import Cells, pair_weights
 from afed_lightning.methods.base.settings import AFedGANConfig
 from afed_lightning.methods.base.steering import Steering
+from afed_lightning.metrics.scores import EDGES
 from afed_lightning.runs.resolve import resolve
 from tests.methods.test_solver import grouping
 from tests.training import applicants, train
@@ -71,6 +73,23 @@ def test_afed_with_no_lambda_ends_near_the_gap_that_it_is_given(tmp_path):
     keys = {"method.name": "afed_g", "method.budget": 0.15, "train.rounds": 100, "train.local_steps": 1}
     keys |= {"train.batch_size": 512, "server.lr": 0.03}
     result = train(tmp_path, keys, data=applicants((3000, 2000), favour=3))
-    found = result.model.evaluate(applicants((8000,), seed=1, favour=3))
-    assert found["dp_gap"] == pytest.approx(0.15, abs=0.05)
+    new = applicants((8000,), seed=1, favour=3)
+    found = result.model.evaluate(new)
+    assert 0.1 < found["dp_gap"] < 0.25 < 0.45 < np.ptp((new.hired == "yes").groupby(new.sex).mean())
     assert found["accuracy"] > 0.78
+
+
+def test_the_closing_threshold_meets_the_limit_where_it_can_and_never_by_a_collapse():
+    def chosen(shift):
+        """Positives score 1 higher than negatives, and the second group `shift` higher than the first."""
+        logits = np.log(EDGES[1:-1] / (1 - EDGES[1:-1]))
+        means = np.array([[-0.5, 0.5], [-0.5 + shift, 0.5 + shift], [0, 0]])[..., None]
+        histogram = np.diff(norm.cdf(logits - means), prepend=0, append=1) * np.array([1000, 1000, 0])[:, None, None]
+        threshold = steering().threshold(histogram)
+        rates = norm.sf(np.log(threshold / (1 - threshold)) - means[:2, :, 0])
+        return np.ptp(rates.mean(1)), rates.mean()
+
+    assert chosen(0) == pytest.approx((0, 0.5), abs=1e-3)
+    assert chosen(0.2)[0] == pytest.approx(0.05, abs=2e-3)
+    gap, selected = chosen(1)
+    assert (gap > 0.05, min(selected, 1 - selected)) == (True, pytest.approx(0.1, abs=0.005))

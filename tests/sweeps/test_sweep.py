@@ -49,10 +49,12 @@ def test_each_row_has_the_figures_of_its_run(swept):
 
 
 def test_methods_share_the_rows_of_a_seed(swept):
-    summaries = [RunFolder(run).summary() for run in swept.folder.glob("runs/*")]
+    runs = [RunFolder(run) for run in swept.folder.glob("runs/*")]
+    summaries = [run.summary() for run in runs]
     assert len({(summary["seed"], repr(summary["sites"])) for summary in summaries}) == 2
-    # AFed cuts numbers into fewer bins, which changes the digest.
-    assert len({summary["data_digest"] for summary in summaries if summary["method"] != "afed_gan"}) == 2
+    # Some methods cut numbers into other bins, which changes the digest.
+    encoded = {(run.config().seed, run.config().data.bins, run.summary()["data_digest"]) for run in runs}
+    assert len(encoded) == len({(seed, bins) for seed, bins, _ in encoded})
 
 
 def test_the_best_model_is_within_the_gap_and_sound(swept):

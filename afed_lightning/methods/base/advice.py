@@ -50,7 +50,7 @@ def _for_a_penalty(settings: AFedConfig, limit: dict[str, Any], history: list[di
     opening = f"In the last rounds the gap on training rows was about {gap:.2f}"
     if gap < (limit["limit"] + limit["value"]) / 2:
         return f"{opening}, so the model is fairer on the rows that it has learnt than on new ones."
-    if any(record.get("backing_off") for record in history[len(history) // 2 :]):
+    if any(record.get("backing_off") for record in history):
         return f"{opening}: λ was held back, because a stronger penalty gave most rows one prediction."
     return f"{opening}: the penalty had not closed it when the rounds ran out."
 

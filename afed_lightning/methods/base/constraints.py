@@ -100,7 +100,7 @@ class Constraint:
     @property
     def limit(self) -> Limit:
         figure = "dp_ratio" if self.kind == "ratio" else f"{self.fairness}_gap"
-        exempt = [part for part, held in zip(self.parts, self.held.any(0).all(0), strict=True) if not held]
+        exempt = [self.parts[part] for part in np.flatnonzero(~self.held.any(0).all(0))]
         return Limit(kind=self.kind, figure=figure, limit=self.value, attribute=self.attribute, exempt=exempt)
 
     def zeros(self, rules: int) -> np.ndarray:
@@ -119,7 +119,9 @@ class Constraint:
         costs = self.members.T @ (self.scale * prices).mT @ self.hits
         return as_gains(costs.reshape(*costs.shape[:-1], self.classes, self.classes))
 
-    def violation(self, counts: np.ndarray, prices: np.ndarray, values: np.ndarray, inside: float = 0) -> np.ndarray:
+    def violation(
+        self, counts: np.ndarray, prices: np.ndarray, values: np.ndarray, inside: np.ndarray | float = 0
+    ) -> np.ndarray:
         """How far each constraint is broken, if it aims this far `inside` its limit. It is 0 where there is none."""
         rates, shift = self._compared(counts, prices)
         epsilon = 0 if self.kind == "ratio" else (values - inside).clip(min=0).reshape(-1, 1, 1, 1, 1)

@@ -92,7 +92,12 @@ def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, 
 
 
 def mixup_slopes(
-    head: LabelHead, z: Tensor, partner: Tensor, t: Tensor, sharpness: Tensor | float = 1.0, centre: float = 0.0
+    head: LabelHead,
+    z: Tensor,
+    partner: Tensor,
+    t: Tensor,
+    sharpness: Tensor | float = 1.0,
+    centre: Tensor | float = 0.0,
 ) -> Tensor:
     """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21)."""
     direction = z - partner

@@ -52,7 +52,7 @@ def _small_groups(limit: Constraint, grouping: Grouping, data: DataConfig, sites
             "At each site only the two largest groups are held to it regardless."
         )
         return
-    held = limit.held.all(1)[0]
+    held = limit.held[0].all(0)
     for chosen, outcome in ((small[0] & ~held, "are not held to the limit"), (small[0] & held, "hold it only loosely")):
         if chosen.any():
             sizes = ", ".join(f"{limit.parts[part]!r} ({rows[0, part]:,.0f})" for part in np.flatnonzero(chosen)[:20])
@@ -74,11 +74,8 @@ def _merging(limit: Constraint, small: np.ndarray, grouping: Grouping, data: Dat
         if limit.attribute in (None, column) and not merged.all():
             options.append((rows[merged].sum(), column, _merged(attribute, merged)))
     if not options:
-        return (
-            " To compare each column's groups instead, set data.separate."
-            if limit.attribute is None and len(grouping.attributes) > 1
-            else ""
-        )
+        intersected = limit.attribute is None and len(grouping.attributes) > 1
+        return " To compare each column's groups instead, set data.separate." if intersected else ""
     _, column, groups = min(options, key=lambda option: option[0])
     others = {name: own for name, own in data.groups.items() if name_key(name) != name_key(column)}
     return f" To merge them: --data.groups {shlex.quote(json.dumps(others | {column: groups}, ensure_ascii=False))}"
