@@ -24,11 +24,27 @@ def markdown(rows):
     return head + "|---" * width + "|\n" + "".join(body)
 
 
+def limits_table(results):
+    """For benchmarks/limits.py, whose runs are judged on several gaps."""
+    rows = [["Case", "Runs", "Accuracy %", "With no limit", "Gap"]]
+    for label, runs in results.groupby("label", sort=False):
+        gaps = runs.filter(regex="^gap").dropna(axis=1, how="all")
+        said = [f"{own.mean():.3f} ±{own.std():.3f}{name[3:].replace('_', ' by ', 1)}" for name, own in gaps.items()]
+        accuracy = f"{100 * runs.accuracy.mean():.1f} ±{100 * runs.accuracy.std():.1f}" + " †" * int(
+            runs.collapsed.any()
+        )
+        free = "" if runs.unconstrained.isna().all() else f"{100 * runs.unconstrained.mean():.1f}"
+        rows.append([label, str(len(runs)), accuracy, free, "; ".join(said).replace("by site", "at the worst site")])
+    return markdown(rows)
+
+
 def table(name, *budgets):
     path = PAGE.with_suffix("") / name
     results = pd.read_csv(path)
     if "seed" not in results:
         return markdown([list(results), *pd.read_csv(path, dtype=str).to_numpy().tolist()])
+    if "unconstrained" in results:
+        return limits_table(results)
     if budgets:
         results = results[(results.method != "budget") | results.value.isin(map(float, budgets))]
     if results.grid.isna().all():
