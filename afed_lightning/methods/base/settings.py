@@ -207,7 +207,9 @@ class BudgetConfig(RuleConfig):
     def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """It had one model, held every group's counts to the limit, and dropped the budget beside a ratio."""
         ratio_alone = {} if keys.get("method.ratio") is None else {"method.budget": None}
-        return {"method.folds": 1, "method.min_rows": 1, "method.slack": 0.0} | keys | ratio_alone
+        # Its earliest runs had no lasso, and do not list the key.
+        before = {"method.folds": 1, "method.min_rows": 1, "method.slack": 0.0, "train.sparsity": 0.0}
+        return before | keys | ratio_alone
 
 
 @dataclass(kw_only=True)
