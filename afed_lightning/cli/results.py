@@ -75,7 +75,7 @@ def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> No
             figures.add_row(f"{name} by {column}", *_figure(name, own))
     out.print("", figures, "", sep="\n")
     if last["by_group"]:
-        out.print(_groups(last["by_group"], labelled, "by_class" in last), "", sep="\n")
+        out.print(_groups(_compared(last), labelled, "by_class" in last), "", sep="\n")
     if "by_class" in last:
         out.print(
             _classes(last["by_class"], labelled, {"dp_gap": None} | gaps if last["by_group"] else {}), "", sep="\n"
@@ -90,6 +90,17 @@ def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> No
 def _figure(name: str, evaluations: list[dict[str, Any]]) -> list[str]:
     interval = " to ".join(_number(name, end) for end in evaluations[-1]["intervals"][name] or [])
     return [*(_number(name, found[name]) for found in evaluations), interval]
+
+
+def _compared(found: dict[str, Any]) -> list[dict[str, Any]]:
+    """The groups that the limits compare: each attribute's own, if they are separate."""
+    columns = dict.fromkeys(limit["attribute"] for limit in found.get("limits", []) if limit["attribute"])
+    rows = [
+        row | {"group": f"{column} {row['group']}"}
+        for column in columns
+        for row in found["by_attribute"][column]["by_group"]
+    ]
+    return rows or found["by_group"]
 
 
 def _groups(by_group: list[dict[str, Any]], labelled: bool, many_classes: bool) -> Table:

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from afed_lightning import InputError, load
 from afed_lightning.cli import main
+from afed_lightning.cli.results import console, show_summary
 from afed_lightning.methods.base import registry
 from afed_lightning.methods.base.advice import advise
 from afed_lightning.models.folds import each_member, out_of_fold
@@ -32,7 +33,7 @@ QUICK = {"train.rounds": 40, "train.local_steps": 1, "train.batch_size": 128, "s
 def test_the_limits_in_force_are_those_named(keys, limits):
     method = resolve(keys).method
     assert (method.name, method.limits()) == ("budget", limits)
-    assert (method.folds == 1 and method.slack == 0) == ("format" in keys)
+    assert (method.folds == 1 and method.slack == 0 and resolve(keys).train.sparsity == 0) == ("format" in keys)
 
 
 @pytest.mark.parametrize("site_budget", [None, 0.05])
@@ -62,13 +63,16 @@ def with_age(rows, seed=0):
     return rows.assign(age=np.where(old, "old", "young"), years=(3 * old + rng.normal(size=len(rows))), hired=hired)
 
 
-def test_each_of_several_limits_has_its_verdict_and_holds_on_new_rows(tmp_path):
+def test_each_of_several_limits_has_its_verdict_and_holds_on_new_rows(tmp_path, capsys):
     keys = {"data.sensitive": ["sex", "age"], "data.separate": True, "method.budget": 0.1, "method.ratio": 0.9}
     result = train(tmp_path, QUICK, keys, data=with_age(applicants((3000, 2000))))
     named = [(limit["kind"], limit["attribute"]) for limit in result.summary["limits"]]
     assert named == [("gap", "sex"), ("gap", "age"), ("ratio", "sex"), ("ratio", "age")]
     assert result.summary["budget"]["solved_on"] == ["train"]
     assert result.summary["rule"]["unconstrained"]["dp_gap"] > 0.2
+    show_summary(console(), result.summary)
+    said = capsys.readouterr().out
+    assert all(words in said for words in ("age old", "dp_gap by sex", "ratio of 0.9 by age"))
     found = result.model.evaluate(with_age(applicants((8000,), seed=1), seed=1))
     assert all(own["dp_gap"] < 0.1 and own["dp_ratio"] > 0.8 for own in found["by_attribute"].values())
     assert found["accuracy"] > 0.7

@@ -3,11 +3,13 @@ import torch
 
 from afed_lightning.methods.base.penalties import (
     Cells,
+    _by_product,
     attribute_loss,
     fair_mixup,
     mixup_slopes,
     oriented_penalty,
     soft_gap,
+    totals,
 )
 from afed_lightning.models.networks import LabelHead
 from tests.training import batch_of
@@ -91,3 +93,10 @@ def test_the_attribute_loss_passes_over_rows_with_no_group():
     logits = torch.randn(4, 3).double()
     expected = torch.nn.functional.cross_entropy(logits, torch.tensor([2, 0, 3, 1]), ignore_index=3, reduction="sum")
     torch.testing.assert_close(attribute_loss(logits, batch_of([0] * 4, [2, 0, 3, 1])), expected / 4)
+
+
+def test_the_repeatable_sum_for_gpus_equals_the_cpus_also_under_vmap():
+    torch.manual_seed(0)
+    values, index = torch.randn(2, 50, 3, 4), torch.randint(5, (2, 50))
+    expected = torch.stack([totals(*own, 6) for own in zip(values, index, strict=True)])
+    torch.testing.assert_close(torch.vmap(_by_product, (0, 0, None))(values, index, 6), expected)
