@@ -1,4 +1,4 @@
-# CIFAR-10 with the network, clients and augmentation of MOON's paper, on a twentieth of its 1,000 epochs.
+# CIFAR-10 with the network, clients and augmentation of MOON's paper, for 70 of its 1,000 epochs.
 # Add --method.name moon or fedprox to compare them.
 data:
   name: cifar10
@@ -16,7 +16,7 @@ model:
 method:
   name: fedavg
 train:
-  rounds: 50
+  rounds: 70
   local_epochs: 1
   batch_size: 64
   optimizer: momentum

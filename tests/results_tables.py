@@ -13,7 +13,8 @@ PAGE = Path(__file__).parents[1] / "docs/results.md"
 
 def cell(runs):
     accuracy, gap = 100 * runs.test_accuracy, runs[f"test_{runs.fairness.iloc[0]}_gap"]
-    text = f"{accuracy.mean():.1f} ±{accuracy.std():.1f} / {gap.mean():.3f} ±{gap.std():.3f}"
+    text = f"{accuracy.mean():.1f} ±{accuracy.std():.1f}"
+    text += f" / {gap.mean():.3f} ±{gap.std():.3f}" if gap.notna().any() else ""
     value = runs.value.iloc[0]
     return ("" if pd.isna(value) else f"*{value:g}*: ") + text + (" †" if runs.collapsed.any() else "")
 

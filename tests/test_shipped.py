@@ -55,7 +55,7 @@ def test_a_shipped_config_runs(tmp_path, stand_ins, monkeypatch, config):
         brief |= {"latents.plot": "pca"} if "latents" in content else {}
         assert fit(ROOT / config, brief, progress=False).summary["test"]["rows"] > 0
         return
-    brief |= {} if Path(config).stem in ("moon", "budget") else {"method.lam": 1}
+    brief |= {} if Path(config).stem in ("moon", "budget", "cifar10") else {"method.lam": 1}
     grid = {key: values[:1] for key, values in content.get("grid", {}).items()}
     results = sweep(ROOT / config, brief, grid=grid, seeds=[0], workers=0, progress=False).results
     assert set(results.status) == {"finished"}
