@@ -11,7 +11,7 @@ from afed_lightning.cli import main
 from afed_lightning.runs.folder import RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
-pytestmark = pytest.mark.filterwarnings("ignore:This model collapsed")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(params=sorted(folder.name for folder in FIXTURES.glob("format-*")))
@@ -19,10 +19,13 @@ def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
 
 
-@pytest.mark.parametrize(("run", "rows"), [("run", "rows.csv"), ("budget", "rows.csv"), ("pictures", "swatches")])
-def test_a_run_predicts_what_it_did(stored, run, rows):
-    expected = pd.read_csv(stored / f"{run}-predictions.csv")
-    pd.testing.assert_frame_equal(load(stored / run).predict(stored / rows), expected, atol=2e-6, check_dtype=False)
+@pytest.mark.parametrize(
+    "predictions", sorted(FIXTURES.glob("format-*/*-predictions.csv")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_run_predicts_what_it_did(predictions):
+    stored, run = predictions.parent, predictions.stem.removesuffix("-predictions")
+    found = load(stored / run).predict(stored / ("swatches" if run == "pictures" else "rows.csv"))
+    pd.testing.assert_frame_equal(found, pd.read_csv(predictions), atol=2e-6, check_dtype=False)
 
 
 def test_a_run_opens_whole(stored):
@@ -32,9 +35,9 @@ def test_a_run_opens_whole(stored):
 
 
 def test_a_checkpoint_resumes_to_the_model_that_it_would_have_given(stored):
+    before = RunFolder(stored / "stopped").history().seconds
     result = fit({"resume": stored / "stopped"}, data=pd.read_csv(stored / "rows.csv"), progress=False)
-    stopped_at = len(RunFolder(FIXTURES / "format-1/stopped").history())
-    assert result.history.seconds[:stopped_at].equals(RunFolder(FIXTURES / "format-1/stopped").history().seconds)
+    assert result.history.seconds[: len(before)].equals(before)
     # Scores and not weights, since Adam magnifies the rounding in a weight that has no gradient.
     found, expected = (load(stored / run).predict(stored / "rows.csv") for run in ("stopped", "run"))
     pd.testing.assert_frame_equal(found, expected, atol=1e-5)
