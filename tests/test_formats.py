@@ -20,7 +20,9 @@ def stored(request, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "predictions", sorted(FIXTURES.glob("format-*/*-predictions.csv")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+    "predictions",
+    sorted(FIXTURES.glob("format-*/*-predictions.csv")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_a_run_predicts_what_it_did(predictions):
     stored, run = predictions.parent, predictions.stem.removesuffix("-predictions")

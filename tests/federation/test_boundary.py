@@ -80,6 +80,14 @@ def test_a_whole_job_needs_only_declared_fields_whose_size_ignores_the_rows(tmp_
     assert needed == SEEN_BY_SITE.get(method, set())
 
 
+def test_a_limit_at_each_site_is_solved_over_bytes_and_takes_no_latecomer(tmp_path):
+    _, link = whole_job(tmp_path, {"method.site_budget": 0.3})
+    assert "site" in {limit["kind"] for limit in RunFolder(tmp_path / "run").summary()["limits"]}
+    start = {"sites": ["office1", "office2"], "counts": np.ones((1, 3, 2)), "stack": False, "threads": 1}
+    with pytest.raises(InputError, match="none can join later"):
+        link.sites[0].answer(START.name, start)
+
+
 def test_no_function_travels_to_real_sites(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
 

@@ -13,6 +13,7 @@ from torch import nn
 from afed_lightning.boundary.question import QUESTIONS, Answer
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, Holding, Split
+from afed_lightning.errors import InputError
 from afed_lightning.federation.building import first_networks, make_method
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.site.client import Client
@@ -52,6 +53,10 @@ class Site:
         holding = self._holding()
         method = make_method(self._config, holding.schema, sites, counts)
         holding = pooled(holding, sites[0]) if method.pooled else holding
+        if method.sited and not holding.held.keys() <= set(sites):
+            raise InputError(
+                "This job's model has a rule for each site that was there at the start, so none can join later."
+            )
         if self._folder is None:
             torch.set_num_threads(threads)
         self.client = Client(first_networks(method, self._extractor, self._fabric.device), method)

@@ -47,6 +47,8 @@ class Method(Generic[S]):
     measures: ClassVar[tuple[measurements.Measurement, ...]] = ()
     #: Into how many folds each site's training rows are dealt. With more than one, `batch.noise` has `fold`.
     folds = 1
+    #: Whether the model has a part for each site, so that no site can join late.
+    sited = False
 
     #: The settled columns and the sites' names. They are set right after `__init__`.
     schema: Schema
