@@ -89,6 +89,10 @@ def fit(
             )
         return _fit_at_sites(settings, listeners)
 
+    if settings.model.backbone and settings.data.name in ("images", "cifar10") and not settings.data.sensitive:
+        # Before the backbone's pass over the pictures, which may take an hour.
+        registry.check_labels(settings, groups=0, classes=2)
+
     rows: pd.DataFrame | Dataset | Simulation | None = data
     if settings.privacy.epsilon is not None:
         from afed_lightning.launch.private import simulate

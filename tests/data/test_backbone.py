@@ -163,6 +163,13 @@ def test_a_name_is_found_in_the_hubs_cache_or_refused_without_a_network(keys, tm
     assert Backbone.find("someone/tiny").digest == Backbone.find(keys["model.backbone"]).digest
 
 
+def test_a_method_that_needs_groups_is_refused_before_the_backbone_runs(keys, passes, tmp_path):
+    own = {"data.name": "images", "data.path": made_up.class_folders(tmp_path, train=2)}
+    with pytest.raises(InputError, match="closes a gap"):
+        fit(keys, own)
+    assert not passes
+
+
 def test_a_backbone_is_refused_for_a_table():
     with pytest.raises(InputError, match="is for pictures"):
         resolve("adult", {"model.backbone": "someone/tiny"})
