@@ -44,6 +44,8 @@ def _small_groups(limit: Constraint, grouping: Grouping, data: DataConfig, sites
     few = f"under {counted(limit.min_rows, thing)}" + (" of a label" if limit.fairness == "eodds" else "")
     if limit.fairness == "eo" and limit.classes > 2:
         few = f"under {counted(limit.min_rows, 'row')} of a class"
+    if limit.unit_size > 1:
+        few += " (counting a unit's rows as one)"
     by = f" of {limit.attribute!r}" if limit.attribute else ""
     if limit.kind == "site":
         where = [f"{limit.parts[part]} at {sites[site]}" for site, part in np.argwhere(small)]
