@@ -50,6 +50,8 @@ def test_a_shipped_config_runs(tmp_path, stand_ins, monkeypatch, config):
     name = "acs" if data.name == "table" else data.name
     brief = BRIEF | {"data.cache": tmp_path / "cache", "out": tmp_path / "out"}
     brief |= {"data.path": stand_ins[name], "data.size": 16} if name in stand_ins else {}
+    if "backbone" in content.get("model", {}):
+        brief["model.backbone"] = made_up.backbone(tmp_path / "backbone")
     if "methods" not in content:
         # UMAP is an extra that the tests do not install.
         brief |= {"latents.plot": "pca"} if "latents" in content else {}
