@@ -100,7 +100,7 @@ class Constraint:
     @property
     def limit(self) -> Limit:
         figure = "dp_ratio" if self.kind == "ratio" else f"{self.fairness}_gap"
-        exempt = [self.parts[part] for part in np.flatnonzero(~self.held.any(0).all(0))]
+        exempt = [self.parts[part] for part in np.flatnonzero(~self.held.any(0).all(0)).tolist()]
         return Limit(kind=self.kind, figure=figure, limit=self.value, attribute=self.attribute, exempt=exempt)
 
     def zeros(self, rules: int) -> np.ndarray:

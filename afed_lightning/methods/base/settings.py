@@ -36,7 +36,7 @@ _FEATURES = _SERVER_ADAM | {"train.rounds": 80, "train.batch_size": 128, "server
 _LONGER_FEATURES = _FEATURES | {"train.rounds": 200, "train.sparsity": 0.1}
 # For the methods that have no server, or that act on a client's drift over several steps.
 _LOCAL_FEATURES = {"train.rounds": 40, "train.batch_size": 128, "train.lr": 0.001, "train.sparsity": 0.03}
-_LOCAL_STEPS = {"images": _PICTURES, "features": _LOCAL_FEATURES}
+_LOCAL_STEPS: dict[Kind, dict[str, Any]] = {"images": _PICTURES, "features": _LOCAL_FEATURES}
 
 
 @dataclass(kw_only=True)
