@@ -32,7 +32,7 @@ MANY = {
     "partition.clients": 200,
     "train": {"local_epochs": 1, "batch_size": 32, "optimizer": "sgd", "lr": 0.3},
 }
-GAN = {"method.name": "afed_gan"}
+GAN = {"method.name": "afed_gan", "method.lam": 0.8}
 
 DEFAULT = ["adult", {"train.rounds": WARM_UP + ROUNDS, "fabric.accelerator": "cpu", "wandb.mode": "disabled"}]
 
@@ -41,6 +41,7 @@ RACES = {
     "Silos": ([ADULT, SILOS | FEDAVG], ["pfl", "plain", "products"]),
     "Many": ([ADULT, MANY | FEDAVG], ["pfl", "plain", "products"]),
     "Many, afed_gan": ([ADULT, MANY | GAN], []),
+    "Many, unstacked": ([ADULT, MANY | GAN, {"train.stack": False}], []),
     "Adult, afed_gan": (DEFAULT, []),
 }
 
@@ -96,9 +97,11 @@ def take_turns(turns: dict[str, Connection]) -> dict[str, tuple[float, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, help="Another checkout of AFed, to run beside this one.")
-    against = parser.parse_args().against
-    for workload, (layers, others) in RACES.items():
-        found = race(layers, ["afed", *others], against and against.absolute())
+    parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES), help="The workloads to run.")
+    options = parser.parse_args()
+    for workload in options.only:
+        layers, others = RACES[workload]
+        found = race(layers, ["afed", *others], options.against and options.against.absolute())
         first, _ = next(iter(found.values()))
         for name, (seconds, accuracy) in found.items():
             print(

@@ -51,8 +51,13 @@ def page():
     def tuned(settings, kind):
         return ", ".join(f"{key} {shown(value)}" for key, value in settings.defaults.get(kind, {}).items())
 
-    rows = [(f"`{name}`", tuned(settings, "table"), tuned(settings, "images")) for name, settings in methods.items()]
-    return text + table("Each method's defaults", ("Method", "Tables", "Pictures"), rows)
+    rows = [
+        (f"`{name}`", *(tuned(settings, kind) for kind in ("table", "images", "features")))
+        for name, settings in methods.items()
+    ]
+    return text + table(
+        "Each method's defaults", ("Method", "Tables", "Pictures", "A frozen backbone, over those for tables"), rows
+    )
 
 
 if __name__ == "__main__":
