@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from afed_lightning import Method, register
+from afed_lightning import GroupCounts, Method, register
 from afed_lightning.methods.base import registry
 from tests.training import orchestrator
 
@@ -71,3 +71,12 @@ def test_a_loss_reads_what_the_servers_half_set_on_the_method():
     run = orchestrator({"method.name": "scaled"})
     run.train()
     assert [record["scale"] for record in run.history] == pytest.approx([1, 2, 3, 4])
+
+
+@pytest.mark.filterwarnings("error")
+def test_group_counts_takes_in_counts_that_are_already_summed():
+    metric, right = GroupCounts(2), torch.eye(2, dtype=torch.long).expand(3, 2, 2)
+    metric.add(right)
+    assert metric.compute()["accuracy"] == 1
+    metric.add(1 - right)
+    assert (metric.compute()["rows"], metric.compute()["accuracy"]) == (12, 0.5)

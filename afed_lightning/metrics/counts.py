@@ -45,6 +45,12 @@ class GroupCounts(Metric):
         cell = (group * self.classes + label.long()) * self.classes + prediction.long()
         self.counts += cell.bincount(minlength=self.counts.numel()).view_as(self.counts)
 
+    def add(self, counts: Tensor) -> None:
+        """Take in counts that are already summed, [groups + 1, label, prediction]."""
+        # An update with no rows tells torchmetrics that its last result is out of date.
+        self.update(*torch.zeros(3, 0, dtype=torch.long))
+        self.counts += counts.to(self.counts)
+
     def compute(self) -> dict[str, Any]:
         counts = self.counts.cpu().numpy()
         if counts[-1].any() and not counts[0].any():
