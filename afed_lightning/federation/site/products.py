@@ -12,8 +12,8 @@ _FEWEST_ROWS = 512
 
 @contextmanager
 def quick_products(rows: int) -> Iterator[None]:
-    """Use oneDNN for products over this many rows. On AMD processors it is twice as fast as MKL, torch's default."""
-    with _onednn(rows >= _FEWEST_ROWS and _onednn_is_exact()):
+    """Use oneDNN for products over this many rows, where that is faster than MKL, torch's default."""
+    with _onednn(rows >= _FEWEST_ROWS and _onednn_suits()):
         yield
 
 
@@ -30,8 +30,10 @@ def _onednn(wanted: bool) -> Iterator[None]:
 
 
 @cache
-def _onednn_is_exact() -> bool:
-    """oneDNN takes up that offer only on processors with matrix units, and there it is not used."""
+def _onednn_suits() -> bool:
+    """It is twice as fast on AMD's processors, and slower on Intel's. A probe checks that it rounds nothing."""
+    if not torch.cpu.get_capabilities().get("cpu_name", "").startswith("AMD"):
+        return False
     fine = torch.full((256, 256), 1 + 2**-16, device="cpu", dtype=torch.float32)
     with _onednn(True), torch.autocast("cpu", enabled=False):
         return torch.equal(fine @ torch.eye(256).to(fine), fine)
