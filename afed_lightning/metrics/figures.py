@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.metrics.intervals import Interval, gap_interval, mean_interval, ratio_interval
-from afed_lightning.metrics.tally import Tally
+from afed_lightning.metrics.tally import Tally, one_against_rest
 
 #: For each gap, the sets of labels within which the groups' rates are compared: [conditions, label].
 CONDITIONS = {"dp": [[1, 1]], "eo": [[0, 1]], "eodds": [[1, 0], [0, 1]]}
@@ -29,6 +29,22 @@ Figure = tuple[float, Interval] | str  # a value with its interval, or the reaso
 def figures(counts: np.ndarray, groups: Sequence[str]) -> dict[str, Any]:
     """Every figure with its 95% interval. One that is undefined is None, with the reason under `undefined`."""
     return figures_of(Tally.of(counts, groups))
+
+
+def point_estimates(counts: np.ndarray) -> dict[str, float]:
+    """The accuracies and the gaps without their intervals, which is quick enough for every round. NaN is undefined."""
+    cells, present = counts.sum(0), counts[:-1][counts[:-1].any((1, 2))]
+    with np.errstate(invalid="ignore"):
+        recalls = (cells.diagonal() / cells.sum(1))[cells.any(1)]
+        found = {
+            "accuracy": cells.trace() / cells.sum(),
+            "balanced_accuracy": recalls.mean() if recalls[1:].size else np.nan,
+        }
+        for name, conditions in CONDITIONS.items():
+            predicted = conditions @ one_against_rest(present)
+            gaps = np.ptp(predicted[..., 1] / predicted.sum(-1), axis=1).max(1) if len(present) > 1 else [np.nan]
+            found[f"{name}_gap"] = np.fmax.reduce(gaps)
+    return {name: float(value) for name, value in found.items()}
 
 
 def by_group(counts: np.ndarray, groups: Sequence[str]) -> list[dict[str, Any]]:

@@ -3,11 +3,13 @@ import pandas as pd
 import pytest
 import torch
 from fairlearn import metrics as fairlearn
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from afed_lightning import GroupCounts
 from afed_lightning.metrics.budgets import judge
-from afed_lightning.metrics.figures import figures
+from afed_lightning.metrics.figures import figures, point_estimates
 from afed_lightning.metrics.scores import BINS, score_bin, threshold_for, with_scores
 
 
@@ -147,3 +149,11 @@ def test_columns_series_arrays_and_lists_count_alike(form):
 def test_groups_that_cannot_be_counted_are_refused(group, said):
     with pytest.raises(ValueError, match=said):
         GroupCounts(2).update([0, 1], [0, 1], group)
+
+
+@given(st.integers(0, 3), st.integers(2, 4), st.sampled_from([0.02, 0.2, 0.7, 5]), st.integers(0, 999))
+def test_a_rounds_point_estimates_equal_the_full_figures(groups, classes, filled, seed):
+    counts = np.random.default_rng(seed).poisson(filled, (groups + 1, classes, classes))
+    full = figures(counts, list("abc"[:groups]))
+    for name, value in point_estimates(counts).items():
+        assert np.isnan(value) if full[name] is None else value == pytest.approx(full[name]), name

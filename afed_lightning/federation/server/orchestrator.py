@@ -18,7 +18,7 @@ from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.federation import questions
 from afed_lightning.federation.server.server import Server
 from afed_lightning.federation.server.snapshot import Snapshot
-from afed_lightning.metrics.figures import figures
+from afed_lightning.metrics.figures import point_estimates
 from afed_lightning.models.decision import Decision
 
 logger = logging.getLogger(__name__)
@@ -104,10 +104,8 @@ class Orchestrator:
         reported = {name: value.item() for name, value in answers.reports.items() if value.dim() == 0}
         if answers.sites:
             reported |= self.method.update(server, answers)
-        validation = figures(server.validate(), self.survey.schema.groups)
-        return (
-            {f"validation_{name}": validation[name] for name in _WATCHED} | {"clients": len(answers.sites)} | reported
-        )
+        validation = {f"validation_{name}": value for name, value in point_estimates(server.validate()).items()}
+        return validation | {"clients": len(answers.sites)} | reported
 
     def _name_dropped(self, reasons: dict[str, str]) -> None:
         for site, reason in reasons.items():
