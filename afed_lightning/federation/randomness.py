@@ -7,4 +7,4 @@ import numpy as np
 
 def stream(seed: int, round: int, name: str) -> np.random.Generator:
     key = blake2b(f"{seed}/{round}/{name}".encode(), digest_size=16).digest()
-    return np.random.Generator(np.random.PCG64(int.from_bytes(key)))
+    return np.random.Generator(np.random.PCG64(np.frombuffer(key[::-1], "<u4")))

@@ -25,7 +25,7 @@ class AFedGAN(AFed[AFedGANConfig]):
         own = self.settings
         d_rate, g_rate = {"discriminator": own.discriminator_lr}, {"generator": own.generator_lr}
         objectives = [
-            Objective(self.discriminator_loss, "rmsprop", d_rate, "discriminator_loss"),
+            Objective(self.discriminator_loss, "rmsprop", d_rate, "discriminator_loss", hands_on=("z", "fake")),
             Objective(self.generator_loss, "rmsprop", g_rate, "generator_loss"),
         ]
         batch_size = min(filter(None, (own.gan_batch_size, self.config.train.batch_size)), default=None)
@@ -34,27 +34,28 @@ class AFedGAN(AFed[AFedGANConfig]):
     def discriminator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         """−log D(z) − log(1 − D(z̃)), or as printed in Eq. 14, log(1 − D(z)) + log D(z̃)."""
         cell = self.cells.of(batch)
+        fake = nets.generator(batch.noise["epsilon"], cell)
         with torch.no_grad():
-            z, fake = nets.extractor(batch.x), nets.generator(batch.noise["epsilon"], cell)
-        real, generated = nets.discriminator(z, cell), nets.discriminator(fake, cell)
-        return {"loss": batch.mean((self._cost(-real) + self._cost(generated)) * self.cells.known(batch))}
+            z = nets.extractor(batch.x)
+        real, generated = nets.discriminator(z, cell), nets.discriminator(fake.detach(), cell)
+        loss = batch.mean((self._cost(-real) + self._cost(generated)) * self.cells.known(batch))
+        return {"loss": loss, "z": z, "fake": fake}
 
     def generator_loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         """−log D(z̃), or as printed in Eq. 15, log(1 − D(z̃)); plus the weighted score error."""
-        cell = self.cells.of(batch)
-        fake = nets.generator(batch.noise["epsilon"], cell)
+        cell, fake = self.cells.of(batch), batch.noise["fake"]
         loss = batch.mean(self._cost(-nets.discriminator(fake, cell)) * self.cells.known(batch))
         if self.settings.score_weight:
-            loss = loss + self.settings.score_weight * self.score_error(nets, fake, batch)
+            loss = loss + self.settings.score_weight * self.score_error(nets, batch.noise["z"], fake, batch)
         return {"loss": loss}
 
-    def score_error(self, nets: Networks, fake: Tensor, batch: Batch) -> Tensor:
+    def score_error(self, nets: Networks, z: Tensor, fake: Tensor, batch: Batch) -> Tensor:
         """(mean f(z̃) − mean f(z))² in each cell, weighted by its share of the batch.
 
         Whatever of this error remains is a gap that the penalty cannot see. The paper has no such term.
         """
         with torch.no_grad():
-            logit = nets.label_head(nets.extractor(batch.x))
+            logit = nets.label_head(z)
         sharpness, centre = self.sharpening(logit, batch)
         real, generated = (self.probability(sharpness * (own - centre)) for own in (logit, nets.label_head(fake)))
         known, cell, size = self.cells.known(batch), self.cells.of(batch), len(self.cells)

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from afed_lightning.config import ModelConfig
 from afed_lightning.errors import InputError
+from afed_lightning.models.networks import Linear
 from afed_lightning.models.nonzeros import InputLayer
 
 #: Pixels in one pass through the convolutions: 1,024 pictures of 32 px, or 20 of 224 px.
@@ -31,7 +32,7 @@ def build_extractor(model: ModelConfig, shape: tuple[int, ...], custom: nn.Modul
 
 
 def _perceptron(inputs: int, *widths: int) -> nn.Sequential:
-    linears = [InputLayer(inputs, widths[0]), *(nn.Linear(*pair) for pair in pairwise(widths))]
+    linears = [InputLayer(inputs, widths[0]), *(Linear(*pair) for pair in pairwise(widths))]
     return nn.Sequential(*(layer for linear in linears for layer in (linear, nn.ReLU(True))))
 
 

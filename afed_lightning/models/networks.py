@@ -12,11 +12,18 @@ Tensors = dict[str, Tensor]
 _MANY_ROWS = 4096
 
 
+class Linear(nn.Linear):
+    """Under `vmap`, `nn.Linear` scales its bias and adds it into a second copy of the product."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x @ self.weight.T).add_(self.bias)
+
+
 class _TwoLayers(nn.Module):
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(inputs, width)
-        self.output = nn.Linear(width, outputs)
+        self.hidden = Linear(inputs, width)
+        self.output = Linear(width, outputs)
 
     def _run(self, inputs: Tensor) -> Tensor:
         # Autocast stops here: losses and sums are taken at the weights' precision.
@@ -41,7 +48,7 @@ class LabelHead(_TwoLayers):
         super().__init__(latent, projection or width, 1 if classes == 2 else classes)
         self.projection = None
         if projection:
-            self.hidden, self.projection = nn.Linear(latent, width), nn.Linear(width, projection)
+            self.hidden, self.projection = Linear(latent, width), Linear(width, projection)
 
     def forward(self, z: Tensor) -> Tensor:
         return self.from_projection(self.project(z))

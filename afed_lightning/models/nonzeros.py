@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from afed_lightning.models.networks import Linear
+
 _FEWEST_ROWS, _MOST_FILLED = 1024, 0.2
 
 
@@ -49,7 +51,7 @@ class _Product(torch.autograd.Function):
         return both[:-1].T, both[-1], None, None
 
 
-class InputLayer(nn.Linear):
+class InputLayer(Linear):
     def forward(self, x: Tensor) -> Tensor:
         if nonzeros := getattr(x, "nonzeros", None):
             return _Product.apply(self.weight, self.bias, *nonzeros)

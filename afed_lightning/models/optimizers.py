@@ -10,9 +10,9 @@ from afed_lightning.models.networks import Tensors
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "adam": partial(Adam, fused=True),
-    "sgd": SGD,
+    "sgd": partial(SGD, foreach=True),
     "momentum": partial(SGD, momentum=0.9, fused=True),
-    "rmsprop": RMSprop,
+    "rmsprop": partial(RMSprop, foreach=True),
 }
 #: What each optimizer keeps for a weight, under `torch.optim`'s names.
 MOMENTS = {

@@ -151,15 +151,16 @@ def test_the_gans_losses_when_d_says_three_in_four(form, d_loss, g_loss):
     nets, batch = run.server.nets, first_batch(run)
     nets.discriminator.output.weight.data.zero_()
     nets.discriminator.output.bias.data.fill_(math.log(3))
-    assert run.method.discriminator_loss(nets, batch, {}, {})["loss"].item() == pytest.approx(d_loss)
-    assert run.method.generator_loss(nets, batch, {}, {})["loss"].item() == pytest.approx(g_loss)
+    terms = run.method.discriminator_loss(nets, batch, {}, {})
+    assert terms["loss"].item() == pytest.approx(d_loss)
+    assert run.method.generator_loss(nets, batch._replace(noise=terms), {}, {})["loss"].item() == pytest.approx(g_loss)
 
 
 def test_the_score_error_compares_each_groups_means():
     method = orchestrator({"method.lam": 1}).method
-    nets = SimpleNamespace(extractor=lambda x: x, label_head=torch.logit)
+    nets = SimpleNamespace(label_head=torch.logit)
     batch = batch_of([0] * 4, [0, 0, 0, 1], doubles([0.1, 0.2, 0.6, 0.9]))
-    found = method.score_error(nets, doubles([0.5, 0.4, 0.3, 0.7]), batch)
+    found = method.score_error(nets, batch.x, doubles([0.5, 0.4, 0.3, 0.7]), batch)
     assert found.item() == pytest.approx(0.75 * 0.1**2 + 0.25 * 0.2**2)
 
 

@@ -117,6 +117,7 @@ class Client(LightningModule):
             # Around several steps, autocast would keep using the first weights.
             with self._autocast():
                 terms = self._losses(objective, batch, briefing)
+            batch = batch._replace(noise=batch.noise | {name: terms.pop(name) for name in objective.hands_on})
             # No site's loss depends on another's weights, so the sum's gradient is each site's own.
             # G's loss passes through D, whose gradients are not wanted.
             self.manual_backward(terms["loss"].sum(), inputs=list(leaves.values()))
@@ -136,7 +137,7 @@ class Client(LightningModule):
         """Each site's terms. A lone site runs the networks as they are, which suits any module and any loss."""
         if self._alone:
             return objective.loss(self.nets, batch, briefing, self._own)
-        groups = (self._active | self._leaves[objective.name], batch.noise, self._own)
+        groups = (self._active, batch.noise, self._own)
 
         # The arguments go in flat, because vmap's overhead grows with their nesting.
         def loss(x: Tensor, y: Tensor, a: Tensor, mask: Tensor, *flat: Tensor) -> Tensors:
@@ -152,13 +153,13 @@ class Client(LightningModule):
         """Point the losses and the optimizers at the first `active` sites of the cohort."""
         index = 0 if self._alone else slice(active)
         self._own = {name: value[index] for name, value in self.state.items() if "/" not in name}
-        self._active = {} if self._alone else {name: value[index] for name, value in self.stack.items()}
+        self._active = {} if self._alone else {name: value[index].detach() for name, value in self.stack.items()}
         self._leaves: dict[str, Tensors] = {}
         self._stepped: dict[str, list[tuple[str, slice, Tensor]]] = {}
         for objective in objectives:
             leaves = part(self.trainable, *objective.rates)
             if not self._alone:
-                leaves = {name: self._active[name].detach().requires_grad_() for name in leaves}
+                leaves = {name: self._active[name].requires_grad_() for name in leaves}
             runs = self._equal_steps(objective, next(iter(leaves)), active)
             self._leaves[objective.name] = leaves
             self._stepped[objective.name] = [(name, run, self.stack[name][run]) for name in leaves for run in runs]

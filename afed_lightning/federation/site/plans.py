@@ -46,8 +46,8 @@ def batches(rows: SplitRows, sites: Sequence[str], plans: Sequence[Plan]) -> Ite
     index = rows.as_tensor(positions.clip(min=0) + starts[:, None])
     mask = rows.as_tensor((positions != PADDING).astype(np.float32))
     noise = {name: rows.as_tensor(_padded([plan.noise[name] for plan in plans], 0)) for name in plans[0].noise}
-    noise |= {"fold": rows.fold[index]} if rows.folds > 1 else {}
-    y, a = rows.y[index], rows.a[index]
+    noise |= {"fold": rows.fold.take(index)} if rows.folds > 1 else {}
+    y, a = rows.y.take(index), rows.a.take(index)
     alone = len(sites) == 1
     whole = rows.whole(sites[0]) if alone and positions.shape[2] == rows.sizes[sites[0]] else None
     for step, sizes in enumerate((positions != PADDING).sum(2)):

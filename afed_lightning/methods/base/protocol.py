@@ -45,6 +45,8 @@ class Objective(NamedTuple):
     rates: dict[str, float]
     #: The loss's name in the history.
     name: str = "loss"
+    #: Entries of the loss's result that are not reported, but reach the step's later objectives in `Batch.noise`.
+    hands_on: tuple[str, ...] = ()
 
 
 class Phase(NamedTuple):
