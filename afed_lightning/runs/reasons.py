@@ -71,11 +71,10 @@ class Reasons:
 
     def _parts(self, features: Features, sites: Tensor | None, contrasts: Tensor) -> Tensor:
         parts = torch.zeros(len(features), len(self._inputs))
-        for rows, x, site in self._scorer.batches(features, sites):
-            each = integrated_gradients(
-                partial(self._lead, site=site, contrasts=contrasts[rows].float()), x, self._baseline
-            )
-            parts[rows].index_add_(1, self._column, each)
+        with self._scorer.threads():
+            for rows, x, site in self._scorer.batches(features, sites):
+                leads = partial(self._lead, site=site, contrasts=contrasts[rows].float())
+                parts[rows].index_add_(1, self._column, integrated_gradients(leads, x, self._baseline))
         return parts.double()
 
     def _lead(self, x: Tensor, site: Tensor | None, contrasts: Tensor) -> Tensor:

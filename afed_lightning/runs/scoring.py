@@ -1,6 +1,7 @@
 """A saved model's classifier, run over chunks of new rows."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from afed_lightning.data.apply import Chunk
+from afed_lightning.data.columns.encoding import TableFeatures
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 from afed_lightning.data.pictures.backbone import Backbone
@@ -24,7 +26,17 @@ from afed_lightning.runs.folder import MODEL
 if TYPE_CHECKING:
     from afed_lightning.data.pictures.pretrained import Pretrained
 
-_VALUES_AT_ONCE = 2**18
+_VALUES_AT_ONCE, _UNEXPANDED_ROWS = 2**18, 2048
+
+
+class _Unexpanded:
+    """Stands in for a table's rows, of which the built-in extractor asks only their product with its weights."""
+
+    def __init__(self, features: TableFeatures, rows: slice) -> None:
+        self._times = features.product(rows)
+
+    def __matmul__(self, matrix: Tensor) -> Tensor:
+        return torch.from_numpy(self._times(matrix.numpy()))
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,8 @@ class Scorer:
     site: str | None = None
     #: Under a frozen backbone, what makes the classifier's inputs of pictures.
     frozen: "Pretrained | None" = None
+    #: Whether the extractor is AFed's own.
+    built_in: bool = False
 
     @classmethod
     def of(
@@ -59,7 +73,7 @@ class Scorer:
             extractor, pretrained = pretrained, None
         classifier = Classifier.from_record(record, weights, schema, extractor=extractor, site=site, fairness=fairness)
         # In float64, the other rows of a batch cannot move a score as far as its sixth decimal.
-        return cls(classifier.double().requires_grad_(False), schema, site, pretrained)
+        return cls(classifier.double().requires_grad_(False), schema, site, pretrained, extractor is None)
 
     def within(self, budget: float | None) -> Self:
         return self if budget is None else replace(self, classifier=self.classifier.within(budget))
@@ -79,10 +93,30 @@ class Scorer:
     def outputs(self, features: Features, sites: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
         classes = len(self.schema.classes)
         found = torch.empty(2, len(features), *([] if classes == 2 else [classes]), dtype=torch.float64)
-        for rows, x, site in self.batches(features, sites):
-            found[0, rows], found[1, rows] = self.classifier(x.double() if x.is_floating_point() else x, site)
+        with self.threads():
+            for rows, x in self._inputs(features):
+                found[0, rows], found[1, rows] = self.classifier(x, None if sites is None else sites[rows])
         logit, margin = found.numpy()
         return logit, margin
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """One for a table. Its products are too small to share, and take ten times as long if another core is busy."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(1 if len(self.schema.shape) == 1 else before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+    def _inputs(self, features: Features) -> Iterator[tuple[slice, Tensor | _Unexpanded]]:
+        if isinstance(features, TableFeatures) and features.binned and self.built_in:
+            for start in range(0, len(features), _UNEXPANDED_ROWS):
+                rows = slice(start, start + _UNEXPANDED_ROWS)
+                yield rows, _Unexpanded(features, rows)
+        else:
+            for rows, x, _ in self.batches(features, None):
+                yield rows, x.double() if x.is_floating_point() else x
 
     def batches(self, features: Features, sites: Tensor | None) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
         length = max(_VALUES_AT_ONCE // prod(self.schema.shape), 8)

@@ -4,7 +4,7 @@ An encoded row is every numeric column's bins (or its standard score), followed 
 indicators: one for each category, and one for a missing value where training saw any.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -130,7 +130,7 @@ class TableFeatures:
     def __init__(self, inputs: Sequence[Input], encoded: Sequence[Encoded]) -> None:
         self.width = width_of(inputs)
         numeric = [column for column in inputs if isinstance(column, Numeric)]
-        self._binned = not any(column.scale for column in numeric)
+        self.binned = not any(column.scale for column in numeric)
         self._repeats = np.array([column.levels for column in numeric], np.intp)
         self._steps = np.array([step for count in self._repeats for step in range(count)], np.float32)
 
@@ -158,12 +158,35 @@ class TableFeatures:
         dense = flat[:-1].reshape(count, self.width)
 
         levels = self._levels[rows]
-        if self._binned:
+        if self.binned:
             levels = np.repeat(levels, self._repeats, axis=1)
             levels -= self._steps
             np.clip(levels, 0, 1, out=levels)
         dense[:, : len(self._steps)] = levels
         return dense
+
+    def product(self, rows: slice) -> Callable[[np.ndarray], np.ndarray]:
+        """matrix → `self[rows] @ matrix` for `binned` rows, without expanding them.
+
+        A number fills its bins from the first on, so its part of the product lies between two running sums.
+        """
+        from scipy.sparse import csr_array
+
+        fraction, whole = np.modf(self._levels[rows].astype(np.float64))
+        starts, indicators = self._repeats.cumsum() - self._repeats, self._indicators[rows]
+        below = starts + whole.astype(np.intp)
+        # The table begins with a row of zeros, which `NO_INDICATOR` points to as well.
+        index = np.hstack([below, below + (fraction > 0), indicators + 1])
+        shares = np.hstack([1 - fraction, fraction, np.ones(indicators.shape)])
+        ends = np.arange(len(index) + 1) * index.shape[1]
+        sparse = csr_array((shares.ravel(), index.ravel(), ends), (len(index), self.width + 1))
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            bins, others = np.split(matrix, [len(self._steps)])
+            table = np.vstack([np.zeros(matrix.shape[1]), bins.cumsum(0), others])
+            return np.asarray(sparse @ table - table[starts].sum(0))
+
+        return times
 
     def content(self, rows: np.ndarray) -> bytes:
         return self._levels[rows].tobytes() + self._indicators[rows].tobytes()
