@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from afed_lightning.boundary.question import Answer
 from afed_lightning.config import Config
@@ -184,6 +185,7 @@ class Preparation(Summaries, Placement):
         # The cells take several times the memory of the encoded rows. A new survey reads them again.
         rows.table, rows.columns, rows.parsed = replace(rows.table, cells={}), {}, {}
         del self.raw
+        pa.default_memory_pool().release_unused()
 
     def _encode(self, schema: Schema) -> TableFeatures:
         rows, encoded = self.rows, []

@@ -1,8 +1,8 @@
 """safetensors files: they hold numbers only, so opening a stranger's runs no code."""
 
+from collections import Counter
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
@@ -11,12 +11,17 @@ from afed_lightning.models.networks import Tensors
 
 
 def write_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
-    copies = {k: v.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for k, v in tensors.items()}
+    # safetensors refuses tensors that share memory, such as tied weights.
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    own = {
+        name: tensor.detach().to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, tensor in tensors.items()
+    }
     # safetensors would leave a new file readable by its owner alone.
     path.touch()
     mode = path.stat().st_mode
     try:
-        save_file(copies, path, metadata)
+        save_file(own, path, metadata)
     except SafetensorError as error:
         raise OSError(f"Cannot write in {path.parent}: {error}") from error
     path.chmod(mode)

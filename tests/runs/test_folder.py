@@ -148,3 +148,10 @@ def test_a_misspelt_hook_is_refused(tmp_path):
 
     with pytest.raises(InputError, match="Did you mean 'on_round_end'"):
         train(tmp_path, callbacks=[Typo()])
+
+
+def test_tied_weights_and_views_are_each_written_whole(tmp_path):
+    weight = torch.arange(6.0).view(2, 3)
+    given = {"weight": weight, "tied": weight, "turned": torch.eye(2, 3).T, "row": torch.eye(3)[1]}
+    tensors.write_tensors(tmp_path / "file", given)
+    torch.testing.assert_close(tensors.read_tensors(tmp_path / "file")[0], given)
