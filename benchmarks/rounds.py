@@ -16,7 +16,7 @@ from typing import Any
 
 import contenders
 
-WARM_UP, ROUNDS = 3, 15
+WARM_UP, ROUNDS = 3, 45
 ADULT = {
     "data": {"name": "adult", "numeric": "standard"},
     "train": {"rounds": WARM_UP + ROUNDS, "schedule": "constant", "threads": 1},

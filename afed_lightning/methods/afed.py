@@ -71,19 +71,21 @@ class AFed(Method[S]):
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         z = nets.extractor(batch.x)
-        logit = nets.label_head(z)
+        hidden = nets.label_head.hidden(z)
+        logit = nets.label_head.from_hidden(hidden)
         lam = 1.0 if self.settings.lam is None else self.settings.lam
-        terms = penalised(self.label_loss(logit, batch), lam, self.penalty(nets, z, logit, batch, briefing))
+        terms = penalised(self.label_loss(logit, batch), lam, self.penalty(nets, hidden, logit, batch, briefing))
         attribute = attribute_loss(nets.attribute_head(z if self.settings.attribute_head else z.detach())[:, 0], batch)
         loss = terms["loss"] + self.settings.attribute_weight * attribute
         return terms | {"loss": loss, "attribute_loss": attribute} | self.report(z.detach(), logit.detach(), batch)
 
-    def penalty(self, nets: Networks, z: Tensor, logit: Tensor, batch: Batch, briefing: Tensors) -> Tensor:
+    def penalty(self, nets: Networks, hidden: Tensor, logit: Tensor, batch: Batch, briefing: Tensors) -> Tensor:
         """When λ is steered, the briefing holds it for each pair of groups, with the sign of their gap."""
         other, counted = self.cells.other_group(batch), self.cells.counted(batch)
         with torch.no_grad():
             fake = nets.generator(batch.noise["epsilon"], self.cells.of(batch, other))
-        slopes = mixup_slopes(nets.label_head, z, fake, batch.noise["t"], *self.sharpening(logit, batch))
+        head = nets.label_head
+        slopes = mixup_slopes(head, hidden, head.hidden(fake), batch.noise["t"], *self.sharpening(logit, batch))
         if self.settings.lam is None:
             # Past equality it stops, since the head could otherwise gain without end from G's errors.
             priced = self.cells.compared(briefing["pair_weights"][self.cells.of(batch), other] * slopes, batch)

@@ -21,9 +21,9 @@ class FairMixup(Method[S]):
         return mixup_noise(rng, shape, self.settings.mixup_alpha, self.groups) | {"pick": pick}
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
-        z = nets.extractor(batch.x)
-        penalty = fair_mixup(nets.label_head, z, batch, Cells(self.groups, self.settings.fairness, self.classes))
-        return penalised(self.label_loss(nets.label_head(z), batch), self.settings.lam, penalty)
+        hidden = nets.label_head.hidden(nets.extractor(batch.x))
+        penalty = fair_mixup(nets.label_head, hidden, batch, Cells(self.groups, self.settings.fairness, self.classes))
+        return penalised(self.label_loss(nets.label_head.from_hidden(hidden), batch), self.settings.lam, penalty)
 
 
 class Central(FairMixup[CentralConfig]):

@@ -30,18 +30,22 @@ class Moon(Method[MoonConfig]):
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         previous = {name: state[name] for name in briefing}
-        anchors = [_projection(nets, weights, batch.x) for weights in (briefing, previous)]
-        own = nets.label_head.project(nets.extractor(batch.x))
+        anchors = [_anchor(nets, weights, batch.x) for weights in (briefing, previous)]
+        own = _project(nets, batch.x)
         contrast = contrastive_loss(own, anchors[0], anchors[1], self.settings.temperature)
         label_loss = self.label_loss(nets.label_head.from_projection(own), batch)
         return penalised(label_loss, self.settings.mu, batch.mean(contrast))
 
 
+def _project(nets: Networks, x: Tensor) -> Tensor:
+    return nets.label_head.project(nets.label_head.hidden(nets.extractor(x)))
+
+
 @torch.no_grad()
-def _projection(nets: Networks, weights: Tensors, x: Tensor) -> Tensor:
-    """Under other weights, in evaluation mode so that their BatchNorm statistics stay as they are."""
+def _anchor(nets: Networks, weights: Tensors, x: Tensor) -> Tensor:
+    """The projection under other weights, in evaluation mode so that their BatchNorm statistics stay as they are."""
     nets.eval()
     try:
-        return functional_call(nets, weights, (lambda other: other.label_head.project(other.extractor(x)),))
+        return functional_call(nets, weights, (_project, x))
     finally:
         nets.train()

@@ -51,27 +51,30 @@ class LabelHead(_TwoLayers):
             self.hidden, self.projection = Linear(latent, width), Linear(width, projection)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self.from_projection(self.project(z))
+        return self.from_hidden(self.hidden(z))
 
-    def project(self, z: Tensor) -> Tensor:
-        """The projection head's output. Without one, the first layer serves."""
-        return self.hidden(z) if self.projection is None else self.projection(self.hidden(z).relu())
+    def from_hidden(self, hidden: Tensor) -> Tensor:
+        """The logit, given the first layer's output."""
+        return self.from_projection(self.project(hidden))
+
+    def project(self, hidden: Tensor) -> Tensor:
+        """The projection head's output, given the first layer's. Without one, the first layer serves."""
+        return hidden if self.projection is None else self.projection(hidden.relu())
 
     def from_projection(self, projected: Tensor) -> Tensor:
         return self._logit(projected.relu() if self.projection is None else projected)
 
     def slope(
-        self, z: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: Tensor | float = 0.0
+        self, hidden: Tensor, direction: Tensor, sharpness: Tensor | float = 1.0, centre: Tensor | float = 0.0
     ) -> Tensor:
-        """⟨∇f(z), direction⟩, shaped as the logit: forward mode, so one backward pass trains it.
+        """⟨∇f, direction⟩ at the first layer's output, shaped as the logit: forward mode, so one backward trains it.
 
         f = sigmoid(sharpness·(logit − centre)), or its softmax, which by default is the probability.
         """
-        hidden = self.hidden(z)
-        tangent = nn.functional.linear(direction, self.hidden.weight) * (hidden > 0)
+        tangent = direction * (hidden > 0)
         if self.projection is not None:
-            hidden, tangent = self.projection(hidden.relu()), nn.functional.linear(tangent, self.projection.weight)
-        logit, tangent = sharpness * (self.from_projection(hidden) - centre), self._along_output(tangent)
+            tangent = nn.functional.linear(tangent, self.projection.weight)
+        logit, tangent = sharpness * (self.from_hidden(hidden) - centre), self._along_output(tangent)
         if self.output.out_features == 1:
             f = logit.sigmoid()
             return sharpness * f * (1 - f) * tangent

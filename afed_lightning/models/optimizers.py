@@ -32,6 +32,13 @@ def fresh_moments(optimizer: str, weights: Tensors) -> Tensors:
     }
 
 
+def lift_squares(moments: Tensors) -> None:
+    """Keep RMSprop's mean squares above 0, whose root takes MKL ten times as long. The step's ε hides the change."""
+    for name, moment in moments.items():
+        if name.endswith("/square_avg"):
+            moment.clamp_(min=1e-34)
+
+
 def attach(optimizer: Optimizer, weights: Tensors, moments: Tensors) -> None:
     """Have the optimizer keep its state for these weights in `moments`."""
     for key, value in moments.items():

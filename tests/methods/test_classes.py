@@ -78,7 +78,7 @@ def test_the_slope_is_the_derivative_of_the_probabilities(classes, projection):
         return (2 * head(z)).sigmoid() if classes == 2 else (2 * head(z)).softmax(-1)
 
     expected = (probability(z + 1e-6 * direction) - probability(z - 1e-6 * direction)) / 2e-6
-    assert_close(head.slope(z, direction, 2.0), expected)
+    assert_close(head.slope(head.hidden(z), direction @ head.hidden.weight.T, 2.0), expected)
 
 
 def test_the_penalties_take_the_widest_gap_over_classes():

@@ -25,6 +25,10 @@ def head():
     return head
 
 
+def slopes_between(head, z, partner, t):
+    return mixup_slopes(head, head.hidden(z), head.hidden(partner), t)
+
+
 def doubles(*values):
     return torch.tensor(values, dtype=torch.float64)
 
@@ -35,7 +39,7 @@ def test_slopes_equal_finite_differences(head):
     def f(t):
         return head(t[:, None] * z + (1 - t[:, None]) * partner).sigmoid()
 
-    torch.testing.assert_close(mixup_slopes(head, z, partner, t), (f(t + 1e-6) - f(t - 1e-6)) / 2e-6)
+    torch.testing.assert_close(slopes_between(head, z, partner, t), (f(t + 1e-6) - f(t - 1e-6)) / 2e-6)
 
 
 def test_the_penaltys_gradient_equals_finite_differences(head):
@@ -43,7 +47,7 @@ def test_the_penaltys_gradient_equals_finite_differences(head):
     fake = torch.randn(6, 5).double()
 
     def penalty(z, *weights):
-        return oriented_penalty(mixup_slopes(head, z, fake, batch.noise["t"]), batch.mask, batch, DP)
+        return oriented_penalty(slopes_between(head, z, fake, batch.noise["t"]), batch.mask, batch, DP)
 
     assert torch.autograd.gradcheck(penalty, (torch.randn(6, 5).double().requires_grad_(), *head.parameters()))
 
@@ -53,7 +57,7 @@ def test_over_uniform_t_the_penalty_is_theorem_3s_gap_in_mean_score(head):
     z, partner = torch.cat([first, second]).repeat(steps, 1), torch.cat([second, first]).repeat(steps, 1)
     a = torch.arange(2).repeat_interleave(8).repeat(steps)
     t = ((torch.arange(steps).double() + 0.5) / steps).repeat_interleave(16)
-    slopes, batch = mixup_slopes(head, z, partner, t), batch_of(a * 0, a, shift=a * 0 + 1)
+    slopes, batch = slopes_between(head, z, partner, t), batch_of(a * 0, a, shift=a * 0 + 1)
 
     gap = (head(first).sigmoid().mean() - head(second).sigmoid().mean()).abs().item()
     assert gap > 0.05
@@ -74,9 +78,11 @@ def test_fair_mixup_pairs_a_row_with_a_real_row_of_the_other_group(head):
     z, t = torch.randn(5, 5).double(), torch.rand(5).double()
     noise = {"t": t, "shift": torch.ones(5).long(), "pick": doubles(0.1, 0.5, 0.9, 0.5, 0.5)}
     batch = batch_of([0] * 5, [0, 1, 0, 1, 1], mask=[1, 1, 1, 1, 0], **noise)
-    slopes = mixup_slopes(head, z[:4], z[[1, 2, 3, 2]], t[:4])
-    torch.testing.assert_close(fair_mixup(head, z, batch, DP), (slopes * doubles(1, -1, 1, -1)).mean().abs())
-    assert fair_mixup(head, z, batch_of([0] * 5, [1] * 5, **noise), DP) == 0
+    slopes = slopes_between(head, z[:4], z[[1, 2, 3, 2]], t[:4])
+    torch.testing.assert_close(
+        fair_mixup(head, head.hidden(z), batch, DP), (slopes * doubles(1, -1, 1, -1)).mean().abs()
+    )
+    assert fair_mixup(head, head.hidden(z), batch_of([0] * 5, [1] * 5, **noise), DP) == 0
 
 
 @pytest.mark.parametrize(("fairness", "expected"), [("dp", 0.6 - 0.3), ("eo", 0.9 - 0.4), ("eodds", 0.5 + 0.1)])

@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.func import vmap
 from torch.optim import Optimizer
 
+from afed_lightning.federation.site.layout import laid_out, working_copy
 from afed_lightning.federation.site.slots import WeightSlots
 from afed_lightning.methods.base.method import Method
 from afed_lightning.methods.base.protocol import Batch, Objective, Scored
 from afed_lightning.metrics.counts import GroupCounts
 from afed_lightning.models.networks import Networks, Tensors, part
-from afed_lightning.models.optimizers import MOMENTS, OPTIMIZERS, fresh_moments
+from afed_lightning.models.optimizers import MOMENTS, OPTIMIZERS, fresh_moments, lift_squares
 
 
 class Client(LightningModule):
@@ -91,8 +92,9 @@ class Client(LightningModule):
             self.take({name: stack[0] for name, stack in weights.items()})
             self.stack = {name: self.weights[name][None] for name in weights}
         else:
-            self.stack = {name: _working_copy(stack) for name, stack in weights.items()}
-        self.state = {name: _laid_out(value, self.stack.get(name.partition("/")[0])) for name, value in state.items()}
+            self.stack = {name: working_copy(stack) for name, stack in weights.items()}
+        self.state = {name: laid_out(value, self.stack.get(name.partition("/")[0])) for name, value in state.items()}
+        lift_squares(self.state)
 
     def train_phase(
         self, objectives: list[Objective], batches: Iterable[Batch], briefing: Tensors, decay: float
@@ -191,17 +193,3 @@ class Client(LightningModule):
 def _by_rate(objective: Objective) -> dict[float, list[str]]:
     rates = objective.rates
     return {lr: [network for network in rates if rates[network] == lr] for lr in rates.values()}
-
-
-def _working_copy(stack: Tensor) -> Tensor:
-    """Matrices are stored transposed, which is how their gradients arrive."""
-    if stack.dim() == 3 and stack.shape[1] > 1:
-        return stack.mT.clone(memory_format=torch.contiguous_format).mT
-    return stack.clone(memory_format=torch.contiguous_format)
-
-
-def _laid_out(moment: Tensor, weight: Tensor | None) -> Tensor:
-    """Fused Adam reads a weight and its moments in memory order, so they need the same layout."""
-    if weight is None or weight.shape != moment.shape or weight.stride() == moment.stride():
-        return moment
-    return torch.empty_like(weight).copy_(moment)

@@ -13,6 +13,7 @@ from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.site.augmentation import augmented
 from afed_lightning.federation.site.client import Client
 from afed_lightning.federation.site.cohorts import cohorts
+from afed_lightning.federation.site.layout import is_transposed, select, working_copy
 from afed_lightning.federation.site.plans import batches, draw_plan
 from afed_lightning.federation.site.products import quick_products
 from afed_lightning.federation.site.rows import SplitRows
@@ -43,8 +44,9 @@ class Training:
         self.slots = {site: slot for slot, site in enumerate(rows.spans)}
         self.sent = part(client.weights, *client.trained)
         fresh = client.fresh_moments() | self.method.remember(self.sent)
+        copy = working_copy if stack else torch.clone
         #: What each site keeps between rounds, [sites, ...].
-        self.state = {name: value.expand(len(self.slots), *value.shape).clone() for name, value in fresh.items()}
+        self.state = {name: copy(value.expand(len(self.slots), *value.shape)) for name, value in fresh.items()}
         #: By cohort, the last round's weights of the networks that the method must see site by site.
         self.trained: list[tuple[list[str], Tensors]] = []
         self._apart = (self.method.seen_by_site or client.trained) if self.method.reads_weights() else ()
@@ -87,7 +89,7 @@ class Training:
         else:
             start = {name: round.weights[name].expand(len(sites), *value.shape) for name, value in self.sent.items()}
         # Training works on a copy of the state, so a site that fails is left as it was.
-        state = {name: value.index_select(0, slots) for name, value in self.state.items()}
+        state = {name: select(value, slots) for name, value in self.state.items()}
         client.take_cohort(start, state | {"counts": self._counts[slots], "site": self._indices[slots]})
         if len(sites) == 1:
             _seed_torch(stream(seed, round.number, f"torch/{sites[0]}"), client.device)
@@ -127,7 +129,7 @@ def _in_units(stacks: Tensors, weights: Tensor, field: str) -> dict[str, np.ndar
     sums = {}
     for name, stack in stacks.items():
         # Summing in memory order saves a copy of the stack.
-        transposed = stack.dim() == 3 and not stack.is_contiguous()
+        transposed = is_transposed(stack)
         ordered = stack.mT if transposed else stack
         total = (weights @ ordered.reshape(len(weights), -1).to(weights.dtype)).numpy(force=True)
         total = np.rint(total.astype(np.float64) / TRAIN.fields[field].unit)

@@ -93,14 +93,17 @@ def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, 
 
 def mixup_slopes(
     head: LabelHead,
-    z: Tensor,
+    own: Tensor,
     partner: Tensor,
     t: Tensor,
     sharpness: Tensor | float = 1.0,
     centre: Tensor | float = 0.0,
 ) -> Tensor:
-    """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21)."""
-    direction = z - partner
+    """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21).
+
+    `own` and `partner` are the head's first layer at z and z̃. It is affine, so mixing after it saves its products.
+    """
+    direction = own - partner
     return head.slope(partner + t.unsqueeze(-1) * direction, direction, sharpness, centre)
 
 
@@ -135,17 +138,17 @@ def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
     return weights.flatten(0, 1)
 
 
-def fair_mixup(head: LabelHead, z: Tensor, batch: Batch, cells: Cells) -> Tensor:
+def fair_mixup(head: LabelHead, hidden: Tensor, batch: Batch, cells: Cells) -> Tensor:
     """Chuang and Mroueh's penalty: each row is mixed with a random real row of another group in the batch.
 
-    `noise["pick"]` is uniform on [0, 1). A row with no such partner counts for nothing.
+    `hidden` is the head's first layer. `noise["pick"]` is uniform on [0, 1). A row with no partner counts for nothing.
     """
     counted, cell, wanted = cells.counted(batch), cells.of(batch), cells.of(batch, cells.other_group(batch))
     by_cell = cell.where(counted > 0, len(cells)).argsort(stable=True)
     rows = totals(counted, cell, len(cells))
     place = (rows.cumsum(0) - rows)[wanted] + (batch.noise["pick"] * rows[wanted]).floor()
-    partner = z[by_cell[place.long().clamp(max=len(cell) - 1)]]
-    slopes = mixup_slopes(head, z, partner, batch.noise["t"])
+    partner = hidden[by_cell[place.long().clamp(max=len(cell) - 1)]]
+    slopes = mixup_slopes(head, hidden, partner, batch.noise["t"])
     return oriented_penalty(slopes, counted * (rows[wanted] > 0), batch, cells)
 
 
