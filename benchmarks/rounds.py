@@ -16,10 +16,10 @@ from typing import Any
 
 import contenders
 
-WARM_UP, ROUNDS = 3, 45
+WARM_UP = 3
 ADULT = {
     "data": {"name": "adult", "numeric": "standard"},
-    "train": {"rounds": WARM_UP + ROUNDS, "schedule": "constant", "threads": 1},
+    "train": {"rounds": 50, "schedule": "constant", "threads": 1},
     "fabric.accelerator": "cpu",
     "wandb.mode": "disabled",
 }
@@ -34,14 +34,14 @@ MANY = {
 }
 GAN = {"method.name": "afed_gan", "method.lam": 0.8}
 
-DEFAULT = ["adult", {"train.rounds": WARM_UP + ROUNDS, "fabric.accelerator": "cpu", "wandb.mode": "disabled"}]
+DEFAULT = ["adult", {"fabric.accelerator": "cpu", "wandb.mode": "disabled"}]
 
 #: For each workload: its config, and who runs it beside AFed.
 RACES = {
     "Silos": ([ADULT, SILOS | FEDAVG], ["pfl", "plain", "products"]),
     "Many": ([ADULT, MANY | FEDAVG], ["pfl", "plain", "products"]),
     "Many, afed_gan": ([ADULT, MANY | GAN], []),
-    "Many, unstacked": ([ADULT, MANY | GAN, {"train.stack": False}], []),
+    "Many, unstacked": ([ADULT, MANY | GAN, {"train.stack": False, "train.rounds": 15}], []),
     "Adult, afed_gan": (DEFAULT, []),
 }
 
@@ -56,6 +56,9 @@ def contend(function: str, layers: list[Any], turn: Connection) -> None:
 
 def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str, tuple[float, float]]:
     """Each contender's median seconds a round, and its last validation accuracy."""
+    # Each contender imports this file anew, and another checkout may have no such module.
+    from afed_lightning.runs.resolve import resolve
+
     context, turns, processes, path = multiprocessing.get_context("spawn"), {}, [], sys.path
     entries = {name: (name, []) for name in names}
     entries |= {"other checkout": ("afed", [str(against), str(against / "callbacks")])} if against else {}
@@ -70,7 +73,7 @@ def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str,
         sys.path = path
         theirs.close()
     try:
-        found = take_turns(turns)
+        found = take_turns(turns, resolve(*layers).train.rounds)
     finally:
         # A contender that is still waiting for its turn ends when its pipe closes.
         for turn in turns.values():
@@ -80,10 +83,10 @@ def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str,
     return found
 
 
-def take_turns(turns: dict[str, Connection]) -> dict[str, tuple[float, float]]:
+def take_turns(turns: dict[str, Connection], rounds: int) -> dict[str, tuple[float, float]]:
     accuracy = {name: turn.recv() for name, turn in turns.items()}
     seconds: dict[str, list[float]] = {name: [] for name in turns}
-    for _ in range(WARM_UP + ROUNDS - 1):
+    for _ in range(rounds - 1):
         for name, turn in turns.items():
             started = time.perf_counter()
             turn.send(None)
@@ -91,7 +94,7 @@ def take_turns(turns: dict[str, Connection]) -> dict[str, tuple[float, float]]:
             seconds[name].append(time.perf_counter() - started)
     for turn in turns.values():
         turn.send(None)
-    return {name: (median(seconds[name][-ROUNDS:]), accuracy[name]) for name in turns}
+    return {name: (median(seconds[name][WARM_UP:]), accuracy[name]) for name in turns}
 
 
 def main() -> None:

@@ -10,9 +10,9 @@ from afed_lightning.models.networks import Tensors
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "adam": partial(Adam, fused=True),
-    "sgd": partial(SGD, foreach=True),
+    "sgd": SGD,
     "momentum": partial(SGD, momentum=0.9, fused=True),
-    "rmsprop": partial(RMSprop, foreach=True),
+    "rmsprop": RMSprop,
 }
 #: What each optimizer keeps for a weight, under `torch.optim`'s names.
 MOMENTS = {
