@@ -96,6 +96,30 @@ def test_the_api_pages_examples_run(tmp_path, monkeypatch):
     assert all(getattr(afed_lightning, name) for name in afed_lightning.__all__)
 
 
+def test_the_sweep_pages_file_is_accepted(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.yaml").write_text(blocks(ROOT / "docs/sweeps.md", "yaml")[0])
+    assert main(["sweep", "--config", "mine.yaml", "--dry-run"]) == 0
+    assert "54 runs in" in capsys.readouterr().out
+
+
+def test_the_pages_onnx_example_gives_the_decisions_of_predict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = ROOT / "tests/fixtures/format-2"
+    model = afed_lightning.load(stored / "budget")
+    number = next(column.name for column in model.scorer.schema.inputs if column.levels)
+    rows = pd.read_csv(stored / "rows.csv", dtype={number: str})
+    rows.loc[::7, number] = "Exempt"
+    rows.to_csv("new.csv", index=False)
+    assert main(["export", str(stored / "budget"), "--out", "loans.onnx"]) == 0
+    scope = {}
+    exec(next(block for block in blocks(ROOT / "docs/using.md", "python") if "onnxruntime" in block), scope)
+    with pytest.warns(UserWarning, match="Exempt"):
+        expected = model.predict("new.csv")
+    assert [model.classes[index] for index in scope["prediction"]] == expected.prediction.tolist()
+    assert scope["score"] == pytest.approx(expected.score.to_numpy(), abs=1e-6)
+
+
 def test_a_method_reaches_the_command_through_an_entry_point(tmp_path, monkeypatch):
     (tmp_path / "plug-1.dist-info").mkdir()
     (tmp_path / "plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1\n")
