@@ -21,6 +21,13 @@ first: the defaults below, [the method's defaults](#each-methods-defaults), each
 - Setting one of `train.local_steps` and `train.local_epochs` clears the other.
 - If a flag picks another method than a file names, the file's settings that this method lacks are dropped.
 """
+CLOSING = """
+Three defaults depend on other keys:
+
+- AFed takes the `method.lam` above only under `method.penalty: printed`. Otherwise, unless you give one, it is steered.
+- `method.budget` is 0.02 for steered AFed, and for `budget` when no limit is named.
+- `method.folds` is 3 on tables and frozen backbones. On other pictures it is 1, or 3 under `method.solve_on: train`.
+"""
 
 
 def shown(value):
@@ -55,9 +62,8 @@ def page():
         (f"`{name}`", *(tuned(settings, kind) for kind in ("table", "images", "features")))
         for name, settings in methods.items()
     ]
-    return text + table(
-        "Each method's defaults", ("Method", "Tables", "Pictures", "A frozen backbone, over those for tables"), rows
-    )
+    header = ("Method", "Tables", "Pictures", "A frozen backbone, over those for tables")
+    return text + table("Each method's defaults", header, rows) + CLOSING
 
 
 if __name__ == "__main__":
