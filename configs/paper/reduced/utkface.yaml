@@ -6,7 +6,7 @@ seeds: [0, 1, 2]
 within: 0.15
 methods:
   fedavg:
-  budget:  # one model, as in docs/results.md
+  budget:  # one model, as `afed fit` trains on pictures; a sweep's default is three
     method: {folds: 1, solve_on: auto, slack: 0}
   afed_gan: [0.7, 2, 5, 15]
   afed_g: [0.7, 2, 5, 15]
