@@ -2,11 +2,6 @@
 base: adult
 seeds: [0, 1, 2, 3, 4]
 within: 0.025
-# One model, as in docs/results.md. Without these four lines, each run trains the default three.
-method: {folds: 1, solve_on: all, slack: 0}
-data: {bins: 48}
-model: {latent: 64}
-train: {sparsity: 0.01}
 methods:
   cell skew:
     method: {name: budget}

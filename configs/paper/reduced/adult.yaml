@@ -6,11 +6,7 @@ within: 0.025
 methods:
   fedavg:
   local:
-  budget:  # one model, as in docs/results.md
-    method: {folds: 1, solve_on: all, slack: 0}
-    data: {bins: 48}
-    model: {latent: 64}
-    train: {sparsity: 0.01}
+  budget:
   afed_gan: [0.25, 0.5, 0.8]
   afed_g: [0.25, 0.5, 0.9]
   fedreg: [0.1, 0.35, 0.7]
