@@ -13,6 +13,7 @@ from afed_lightning.config.layers import FORMAT, to_yaml
 from afed_lightning.errors import InputError
 from afed_lightning.files import locked, write_text
 from afed_lightning.runs.resolve import resolve
+from afed_lightning.runs.shapes import MODEL_SHAPE, SUMMARY_SHAPE, misfit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +98,10 @@ class RunFolder:
             content = json.loads(path.read_bytes())
         except ValueError as error:
             raise InputError(f"{path} is damaged: {error}.") from None
-        return check_format(content, path)
+        check_format(content, path)
+        if place := misfit(content, {MODEL: MODEL_SHAPE, SUMMARY: SUMMARY_SHAPE}.get(name, {})):
+            raise InputError(f"{path} is damaged: its {place!r} is not what AFed writes.")
+        return content
 
     def file(self, name: str) -> Path:
         """The path of a file that has to be there."""
