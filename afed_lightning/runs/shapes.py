@@ -85,13 +85,11 @@ def misfit(value: Any, shape: Any, place: str = "") -> str | None:
     if isinstance(shape, tuple):
         places = [misfit(value, option, place) for option in shape]
         return None if None in places else max(map(str, places), key=len)
-    if not isinstance(shape, list | dict):
-        return None if isinstance(value, shape) else place
-    if not isinstance(value, type(shape)):
-        return place
-    if isinstance(shape, list):
+    if isinstance(shape, list) and isinstance(value, list):
         inner = (misfit(item, shape[0], f"{place}[{number}]") for number, item in enumerate(value))
-    else:
+    elif isinstance(shape, dict) and isinstance(value, dict):
         prefix, other = place and f"{place}.", shape.get("*", object)
         inner = (misfit(item, shape.get(name, other), prefix + name) for name, item in value.items())
+    else:
+        return place if isinstance(shape, list | dict) or not isinstance(value, shape) else None
     return next(filter(None, inner), None)
