@@ -95,8 +95,13 @@ class Ruled(Method[S]):
         return constraints(self.settings, self.schema.grouping, opened[0].sum(-1), unit_size)
 
     def _solve_steadily(self, server: Server, splits: Sequence[Split]) -> Decision:
+        # Only equalized odds can bring a group's gains for both labels near 0. The models' own errors then decide,
+        # and their mean no longer selects as many rows as each of them does.
+        members = {"train": self.folds if self.settings.fairness == "eodds" else 1}
+        by_site = self.sited or self.personal
+
         def ask(gains: np.ndarray) -> np.ndarray:
-            return np.sum([count_selected(server, gains, split, self.sited or self.personal) for split in splits], 0)
+            return np.sum([count_selected(server, gains, split, by_site, members.get(split, 1)) for split in splits], 0)
 
         units = server.measure(measurements.units, splits[0])
         unit_size = max((units["unit_rows"].sum() / units["rows"].sum().clamp(min=1)).item(), 1)

@@ -12,6 +12,7 @@ from afed_lightning.cli import main
 from afed_lightning.cli.results import console, show_summary
 from afed_lightning.methods.base import registry
 from afed_lightning.methods.base.advice import advise
+from afed_lightning.methods.base.rules import count_selected
 from afed_lightning.models.folds import each_member, out_of_fold
 from afed_lightning.runs.resolve import resolve
 from tests.training import SMALL, applicants, batch_of, orchestrator, train
@@ -54,6 +55,22 @@ def test_a_member_learns_nothing_from_its_own_fold_and_is_the_one_that_scores_it
     z, fold = nets.extractor(x), torch.tensor([2, 0, 2, 0, 0, 2])
     assert_close(out_of_fold(nets.label_head, z, fold), each_member(nets.label_head, z)[fold, range(6)])
     assert_close(out_of_fold(nets.label_head, z, torch.full((6,), -1)), each_member(nets.label_head, z).mean(0))
+
+
+@pytest.mark.parametrize(("logits", "share"), [((1, 1, -5), 0), ((-1, -1, 5), 1)])
+def test_counts_follow_the_mean_of_members_that_disagree(logits, share):
+    run = orchestrator({"method.name": "budget", "method.folds": 3})
+    for member, logit in zip(run.server.nets.label_head, logits, strict=True):
+        *_, weight, bias = member.parameters()
+        weight.data.zero_()
+        bias.data.fill_(logit)
+    run.server.start(1)
+    plain = np.tile([-1.0, 1.0], (1, 1, 2, 1))
+
+    alone, together = (count_selected(run.server, plain, "train", members=members) for members in (1, 3))
+    assert alone[..., 1].sum() / alone.sum() == pytest.approx((2 - share) / 3, abs=0.03)
+    assert together[..., 1].sum() / together.sum() == pytest.approx(share, abs=0.03)
+    assert together.min() >= 0
 
 
 def with_age(rows, seed=0):
