@@ -51,3 +51,30 @@ def test_a_sweep_opens_and_repeats_no_run(stored):
     assert sorted((stored / "sweep/runs").iterdir()) == runs
     pd.testing.assert_frame_equal(pd.read_csv(again.folder / "results.csv")[list(before)], before)
     assert (again.folder / "report.html").exists()
+
+
+def test_a_stopped_run_with_units_keeps_its_split(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format-2", tmp_path / "stored")
+    result = fit({"resume": stored / "stopped-unit"}, data=pd.read_csv(stored / "unit-rows.csv"), progress=False)
+    expected = pd.read_csv(stored / "stopped-unit-resumed.csv")
+    pd.testing.assert_frame_equal(result.model.predict(stored / "unit-rows.csv"), expected, atol=1e-5)
+
+
+def test_a_stopped_private_run_resumes_within_its_budget(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format-2", tmp_path / "stored")
+    result = fit({"resume": stored / "stopped-private"}, data=pd.read_csv(stored / "rows.csv"), progress=False)
+    assert result.summary["rounds"] == 10
+    assert sum(release["share"] for release in result.summary["privacy"]["releases"]) <= 1
+
+
+def test_a_private_run_makes_the_requests_that_its_release_made(tmp_path):
+    """With every noisy response of the release at hand, a resume draws no noise and gives that release's model."""
+    stored = shutil.copytree(FIXTURES / "format-2", tmp_path / "stored")
+    responses = shutil.copytree(
+        stored / "stopped-private-later-answers", stored / "stopped-private/answers", dirs_exist_ok=True
+    )
+    before = sorted(responses.iterdir())
+    result = fit({"resume": stored / "stopped-private"}, data=pd.read_csv(stored / "rows.csv"), progress=False)
+    assert sorted(responses.iterdir()) == before
+    expected = pd.read_csv(stored / "stopped-private-resumed.csv")
+    pd.testing.assert_frame_equal(result.model.predict(stored / "rows.csv"), expected, atol=1e-5)

@@ -11,7 +11,7 @@ from afed_lightning import GroupCounts, Method, register
 from afed_lightning.methods.base import registry
 from tests.training import orchestrator
 
-MANUAL = Path(__file__).with_name("fixtures") / "python-api-1.md"
+MANUALS = sorted(Path(__file__).with_name("fixtures").glob("python-api-*.md"))
 
 
 @pytest.fixture(autouse=True)
@@ -19,11 +19,12 @@ def no_method_stays_registered(monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
 
 
-def test_the_first_releases_api_page_runs_unchanged(tmp_path, monkeypatch):
+@pytest.mark.parametrize("manual", MANUALS, ids=lambda path: path.stem)
+def test_a_released_api_page_runs_unchanged(manual, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": __name__}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)), scope)
-    assert scope["result"].summary["method"] == "worst_group"
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL)), scope)
+    assert scope["result"].summary["method"] in ("worst_group", "adversarial")
 
 
 @pytest.mark.parametrize("stack", [False, True])
