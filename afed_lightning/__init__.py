@@ -7,29 +7,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from afed_lightning.boundary.question import Field
     from afed_lightning.config import Config, MethodConfig, setting
     from afed_lightning.errors import InputError, Stopped, TrainingError
-    from afed_lightning.launch.fit import Result, fit
-    from afed_lightning.methods.base.measurements import measurement
-    from afed_lightning.methods.base.method import Batch, Method
-    from afed_lightning.methods.base.protocol import UNIT
-    from afed_lightning.methods.base.registry import register
+    from afed_lightning.federation.requests import Field
+    from afed_lightning.jobs.fit import Result, fit
+    from afed_lightning.learners.neural.measurements import measurement
+    from afed_lightning.learners.neural.method import Batch, Method
+    from afed_lightning.learners.neural.protocol import UNIT
+    from afed_lightning.methods.registry import register
     from afed_lightning.metrics.counts import GroupCounts
     from afed_lightning.runs.audit import audit
     from afed_lightning.runs.model import Model, load
     from afed_lightning.sweeps.sweep import sweep
 
 _HOMES = {
-    "boundary.question": ("Field",),
+    "federation.requests": ("Field",),
     "config": ("Config", "MethodConfig", "setting"),
     "errors": ("InputError", "Stopped", "TrainingError"),
-    "methods.base.measurements": ("measurement",),
-    "methods.base.protocol": ("UNIT",),
-    "methods.base.method": ("Batch", "Method"),
-    "methods.base.registry": ("register",),
+    "learners.neural.measurements": ("measurement",),
+    "learners.neural.protocol": ("UNIT",),
+    "learners.neural.method": ("Batch", "Method"),
+    "methods.registry": ("register",),
     "metrics.counts": ("GroupCounts",),
-    "launch.fit": ("Result", "fit"),
+    "jobs.fit": ("Result", "fit"),
     "runs.audit": ("audit",),
     "runs.model": ("Model", "load"),
     "sweeps.sweep": ("sweep",),

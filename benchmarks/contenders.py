@@ -19,7 +19,7 @@ Rows = tuple[Tensor, Tensor]
 def afed(layers: list[Any], pause: Pause) -> None:
     """As the command runs it. This uses only what every release offers, since `--against` runs it on an older one."""
     with suppress(ImportError):
-        from afed_lightning.launch.allocator import keep_freed_memory
+        from afed_lightning.jobs.allocator import keep_freed_memory
 
         keep_freed_memory()
 
@@ -33,7 +33,7 @@ def afed(layers: list[Any], pause: Pause) -> None:
 
 def products(layers: list[Any], pause: Pause) -> None:
     """Only the dense products of the forward and backward passes, stacked, into memory that is set aside."""
-    from afed_lightning.federation.site.products import quick_products
+    from afed_lightning.learners.neural.products import quick_products
 
     config, model, sites, _ = _setting(layers)
     rows = sum(len(y) for _, y in sites) // len(sites)

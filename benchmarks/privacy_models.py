@@ -16,16 +16,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from afed_lightning.boundary.link import LocalLink
 from afed_lightning.config.privacy import DELTA, FIGURES_SHARE, SURVEY_SHARE
 from afed_lightning.data.dataset import Holding
-from afed_lightning.data.preparation import Preparation
-from afed_lightning.launch import private
-from afed_lightning.methods.private.basis import Basis
-from afed_lightning.methods.private.descent import Descent
-from afed_lightning.methods.private.site import PrivateSite
+from afed_lightning.data.preprocessor import Preparation
+from afed_lightning.federation.transport import LocalLink
+from afed_lightning.jobs import private
+from afed_lightning.learners.additive.basis import Basis
+from afed_lightning.learners.additive.descent import Descent
+from afed_lightning.learners.additive.private_site import PrivateSite
 from afed_lightning.privacy.accountant import Terms
-from afed_lightning.privacy.journal import Journal
+from afed_lightning.privacy.release_log import Journal
 from afed_lightning.runs.resolve import resolve
 
 EPSILONS, SEEDS = (0.5, 1, 8), range(3)

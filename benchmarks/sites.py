@@ -73,7 +73,7 @@ def run_commands(commands: list[list[str]]) -> tuple[float, float]:
 def run_forked(commands: list[list[str]]) -> None:
     """Forks share their imports, so twenty sites fit in one machine's memory."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["afed_lightning.launch.tasks.fit", "afed_lightning.launch.join", "torch._dynamo"])
+    context.set_forkserver_preload(["afed_lightning.jobs.tasks.fit", "afed_lightning.jobs.join", "torch._dynamo"])
     processes = [context.Process(target=quietly, args=(words,)) for words in commands]
     for process in processes:
         process.start()

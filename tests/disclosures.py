@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from afed_lightning.data import questions as survey
-from afed_lightning.federation.questions import questions_of
-from afed_lightning.launch import private
+from afed_lightning.data import requests as survey
+from afed_lightning.jobs import private
+from afed_lightning.learners.neural.requests import questions_of
 from afed_lightning.runs import audit, monitoring
 from afed_lightning.runs.resolve import resolve
 from tests.config.reference import table

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning import GroupCounts, Method, register
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from tests.training import orchestrator
 
 MANUALS = sorted(Path(__file__).with_name("fixtures").glob("python-api-*.md"))

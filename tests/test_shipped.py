@@ -15,7 +15,7 @@ import afed_lightning
 from afed_lightning import fit, sweep
 from afed_lightning.cli import COMMANDS, main
 from afed_lightning.config.layers import read_yaml
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 from tests import results_tables
 from tests.config import reference

@@ -7,14 +7,14 @@ from lightning.fabric import Fabric
 
 from afed_callbacks import Callback
 from afed_lightning import fit
-from afed_lightning.boundary.link import LocalLink
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.data.load import load_dataset
-from afed_lightning.federation.server.orchestrator import Orchestrator
-from afed_lightning.federation.site.site import Site
-from afed_lightning.launch.choices import settle
-from afed_lightning.methods.base import registry
-from afed_lightning.methods.base.protocol import Batch
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.loop import Orchestrator
+from afed_lightning.federation.transport import LocalLink
+from afed_lightning.jobs.choices import settle
+from afed_lightning.learners.neural.protocol import Batch
+from afed_lightning.learners.neural.site import Site
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 
 METHODS = registry.names()

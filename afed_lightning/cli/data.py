@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from afed_lightning.data.columns.encoding import Input
     from afed_lightning.data.dataset import Dataset
-    from afed_lightning.data.preparation import Preparation
+    from afed_lightning.data.preprocessor import Preparation
 
 _FIRST_SITES = 20
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> None:
         raise InputError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, not {plot}.")
 
     from afed_lightning.data.load import prepared
-    from afed_lightning.data.preparation import Preparation
+    from afed_lightning.data.preprocessor import Preparation
 
     console = make_console()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -16,7 +16,7 @@ def main(argv: list[str]) -> None:
     if not find_spec("onnx"):
         raise InputError("Exporting needs the extra `export`: pip install 'afed-lightning[export]'")
     out, model = output_path(options.out, runs=[options.run]), open_model(options)
-    from afed_lightning.runs.export.graph import to_onnx
+    from afed_lightning.learners.neural.export import to_onnx
 
     exported, console = to_onnx(model.scorer.within(options.budget)), console_beside(out)
     with replacing(out) as scratch:

@@ -6,12 +6,12 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from afed_lightning.boundary.link import Link
 from afed_lightning.cli.options import Parser
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError
+from afed_lightning.federation.transport import Link
 from afed_lightning.runs.resolve import resolve
 
 GROUP_KEYS = ("sensitive", "separate", "groups", "cuts", "site", "unit", "min_count")
@@ -35,7 +35,7 @@ def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: s
 def sites_link(config: Config, kind: str, keys: tuple[str, ...], **more: Any) -> AbstractContextManager[Link]:
     """The sites are shown these `data.*` keys, and `more`, when they are asked to agree."""
     from afed_lightning.sites.job import Job
-    from afed_lightning.sites.link import open_link
+    from afed_lightning.sites.transport import open_link
 
     data = asdict(config.data)
     return open_link(config.serve, Job(kind, {f"data.{key}": data[key] for key in keys if key != "site"} | more))

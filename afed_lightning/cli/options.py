@@ -13,7 +13,7 @@ from afed_lightning.config import MethodConfig
 from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import all_keys
 
 

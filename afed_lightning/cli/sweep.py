@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.sweeps.design import SweepKeys
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     flags |= {name: options[name] for name in ("name", "within") if name in options}
     flags["grid"] = dict(map(_axis, options.get("grid") or []))
 
-    from afed_lightning.launch.allocator import keep_freed_memory
+    from afed_lightning.jobs.allocator import keep_freed_memory
     from afed_lightning.sweeps.inputs import Inputs
     from afed_lightning.sweeps.sweep import prepare, run_sweep
     from afed_lightning.terminal import make_console

@@ -16,10 +16,10 @@ from afed_lightning.data import readers
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.dataset import Features
+from afed_lightning.data.images.containers import Container, Folder, container_at, is_picture
+from afed_lightning.data.images.layout import NotThisLayout
+from afed_lightning.data.images.store import Progress, decoded
 from afed_lightning.data.oddities import InputReader
-from afed_lightning.data.pictures.containers import Container, Folder, container_at, is_picture
-from afed_lightning.data.pictures.layout import NotThisLayout
-from afed_lightning.data.pictures.store import Progress, decoded
 from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import as_frame, read_frame

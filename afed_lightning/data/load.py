@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from afed_lightning.boundary.link import LocalLink
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import Dataset
-from afed_lightning.data.pictures.store import Progress
-from afed_lightning.data.preparation import Preparation
-from afed_lightning.data.survey import survey
+from afed_lightning.data.images.store import Progress
+from afed_lightning.data.preprocessor import Preparation
+from afed_lightning.data.profiling import survey
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import LocalLink
 
 
 def load_dataset(config: Config, frame: pd.DataFrame | None = None, progress: Progress | None = None) -> Dataset:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import Container
+from afed_lightning.data.images.containers import Container
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 

@@ -13,10 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from afed_lightning.config import DecisionConfig
-from afed_lightning.methods.base import measurements
-from afed_lightning.methods.base.constraints import Constraint, constraints
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import (
+from afed_lightning.config.methods import AFedConfig
+from afed_lightning.fairness.adaptive import Steering
+from afed_lightning.fairness.constraints import Constraint, constraints
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.fairness.remarks import small_groups
+from afed_lightning.learners.neural import measurements
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import AttributeHead, Generator, Networks, Tensors
+from afed_lightning.learners.neural.protocol import Answers, Batch, Server
+from afed_lightning.methods.penalties import (
     Cells,
     attribute_loss,
     mixup_noise,
@@ -26,12 +32,6 @@ from afed_lightning.methods.base.penalties import (
     penalised,
     totals,
 )
-from afed_lightning.methods.base.protocol import Answers, Batch, Server
-from afed_lightning.methods.base.remarks import small_groups
-from afed_lightning.methods.base.settings import AFedConfig
-from afed_lightning.methods.base.steering import Steering
-from afed_lightning.models.decision import Decision
-from afed_lightning.models.networks import AttributeHead, Generator, Networks, Tensors
 
 S = TypeVar("S", bound=AFedConfig)
 

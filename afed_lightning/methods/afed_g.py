@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
 
+from afed_lightning.config.methods import AFedGConfig
+from afed_lightning.learners.neural.networks import AttributeHead, Tensors, part
+from afed_lightning.learners.neural.optimizers import attach, fresh_moments
+from afed_lightning.learners.neural.protocol import Answers, Batch, Server
 from afed_lightning.methods.afed import AFed
-from afed_lightning.methods.base.penalties import totals
-from afed_lightning.methods.base.protocol import Answers, Batch, Server
-from afed_lightning.methods.base.settings import AFedGConfig
-from afed_lightning.models.networks import AttributeHead, Tensors, part
-from afed_lightning.models.optimizers import attach, fresh_moments
+from afed_lightning.methods.penalties import totals
 
 
 def head_loss(head: AttributeHead, heads: Tensors, fakes: Tensor) -> Tensor:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from afed_lightning.config.methods import AFedGANConfig
+from afed_lightning.learners.neural.networks import Discriminator, Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch, Objective, Phase
 from afed_lightning.methods.afed import AFed
-from afed_lightning.methods.base.penalties import totals
-from afed_lightning.methods.base.protocol import Batch, Objective, Phase
-from afed_lightning.methods.base.settings import AFedGANConfig
-from afed_lightning.models.networks import Discriminator, Networks, Tensors
+from afed_lightning.methods.penalties import totals
 
 
 class AFedGAN(AFed[AFedGANConfig]):

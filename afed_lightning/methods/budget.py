@@ -13,23 +13,24 @@ import numpy as np
 import torch
 from torch import nn
 
-from afed_lightning.boundary.question import Question
 from afed_lightning.config import Config
+from afed_lightning.config.methods import BudgetConfig, RuleConfig
 from afed_lightning.data.dataset import Split
 from afed_lightning.errors import TrainingError
-from afed_lightning.methods.base import measurements, remarks
-from afed_lightning.methods.base.constraints import Constraint, constraints
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.multipliers import Ask, RowsChanged, Search, opening, solve, splits_agree
-from afed_lightning.methods.base.penalties import attribute_loss
-from afed_lightning.methods.base.protocol import Batch, Server
-from afed_lightning.methods.base.rules import count_selected, selected_by_rules
-from afed_lightning.methods.base.settings import BudgetConfig, RuleConfig
-from afed_lightning.metrics.budgets import named
+from afed_lightning.fairness import remarks
+from afed_lightning.fairness.constraints import Constraint, constraints
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.fairness.multipliers import Ask, RowsChanged, Search, opening, solve, splits_agree
+from afed_lightning.federation.requests import Question
+from afed_lightning.learners.neural import measurements
+from afed_lightning.learners.neural.folds import each_member, ensemble
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import AttributeHead, Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch, Server
+from afed_lightning.learners.neural.rules import count_selected, selected_by_rules
+from afed_lightning.methods.penalties import attribute_loss
 from afed_lightning.metrics.figures import CONDITIONS, has_collapsed
-from afed_lightning.models.decision import Decision
-from afed_lightning.models.folds import each_member, ensemble
-from afed_lightning.models.networks import AttributeHead, Networks, Tensors
+from afed_lightning.metrics.limits import named
 
 S = TypeVar("S", bound=RuleConfig)
 

@@ -4,11 +4,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import Cells, fair_mixup, mixup_noise, penalised
-from afed_lightning.methods.base.protocol import Batch
-from afed_lightning.methods.base.settings import CentralConfig, MixupConfig
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.config.methods import CentralConfig, MixupConfig
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch
+from afed_lightning.methods.penalties import Cells, fair_mixup, mixup_noise, penalised
 
 S = TypeVar("S", bound=MixupConfig)
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from afed_lightning.boundary.question import Field
-from afed_lightning.methods.base.measurements import measurement
-from afed_lightning.methods.base.protocol import Batch, Bins, Scored, Server
-from afed_lightning.methods.base.settings import FairFedConfig
+from afed_lightning.config.methods import FairFedConfig
+from afed_lightning.federation.requests import Field
+from afed_lightning.learners.neural.measurements import measurement
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch, Bins, Scored, Server
 from afed_lightning.methods.central import FairMixup
 from afed_lightning.metrics.figures import CONDITIONS
-from afed_lightning.models.networks import Networks, Tensors
 
 
 @measurement("Each round", by_site="site", counts=Field("Training rows by group, label and prediction"))

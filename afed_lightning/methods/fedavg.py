@@ -1,7 +1,7 @@
 """FedAvg: McMahan et al. 2017, "Communication-Efficient Learning of Deep Networks from Decentralized Data"."""
 
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.settings import FedAvgConfig
+from afed_lightning.config.methods import FedAvgConfig
+from afed_lightning.learners.neural.method import Method
 
 
 class FedAvg(Method[FedAvgConfig]):

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from afed_lightning.boundary.question import Field
-from afed_lightning.methods.base.measurements import measurement
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.protocol import UNIT, Answers, Batch, Scored, Server
-from afed_lightning.methods.base.settings import FedFBConfig
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.config.methods import FedFBConfig
+from afed_lightning.federation.requests import Field
+from afed_lightning.learners.neural.measurements import measurement
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import UNIT, Answers, Batch, Scored, Server
 
 
 @measurement("Each round", loss=Field("The training rows' summed losses, by group and label", unit=UNIT))

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from afed_lightning.boundary.question import Field
-from afed_lightning.methods.base.measurements import measurement
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import penalised
-from afed_lightning.methods.base.protocol import UNIT, Batch, Scored, Server
-from afed_lightning.methods.base.settings import FedGFTConfig
+from afed_lightning.config.methods import FedGFTConfig
+from afed_lightning.federation.requests import Field
+from afed_lightning.learners.neural.measurements import measurement
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import UNIT, Batch, Scored, Server
+from afed_lightning.methods.penalties import penalised
 from afed_lightning.metrics.figures import CONDITIONS
-from afed_lightning.models.networks import Networks, Tensors
 
 
 @measurement("Each round", score=Field("The training rows' summed scores, by group and label", unit=UNIT))

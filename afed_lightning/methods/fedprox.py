@@ -2,11 +2,11 @@
 
 import torch
 
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import penalised
-from afed_lightning.methods.base.protocol import Batch, Server
-from afed_lightning.methods.base.settings import FedProxConfig
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.config.methods import FedProxConfig
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch, Server
+from afed_lightning.methods.penalties import penalised
 
 
 class FedProx(Method[FedProxConfig]):

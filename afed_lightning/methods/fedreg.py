@@ -1,10 +1,10 @@
 """FedReg: the local regulariser that the AFed paper uses as a baseline (section VI-A2)."""
 
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import Cells, penalised, soft_gap
-from afed_lightning.methods.base.protocol import Batch
-from afed_lightning.methods.base.settings import FedRegConfig
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.config.methods import FedRegConfig
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch
+from afed_lightning.methods.penalties import Cells, penalised, soft_gap
 
 
 class FedReg(Method[FedRegConfig]):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.config import Config
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.multipliers import Ask, Search, opening, solve
-from afed_lightning.methods.base.settings import LocalConfig
+from afed_lightning.config.methods import LocalConfig
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.fairness.multipliers import Ask, Search, opening, solve
+from afed_lightning.learners.neural.method import Method
 from afed_lightning.methods.budget import Ruled
-from afed_lightning.metrics.budgets import Limit
-from afed_lightning.models.decision import Decision
+from afed_lightning.metrics.limits import Limit
 
 
 class Local(Method[LocalConfig]):

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.functional import cosine_similarity, softplus
 
-from afed_lightning.methods.base.method import Method
-from afed_lightning.methods.base.penalties import penalised
-from afed_lightning.methods.base.protocol import Batch, Server
-from afed_lightning.methods.base.settings import MoonConfig
-from afed_lightning.models.networks import Networks, Tensors
+from afed_lightning.config.methods import MoonConfig
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Networks, Tensors
+from afed_lightning.learners.neural.protocol import Batch, Server
+from afed_lightning.methods.penalties import penalised
 
 
 def contrastive_loss(own: Tensor, shared: Tensor, previous: Tensor, temperature: float) -> Tensor:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.budgets import Limit, verdicts
+from afed_lightning.metrics.confusion import Grouping, Tally
 from afed_lightning.metrics.figures import NO_LABEL, NO_POSITIVE, figures_of, table_of
+from afed_lightning.metrics.limits import Limit, verdicts
 from afed_lightning.metrics.scores import BINS, likeliest, score_bin, with_scores, without_auc, without_scores
-from afed_lightning.metrics.tally import Grouping, Tally
 
 
 def count(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from afed_lightning.metrics.confusion import Tally, one_against_rest
 from afed_lightning.metrics.intervals import Interval, gap_interval, mean_interval, ratio_interval
-from afed_lightning.metrics.tally import Tally, one_against_rest
 
 #: For each gap, the sets of labels within which the groups' rates are compared: [conditions, label].
 CONDITIONS = {"dp": [[1, 1]], "eo": [[0, 1]], "eodds": [[1, 0], [0, 1]]}

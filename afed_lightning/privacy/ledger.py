@@ -13,7 +13,7 @@ from filelock import FileLock
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_json
 from afed_lightning.privacy.accountant import Terms, epsilon_of
-from afed_lightning.privacy.journal import WHOLE, Journal
+from afed_lightning.privacy.release_log import WHOLE, Journal
 
 #: The accountant's searches end within 10⁻⁷ of σ, so a job at exactly the limit may come out just above it.
 _TOLERANCE = 1e-5

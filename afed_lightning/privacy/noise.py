@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from afed_lightning.boundary.question import Arguments, Question
 from afed_lightning.errors import TrainingError
+from afed_lightning.federation.requests import Arguments, Question
 from afed_lightning.privacy.accountant import Terms
 
 #: The argument by which the server gives a question its share of the budget.

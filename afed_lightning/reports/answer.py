@@ -3,7 +3,7 @@
 import math
 import shlex
 
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.reports.comparison import Panel, Point
 from afed_lightning.reports.wording import GAPS, accuracy_against, decimal, defined, percent, with_article
 

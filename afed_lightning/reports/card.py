@@ -11,8 +11,8 @@ from afed_lightning.config import MethodConfig
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError
-from afed_lightning.methods.base import registry
-from afed_lightning.metrics.budgets import point_within
+from afed_lightning.methods import registry
+from afed_lightning.metrics.limits import point_within
 from afed_lightning.reports.details import Site, sites_of
 from afed_lightning.reports.model_charts import calibration_chart, front_chart
 from afed_lightning.reports.page import render

@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from afed_lightning.config import MethodConfig
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.metrics.fronts import Pair, best_within, hypervolume, non_dominated
 from afed_lightning.reports.wording import GAPS, describe, in_words
 

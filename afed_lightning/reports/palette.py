@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 
 #: Matplotlib's names for circle, square, diamond, four triangles and a plus.
 _SHAPES = "osD^v<>P"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from afed_lightning.files import write_text
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.reports.answer import answer, predict_command
 from afed_lightning.reports.caveats import caveats
 from afed_lightning.reports.comparison import Panel

@@ -10,7 +10,7 @@ from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError
 from afed_lightning.files import spreadsheet_text, write_text
-from afed_lightning.metrics.budgets import point_within
+from afed_lightning.metrics.limits import point_within
 from afed_lightning.reports.summaries import gap_front
 from afed_lightning.reports.wording import GAPS, counted, plain
 

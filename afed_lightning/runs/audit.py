@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.boundary.link import Link, LocalLink
-from afed_lightning.boundary.question import Answer, Field, declare
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import DataConfig
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
 from afed_lightning.data.apply import Membership, Rows, only_columns, read_tables, source_of
 from afed_lightning.data.columns.groups import Grouping, settle_groups
 from afed_lightning.data.columns.inquiry import Inquiry
@@ -22,6 +19,9 @@ from afed_lightning.data.predictions import as_logits, read_decisions, read_scor
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.spelling import counted, name_key
 from afed_lightning.errors import InputError
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.requests import Answer, Field, declare
+from afed_lightning.federation.transport import Link, LocalLink
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 from afed_lightning.runs.resolve import resolve
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from afed_lightning.errors import InputError
-from afed_lightning.federation.server.snapshot import Snapshot
+from afed_lightning.federation.snapshot import Snapshot
 from afed_lightning.files import replacing
-from afed_lightning.models.networks import Tensors
+from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.runs.folder import FORMAT, LATEST, PREVIOUS, check_format
 from afed_lightning.runs.tensors import read_tensors, write_tensors
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from afed_lightning.boundary.link import add
-from afed_lightning.boundary.question import Answer, Field
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.spelling import counted, listing, natural
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.budgets import Limit
+from afed_lightning.federation.requests import Answer, Field
+from afed_lightning.federation.transport import add
 from afed_lightning.metrics.evaluation import count, evaluation
+from afed_lightning.metrics.limits import Limit
 
 #: The first axis of `counts`, `unit_rows` and a site's own counts: the rows that have a label, then the others.
 COUNTS = {

@@ -4,7 +4,7 @@ import json
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, to_dict, to_layer
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import all_keys
 
 #: Keys that say where a run happens or is logged, and not what it computes. The data is known by its digest.

@@ -11,22 +11,22 @@ import pandas as pd
 import torch
 from torch import nn
 
-from afed_lightning.boundary.link import Link, LocalLink
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.config import DataConfig
 from afed_lightning.config.layers import to_layer
 from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
-from afed_lightning.data.pictures.store import Progress
+from afed_lightning.data.images.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.budgets import cautions
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import Link, LocalLink
+from afed_lightning.learners.neural.predictor import Scorer
+from afed_lightning.metrics.limits import cautions
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
 from afed_lightning.runs.reasons import Reasons, contrast, lead
 from afed_lightning.runs.resolve import resolve
-from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from afed_lightning.config import Config
 from afed_lightning.data.columns.schema import Schema
-from afed_lightning.data.pictures.backbone import Backbone
+from afed_lightning.data.images.backbone import Backbone
+from afed_lightning.fairness.decision import Decision
 from afed_lightning.files import replacing, write_json
-from afed_lightning.models.classifier import weights_to_save
-from afed_lightning.models.decision import Decision
-from afed_lightning.models.networks import Tensors
+from afed_lightning.learners.neural.classifier import weights_to_save
+from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.runs.folder import BACKBONE, FORMAT, MODEL, WEIGHTS
 from afed_lightning.runs.tensors import write_tensors
 

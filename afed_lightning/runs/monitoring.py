@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from afed_lightning.boundary.link import Link, add
-from afed_lightning.boundary.question import Answer, Field, declare
 from afed_lightning.config import DataConfig
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
 from afed_lightning.data.apply import Rows, only_columns, read_inputs, source_of
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.groups import Grouping, settle_groups
@@ -17,12 +15,14 @@ from afed_lightning.data.columns.summaries import Summaries
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
+from afed_lightning.federation.requests import Answer, Field, declare
+from afed_lightning.federation.transport import Link, add
 from afed_lightning.metrics.drift import drift
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 
 if TYPE_CHECKING:
-    from afed_lightning.runs.scoring import Scorer
+    from afed_lightning.learners.neural.predictor import Scorer
 
 _WHEN = "Evaluating a saved model"
 ADOPT_MODEL = declare("adopt_model", _WHEN)
@@ -107,7 +107,7 @@ class EvaluationSite(Summaries):
     ) -> None:
         import torch
 
-        from afed_lightning.runs.scoring import Scorer
+        from afed_lightning.learners.neural.predictor import Scorer
 
         tensors = {name: torch.tensor(weight) for name, weight in weights.items()}
         self.scorer = Scorer.of(record, tensors, fairness, self.name, backbone=self._backbone).within(budget)

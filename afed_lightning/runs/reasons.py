@@ -14,9 +14,9 @@ from torch import Tensor
 from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.encoding import NO_INDICATOR, Encoded, Input, Numeric, TableFeatures
 from afed_lightning.data.dataset import Features
+from afed_lightning.learners.neural.attribution import completed, integrated_gradients
+from afed_lightning.learners.neural.predictor import Scorer
 from afed_lightning.metrics.scores import Array
-from afed_lightning.models.attribution import completed, integrated_gradients
-from afed_lightning.runs.scoring import Scorer
 
 _DRAWS = 1024
 

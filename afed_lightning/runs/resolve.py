@@ -12,8 +12,8 @@ from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.run import Config, ModelConfig
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.methods.base import registry
-from afed_lightning.methods.private import coverage
+from afed_lightning.methods import registry
+from afed_lightning.privacy import coverage
 
 _RIVALS = {"train.local_steps": "train.local_epochs", "train.local_epochs": "train.local_steps"}
 

@@ -9,17 +9,17 @@ import numpy as np
 
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.data.spelling import listing
-from afed_lightning.federation.server.orchestrator import Orchestrator
-from afed_lightning.methods.base import measurements
-from afed_lightning.methods.base.advice import advise
-from afed_lightning.methods.base.rules import count_selected
-from afed_lightning.metrics.budgets import VERDICTS, only_constant
+from afed_lightning.fairness.advice import advise
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.loop import Orchestrator
+from afed_lightning.learners.neural import measurements
+from afed_lightning.learners.neural.rules import count_selected
+from afed_lightning.metrics.confusion import Tally
 from afed_lightning.metrics.evaluation import evaluation, overall
 from afed_lightning.metrics.figures import COLLAPSE
+from afed_lightning.metrics.limits import VERDICTS, only_constant
 from afed_lightning.metrics.scores import BINS
-from afed_lightning.metrics.tally import Tally
-from afed_lightning.models.decision import Decision
-from afed_lightning.privacy.link import PrivateLink
+from afed_lightning.privacy.transport import PrivateLink
 from afed_lightning.runs.folder import FORMAT
 
 _HELD_OUT: tuple[Split, ...] = ("validation", "test")

@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from afed_lightning.errors import InputError
-from afed_lightning.models.networks import Tensors
+from afed_lightning.learners.neural.networks import Tensors
 
 
 def write_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:

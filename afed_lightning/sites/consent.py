@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.boundary.question import Answer, Arguments, Field, Question
+from afed_lightning.federation.requests import Answer, Arguments, Field, Question
 from afed_lightning.sites.job import Job, Refusal
 
 #: No count from 1 to one below this is shared site by site.

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from afed_lightning.boundary.link import Link
-from afed_lightning.boundary.question import declare
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, Holding
 from afed_lightning.errors import TrainingError
+from afed_lightning.federation.requests import declare
+from afed_lightning.federation.transport import Link
 from afed_lightning.files import replacing, write_json
+from afed_lightning.learners.neural.predictor import Scorer
 from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import MODEL, SUMMARY, WEIGHTS, RunFolder
 from afed_lightning.runs.model_files import keep_backbone
-from afed_lightning.runs.scoring import Scorer
 from afed_lightning.runs.tensors import read_tensors, write_tensors
 
 HAND_OVER = declare("hand_over", "At the end of a run across real sites")

@@ -12,9 +12,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from afed_lightning.boundary.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import TrainingError
+from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.sites.job import VERSION, Job
 from afed_lightning.sites.roster import Roster, identity
 

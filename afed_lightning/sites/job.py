@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-from afed_lightning.boundary.wire import BadMessage, checked
 from afed_lightning.errors import InputError
+from afed_lightning.federation.wire import BadMessage, checked
 
 VERSION = version("afed-lightning")
 #: In the coordinator's run folder: the job's id, and until the sites have the model, the sums that a resume may need.

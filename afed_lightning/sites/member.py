@@ -8,18 +8,18 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from afed_lightning.boundary.responder import Answerer
-from afed_lightning.boundary.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.data.table import MissingColumn
 from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.federation.dispatch import Answerer
+from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.sites import keys
-from afed_lightning.sites.answer_log import AnswerLog
 from afed_lightning.sites.cell import answers_to_another_authority, open_cell, split_address
 from afed_lightning.sites.consent import Consent
-from afed_lightning.sites.gate import Gate
 from afed_lightning.sites.job import VERSION, Job, Refusal
-from afed_lightning.sites.link import say
+from afed_lightning.sites.policy_filter import Gate
+from afed_lightning.sites.response_log import AnswerLog
 from afed_lightning.sites.roster import sign_sum_key
+from afed_lightning.sites.transport import say
 
 #: Given the job on offer, returns what the site agrees to and what will answer, or raises.
 Decide = Callable[[Job], tuple[Consent, Answerer]]

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
 
-from afed_lightning.boundary.link import Link
-from afed_lightning.boundary.question import Answer, Arguments, Question
-from afed_lightning.boundary.wire import BadMessage, from_bytes, to_bytes
+from afed_lightning.federation.requests import Answer, Arguments, Question
+from afed_lightning.federation.transport import Link
+from afed_lightning.federation.wire import BadMessage, from_bytes, to_bytes
 
 
 class Replay(Link):

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from afed_lightning.boundary.wire import BadMessage
 from afed_lightning.errors import InputError
+from afed_lightning.federation.wire import BadMessage
 from afed_lightning.files import write_json
 
 ROSTER = "roster.json"

@@ -5,7 +5,7 @@ from typing import Any
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, to_dict, to_layer
 from afed_lightning.errors import InputError
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.sites.job import Refusal
 

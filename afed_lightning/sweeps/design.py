@@ -9,7 +9,7 @@ from afed_lightning.config import MethodConfig, setting
 from afed_lightning.config.keys import Key
 from afed_lightning.config.layers import Layer
 from afed_lightning.config.section import Section
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import all_keys
 
 _LOCAL_WORK = ("train.local_steps", "train.local_epochs")

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from afed_lightning.config.layers import Layer
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.reports.results import read_results
 from afed_lightning.runs.identity import PLACEMENT, flat_keys
 from afed_lightning.runs.resolve import all_keys, resolve, upgraded

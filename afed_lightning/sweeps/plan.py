@@ -10,7 +10,7 @@ from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer
 from afed_lightning.config.method import for_kind
 from afed_lightning.errors import InputError
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.reports.wording import describe
 from afed_lightning.runs.identity import flat_keys, gives_front, run_identity
 from afed_lightning.runs.resolve import all_keys, resolve

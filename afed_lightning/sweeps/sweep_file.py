@@ -10,7 +10,7 @@ from afed_lightning.config import Config, MethodConfig
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.layers import SECTIONS, Layer, Source, find_config, read_yaml, to_layer
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import all_keys, upgraded
 from afed_lightning.sweeps.design import Design, Entry, SweepKeys, drop_overridden
 

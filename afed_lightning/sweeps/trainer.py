@@ -14,7 +14,7 @@ from afed_lightning.config.layers import Layer
 from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.load import load_dataset
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.folder import CONFIG
 from afed_lightning.runs.identity import rows_identity
 from afed_lightning.runs.resolve import resolve
@@ -42,7 +42,7 @@ class Trainer:
 
     def __call__(self, task: Task, on_round: OnRound) -> str | None:
         """Start the run, or go on with it. Returns None, or why it failed: a line, and then any traceback."""
-        from afed_lightning.launch.fit import fit
+        from afed_lightning.jobs.fit import fit
 
         for name, method in self.methods.items():
             registry.adopt(name, method)

@@ -8,7 +8,7 @@ from loky import cpu_count
 from rich.console import Console
 
 from afed_lightning.files import write_text
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.reports.results import make_row, to_table, with_figures, write_table
 from afed_lightning.reports.summaries import read_summary
 from afed_lightning.reports.wording import counted, decimal, percent

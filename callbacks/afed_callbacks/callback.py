@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.server.orchestrator import Orchestrator
-    from afed_lightning.federation.server.snapshot import Snapshot
+    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.snapshot import Snapshot
 
 
 class Callback:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from afed_callbacks.callback import Callback
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.server.orchestrator import Orchestrator
-    from afed_lightning.federation.server.snapshot import Snapshot
+    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.snapshot import Snapshot
 
 #: However large the state, saving it takes no more than this share of a run.
 _SHARE_OF_TIME = 0.05

@@ -9,7 +9,7 @@ from afed_lightning.files import write_text
 from afed_lightning.runs.folder import HISTORY
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.server.orchestrator import Orchestrator
+    from afed_lightning.federation.loop import Orchestrator
 
 
 class History(Callback):

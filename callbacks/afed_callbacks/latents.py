@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from afed_lightning.data.columns.schema import Schema
-    from afed_lightning.federation.server.latents import Sample
-    from afed_lightning.federation.server.orchestrator import Orchestrator
+    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.learners.neural.latents import Sample
 
 PICTURES = LATENTS, INPUTS = ("latents.png", "inputs.png")
 
@@ -40,7 +40,7 @@ class LatentPlot(Callback):
     """Writes `latents.png` when the run ends, and for a table of two numbers `inputs.png` too (Fig. 1)."""
 
     def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
-        from afed_lightning.federation.server.latents import joined, latents_of, sample_rows
+        from afed_lightning.learners.neural.latents import joined, latents_of, sample_rows
 
         settings, attribute = run.config.latents, " + ".join(summary["sensitive"])
         names = (

@@ -12,7 +12,7 @@ from afed_callbacks.callback import Callback
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.server.orchestrator import Orchestrator
+    from afed_lightning.federation.loop import Orchestrator
 
 _LINES = 10
 

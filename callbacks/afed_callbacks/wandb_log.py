@@ -15,7 +15,7 @@ from afed_lightning.config.layers import to_dict
 if TYPE_CHECKING:
     import wandb
 
-    from afed_lightning.federation.server.orchestrator import Orchestrator
+    from afed_lightning.federation.loop import Orchestrator
 
 logger = logging.getLogger(__name__)
 

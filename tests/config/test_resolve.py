@@ -3,7 +3,7 @@ import pytest
 from afed_lightning import Config, InputError
 from afed_lightning.config import MethodConfig, TrainConfig
 from afed_lightning.config.layers import to_yaml
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from afed_lightning.boundary.link import Link, combine
-from afed_lightning.boundary.responder import Responder
-from afed_lightning.boundary.wire import from_bytes, to_bytes
 from afed_lightning.config import Config, DataConfig, PartitionConfig
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
-from afed_lightning.data.preparation import Preparation
+from afed_lightning.data.preprocessor import Preparation
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import Link, combine
+from afed_lightning.federation.wire import from_bytes, to_bytes
 
 LOANS = {"label": "approved", "sensitive": ["sex"], "site": "branch"}
 

@@ -14,11 +14,11 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from afed_lightning import InputError, fit, load
+from afed_lightning.data.images import encoder
+from afed_lightning.data.images.backbone import Backbone
+from afed_lightning.data.images.pretrained import Pretrained
 from afed_lightning.data.load import load_dataset
-from afed_lightning.data.pictures import encoder
-from afed_lightning.data.pictures.backbone import Backbone
-from afed_lightning.data.pictures.pretrained import Pretrained
-from afed_lightning.runs.export.graph import to_onnx
+from afed_lightning.learners.neural.export import to_onnx
 from afed_lightning.runs.resolve import resolve
 from tests.data import made_up
 from tests.data.loading import dense, one_chunk

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from afed_lightning.boundary.wire import from_bytes
-from afed_lightning.data import questions
-from afed_lightning.data.survey import survey
+from afed_lightning.data import requests as questions
+from afed_lightning.data.profiling import survey
 from afed_lightning.errors import InputError
+from afed_lightning.federation.wire import from_bytes
 from tests.data import made_up
 from tests.data.loading import Wire, load
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from afed_lightning.data.columns.schema import Schema
-from afed_lightning.data.survey import survey
+from afed_lightning.data.profiling import survey
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
 from tests.data import made_up

@@ -14,10 +14,10 @@ from PIL import Image
 from afed_lightning.data import apply, limits
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.images import store
+from afed_lightning.data.images.containers import Folder
+from afed_lightning.data.images.decode import decode
 from afed_lightning.data.load import load_dataset
-from afed_lightning.data.pictures import store
-from afed_lightning.data.pictures.containers import Folder
-from afed_lightning.data.pictures.decode import decode
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
 from tests.data import made_up

@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from afed_lightning.boundary.link import LocalLink
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.config.privacy import SURVEY_SHARE
-from afed_lightning.data import questions
-from afed_lightning.data.preparation import Preparation
-from afed_lightning.data.survey import survey
+from afed_lightning.data import requests as questions
+from afed_lightning.data.preprocessor import Preparation
+from afed_lightning.data.profiling import survey
 from afed_lightning.errors import InputError
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import LocalLink
 from afed_lightning.privacy import noise
 from afed_lightning.privacy.accountant import Terms
-from afed_lightning.privacy.guard import Guard
-from afed_lightning.privacy.journal import Journal
-from afed_lightning.privacy.link import PrivateLink
+from afed_lightning.privacy.mechanism import Guard
+from afed_lightning.privacy.release_log import Journal
+from afed_lightning.privacy.transport import PrivateLink
 from tests.data import made_up
 from tests.data.loading import column, configured, said
 

@@ -5,17 +5,17 @@ import pytest
 from lightning.fabric import Fabric
 
 from afed_lightning import InputError, Method, load, register
-from afed_lightning.boundary.link import Link, combine
-from afed_lightning.boundary.responder import Responder
-from afed_lightning.boundary.wire import from_bytes, to_bytes
-from afed_lightning.data.preparation import Preparation
-from afed_lightning.data.questions import AT_REAL_SITES
-from afed_lightning.data.survey import survey
-from afed_lightning.federation.questions import START, questions_of
-from afed_lightning.federation.site.site import Site
-from afed_lightning.launch.choices import settle
-from afed_lightning.launch.serving import run_server
-from afed_lightning.methods.base import registry
+from afed_lightning.data.preprocessor import Preparation
+from afed_lightning.data.profiling import survey
+from afed_lightning.data.requests import AT_REAL_SITES
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import Link, combine
+from afed_lightning.federation.wire import from_bytes, to_bytes
+from afed_lightning.jobs.choices import settle
+from afed_lightning.jobs.serving import run_server
+from afed_lightning.learners.neural.requests import START, questions_of
+from afed_lightning.learners.neural.site import Site
+from afed_lightning.methods import registry
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.runs.resolve import resolve
 from tests import disclosures

@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning import InputError
-from afed_lightning.methods.base import registry
-from afed_lightning.methods.base.penalties import Cells, oriented_penalty, soft_gap
-from afed_lightning.models.networks import LabelHead
+from afed_lightning.learners.neural.networks import LabelHead
+from afed_lightning.methods import registry
+from afed_lightning.methods.penalties import Cells, oriented_penalty, soft_gap
 from tests.methods.test_contract import assert_stacking_changes_nothing
 from tests.training import METHODS, applicants, batch_of, graded, orchestrator, train
 

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning import InputError, Stopped, fit
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from tests.data import made_up
 from tests.training import FEDERATED, METHODS, StopAfter, applicants, model_bytes, orchestrator, train
 

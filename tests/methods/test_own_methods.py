@@ -4,7 +4,8 @@ import pytest
 from torch import nn
 
 from afed_lightning import Field, InputError, Method, measurement, register
-from afed_lightning.methods.base import measurements, registry
+from afed_lightning.learners.neural import measurements
+from afed_lightning.methods import registry
 from tests.training import orchestrator
 
 

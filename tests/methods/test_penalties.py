@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from afed_lightning.methods.base.penalties import (
+from afed_lightning.learners.neural.networks import LabelHead
+from afed_lightning.methods.penalties import (
     Cells,
     _by_product,
     attribute_loss,
@@ -11,7 +12,6 @@ from afed_lightning.methods.base.penalties import (
     soft_gap,
     totals,
 )
-from afed_lightning.models.networks import LabelHead
 from tests.training import batch_of
 
 DP = Cells(2, "dp")

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from afed_lightning.boundary.link import Link, LocalLink, combine
-from afed_lightning.boundary.question import QUESTIONS, Field, Question
-from afed_lightning.boundary.responder import Responder
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.requests import QUESTIONS, Field, Question
+from afed_lightning.federation.transport import Link, LocalLink, combine
 from afed_lightning.privacy.accountant import Terms, epsilon_of, together
-from afed_lightning.privacy.guard import Guard
-from afed_lightning.privacy.journal import Journal
 from afed_lightning.privacy.ledger import Ledger
-from afed_lightning.privacy.link import PrivateLink
+from afed_lightning.privacy.mechanism import Guard
 from afed_lightning.privacy.noise import gaussian
+from afed_lightning.privacy.release_log import Journal
+from afed_lightning.privacy.transport import PrivateLink
 from tests.privacy.formula import epsilon_by_formula
 
 ONE = Terms(1.0)

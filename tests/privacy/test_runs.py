@@ -12,9 +12,9 @@ from afed_lightning import fit
 from afed_lightning.cli import main
 from afed_lightning.data.load import load_dataset
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.methods.base import measurements
+from afed_lightning.learners.neural import measurements
 from afed_lightning.metrics.intervals import wilson
-from afed_lightning.privacy import guard
+from afed_lightning.privacy import mechanism as guard
 from afed_lightning.runs.resolve import resolve
 from tests.privacy.formula import epsilon_by_formula
 from tests.training import StopAfter, applicants, model_bytes

@@ -12,7 +12,7 @@ from PIL import Image
 from afed_lightning import load
 from afed_lightning.cli import main
 from afed_lightning.data.spelling import value_key
-from afed_lightning.runs.export.encoding import Graph, lookup
+from afed_lightning.learners.onnx import Graph, lookup
 from tests.training import applicants, train
 
 STORED = Path(__file__).parents[1] / "fixtures/format-1"

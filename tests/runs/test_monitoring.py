@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from afed_lightning import InputError, load
-from afed_lightning.boundary.link import LocalLink
-from afed_lightning.boundary.responder import Responder
-from afed_lightning.boundary.wire import from_bytes, to_bytes
 from afed_lightning.cli import main
 from afed_lightning.config import DataConfig
+from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.transport import LocalLink
+from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.metrics.drift import drift
 from afed_lightning.reports.card import card_page
 from afed_lightning.runs.monitoring import EvaluationSite

@@ -10,7 +10,7 @@ import time
 from importlib import import_module
 
 from afed_lightning.cli import main
-from afed_lightning.federation.server.orchestrator import Orchestrator
+from afed_lightning.federation.loop import Orchestrator
 from afed_lightning.sites import keys
 from tests.processes import free_port
 from tests.training import applicants

@@ -6,12 +6,12 @@ import transformers.models.vit.modeling_vit  # noqa: F401
 
 import afed_lightning.cli.fit
 import afed_lightning.cli.results
-import afed_lightning.data.pictures.pretrained
-import afed_lightning.launch.coordinator
-import afed_lightning.launch.fit
-import afed_lightning.launch.join
-import afed_lightning.launch.serving
-import afed_lightning.launch.tasks.fit
+import afed_lightning.data.images.pretrained
+import afed_lightning.jobs.coordinator
+import afed_lightning.jobs.fit
+import afed_lightning.jobs.join
+import afed_lightning.jobs.serving
+import afed_lightning.jobs.tasks.fit
 import afed_lightning.runs.model
 from afed_lightning.runs.resolve import resolve
 

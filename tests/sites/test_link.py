@@ -10,13 +10,13 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from afed_lightning.boundary.wire import from_bytes
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.federation.wire import from_bytes
 from afed_lightning.sites import keys
 from afed_lightning.sites.hub import Hub
 from afed_lightning.sites.job import Job
-from afed_lightning.sites.link import open_link
+from afed_lightning.sites.transport import open_link
 from tests.sites.consortium import THREE, Consortium
 from tests.sites.toy import ADD, ROWS, SCALE, SHIFT
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from afed_lightning.boundary.question import Field, Question
 from afed_lightning.cli import main
-from afed_lightning.data import questions
-from afed_lightning.federation.questions import TRAIN
-from afed_lightning.launch.tasks.fit import Fit
+from afed_lightning.data import requests as questions
+from afed_lightning.federation.requests import Field, Question
+from afed_lightning.jobs.tasks.fit import Fit
+from afed_lightning.learners.neural.requests import TRAIN
 from afed_lightning.sites.consent import Consent
 from afed_lightning.sites.job import Job, Refusal
 from tests.sites.consortium import SMALL, Offices

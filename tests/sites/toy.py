@@ -5,12 +5,12 @@ import signal
 
 import numpy as np
 
-from afed_lightning.boundary.question import Field, Question
 from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.federation.requests import Field, Question
 from afed_lightning.sites import member
-from afed_lightning.sites.answer_log import AnswerLog
 from afed_lightning.sites.consent import Consent
-from afed_lightning.sites.gate import Gate
+from afed_lightning.sites.policy_filter import Gate
+from afed_lightning.sites.response_log import AnswerLog
 
 SCALE = Question("scale", "", {})
 SHIFT = Question("shift", "", {})

@@ -11,7 +11,7 @@ from afed_lightning import MethodConfig, setting
 from afed_lightning.cli import main
 from afed_lightning.config.layers import shipped_configs
 from afed_lightning.errors import InputError
-from afed_lightning.methods.base import registry
+from afed_lightning.methods import registry
 from afed_lightning.privacy.accountant import Terms, together
 from afed_lightning.sweeps import sweep as sweeping
 from afed_lightning.sweeps.inputs import Inputs

@@ -11,8 +11,8 @@ from filelock import FileLock
 
 from afed_lightning import InputError, TrainingError, sweep
 from afed_lightning.cli import main
-from afed_lightning.launch import fit as fitting
-from afed_lightning.metrics.budgets import point_within
+from afed_lightning.jobs import fit as fitting
+from afed_lightning.metrics.limits import point_within
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.sweeps.folder import SweepFolder
 from tests.sweeps.offline_wandb import read_offline
@@ -168,7 +168,7 @@ SCRIPT = """
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, trained, monkeypatch):
     from afed_lightning import Method
-    from afed_lightning.methods.base import registry
+    from afed_lightning.methods import registry
 
     config = TINY | {"train.rounds": 5, "train.checkpoint_seconds": 0, "seed": 0}
     (tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT).format(config=config))

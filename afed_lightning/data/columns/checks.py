@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from afed_lightning.boundary.question import Answer
 from afed_lightning.config import DataConfig
 from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.columns.inquiry import Inquiry
@@ -12,6 +11,7 @@ from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION
 from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.federation.requests import Answer
 
 #: A rate measured on fewer rows than this has a 95% interval wider than ±0.18.
 _FEW_ROWS = 30

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from afed_lightning.data import limits, questions
+from afed_lightning.data import limits
+from afed_lightning.data import requests as questions
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised

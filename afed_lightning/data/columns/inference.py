@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from afed_lightning.data import limits, questions
+from afed_lightning.data import limits
+from afed_lightning.data import requests as questions
 from afed_lightning.data.columns import quantiles
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
 from afed_lightning.data.columns.inquiry import Inquiry

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.boundary.link import Link
-from afed_lightning.boundary.question import Answer, Question
 from afed_lightning.config import DataConfig
 from afed_lightning.config.privacy import SURVEY_SHARE
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
+from afed_lightning.federation.requests import Answer, Question
+from afed_lightning.federation.transport import Link
 
 #: The most values that one sum should hold, over all columns. A secure sum of this many takes about a second.
 MOST_VALUES = 2**20

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
 from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
 from afed_lightning.data.columns.quantities import Quantity
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
 from afed_lightning.data.cells.dates import last_year
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks, matches, percentages

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from afed_lightning.data import questions
+from afed_lightning.data import requests as questions
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantiles import Histogram

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from afed_lightning.boundary.question import Answer
 from afed_lightning.config import DataConfig
-from afed_lightning.data import limits, questions
+from afed_lightning.data import limits
+from afed_lightning.data import requests as questions
 from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, year_counts
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks, percentages, read_numbers
@@ -21,6 +21,7 @@ from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
+from afed_lightning.federation.requests import Answer
 
 #: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
 _FIRST_ROWS = 64

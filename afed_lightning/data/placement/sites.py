@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.boundary.question import Answer
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.data import limits
 from afed_lightning.data.cells.notation import Notation
@@ -13,6 +12,7 @@ from afed_lightning.data.placement import draws, partition, splits
 from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.spelling import value_key
 from afed_lightning.errors import InputError
+from afed_lightning.federation.requests import Answer
 
 
 class Placement:

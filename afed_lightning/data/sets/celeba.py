@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.layout import Layout
+from afed_lightning.data.images.layout import Layout
 from afed_lightning.data.raw import RawData, with_defaults
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import Container, base_name
-from afed_lightning.data.pictures.layout import Layout
+from afed_lightning.data.images.containers import Container, base_name
+from afed_lightning.data.images.layout import Layout
 from afed_lightning.data.raw import RawData
 from afed_lightning.data.sets.class_folders import in_class_folders
 from afed_lightning.errors import InputError

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import Container
-from afed_lightning.data.pictures.layout import NotThisLayout
+from afed_lightning.data.images.containers import Container
+from afed_lightning.data.images.layout import NotThisLayout
 from afed_lightning.data.placement.rows import OPEN, TEST, VALIDATION
 from afed_lightning.data.raw import RawData, with_defaults
 from afed_lightning.data.table import Table

@@ -3,7 +3,7 @@
 import numpy as np
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.layout import Layout
+from afed_lightning.data.images.layout import Layout
 from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.raw import WHITE_OR_NOT, RawData, with_defaults
 from afed_lightning.data.table import Table

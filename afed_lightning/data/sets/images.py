@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import Folder, container_at, is_picture
+from afed_lightning.data.images.containers import Folder, container_at, is_picture
 from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers import existing
 from afed_lightning.data.readers.typed import FRAME

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.pictures.containers import base_name
-from afed_lightning.data.pictures.layout import Layout
+from afed_lightning.data.images.containers import base_name
+from afed_lightning.data.images.layout import Layout
 from afed_lightning.data.placement.rows import OPEN
 from afed_lightning.data.raw import WHITE_OR_NOT, RawData, with_defaults
 from afed_lightning.data.table import Table

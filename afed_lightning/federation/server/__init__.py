@@ -1,1 +1,0 @@
-"""The server's half: the round loop and the combined model. It holds no row."""

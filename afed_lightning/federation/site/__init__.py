@@ -1,1 +1,0 @@
-"""The sites' half: their rows, their client and their state."""

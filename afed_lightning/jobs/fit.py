@@ -1,0 +1,156 @@
+"""`fit`: check everything that can be checked without torch, claim the run folder, then train."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from afed_lightning.config import Config
+from afed_lightning.config.layers import Source, to_layer
+from afed_lightning.data.dataset import Dataset, Survey
+from afed_lightning.errors import InputError
+from afed_lightning.jobs.callbacks import assemble, reading_progress
+from afed_lightning.jobs.choices import settle
+from afed_lightning.jobs.cluster import Cluster
+from afed_lightning.jobs.signals import catching
+from afed_lightning.methods import registry
+from afed_lightning.runs.folder import CONFIG, RunFolder
+from afed_lightning.runs.recovery import nothing_to_resume
+from afed_lightning.runs.resolve import resolve
+from afed_lightning.runs.resuming import resumed_config
+from afed_lightning.sites import require_extra
+from afed_lightning.sites.job import SUMS
+from afed_lightning.sites.settings import check_coordinator
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+    from afed_callbacks import Callback
+    from afed_lightning.jobs.private import Simulation
+    from afed_lightning.runs.model import Model
+
+
+@dataclass
+class Result:
+    """A finished run."""
+
+    folder: Path
+    config: Config = field(repr=False)
+    #: The content of `summary.json`.
+    summary: dict[str, Any] = field(repr=False)
+    #: False on the ranks that trained but wrote nothing: all but the first.
+    written_here: bool = field(default=True, repr=False)
+    _extractor: "nn.Module | None" = field(default=None, repr=False)
+
+    @cached_property
+    def history(self) -> "pd.DataFrame":
+        return RunFolder(self.folder).history()
+
+    @cached_property
+    def model(self) -> "Model":
+        from afed_lightning.runs.model import load
+
+        return load(self.folder, extractor=self._extractor)
+
+
+def fit(
+    *config: Source,
+    data: "pd.DataFrame | Dataset | None" = None,
+    callbacks: "Sequence[Callback]" = (),
+    extractor: "nn.Module | None" = None,
+    progress: bool = True,
+) -> Result:
+    """Train one model.
+
+    Args:
+        config: Config files, names of shipped configs, dicts of nested or dotted keys, and `Config`s. Later ones win.
+        data: Rows to use in place of `data.path`.
+        callbacks: Your own, which are called after the built-in ones.
+        extractor: A module to use in place of the built-in extractor. It is copied, not changed.
+        progress: Whether to show progress on standard error.
+    """
+    layers = [to_layer(source) for source in config]
+    resume = next((layer["resume"] for layer in reversed(layers) if layer.get("resume")), None)
+    settings = resumed_config(resume, layers) if resume else resolve(*layers)
+    cluster = Cluster.of(settings.fabric)
+    folder = RunFolder(Path(resume or settings.out)) if resume or settings.out else None  # type: ignore[arg-type]
+    if folder and resume and _done(folder, settings):
+        return Result(folder.path, folder.config(), folder.summary(), cluster.leads, extractor)
+    if folder and not resume and cluster.leads:
+        folder.check_unused()
+    listeners = assemble(settings, callbacks, progress) if cluster.leads else []
+    if settings.serve.keys or settings.serve.address:
+        if data is not None or extractor is not None:
+            raise InputError(
+                "With serve.keys the rows are at the sites, and no code travels: pass no data or extractor."
+            )
+        return _fit_at_sites(settings, listeners)
+
+    if settings.model.backbone and settings.data.name in ("images", "cifar10") and not settings.data.sensitive:
+        # Before the backbone's pass over the pictures, which may take an hour.
+        registry.check_labels(settings, groups=0, classes=2)
+
+    rows: pd.DataFrame | Dataset | Simulation | None = data
+    if settings.privacy.epsilon is not None:
+        from afed_lightning.jobs.private import simulate
+
+        with reading_progress(progress) as report:
+            rows = simulation = simulate(settings, data, extractor is not None, report)
+    elif cluster.nodes == 1 and not isinstance(data, Dataset):
+        from afed_lightning.data.load import load_dataset
+
+        with reading_progress(progress and cluster.leads) as report:
+            rows = load_dataset(settings, data, progress=report)
+    if isinstance(rows, Survey):
+        settings = settle(settings, rows, cluster.devices, extractor is not None)
+
+    signals: list[int] = []
+    with ExitStack() as stack:
+        stack.enter_context(catching(signals.append))
+        path = _claim(stack, settings) if cluster.leads else None
+        if path and settings.privacy.epsilon is not None:
+            simulation.keep_answers_in(path)
+        from afed_lightning.jobs.job import Job
+        from afed_lightning.jobs.processes import launch
+
+        job = Job(settings, rows, path, extractor, registry.method_of(settings.method.name), signals)
+        path, settings, summary = launch(job, settings.fabric, cluster, listeners)
+    return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
+
+
+def _done(folder: RunFolder, config: Config) -> bool:
+    """A run across real sites is done only once they have the model."""
+    return nothing_to_resume(folder, config) and not (folder.path / SUMS).exists()
+
+
+def _fit_at_sites(config: Config, listeners: "list[Callback]") -> Result:
+    check_coordinator(config)
+    require_extra()
+    from afed_lightning.jobs.coordinator import coordinate
+
+    signals = [0]
+    with ExitStack() as stack:
+        stack.enter_context(catching(signals.append))
+        path = _claim(stack, config)
+        config = coordinate(config, path, listeners, lambda: signals[-1])
+    return Result(path, config, RunFolder(path).summary())
+
+
+def _claim(stack: ExitStack, config: Config) -> Path:
+    """Lock the folder until the stack closes. A new one gets its config now, so it can be resumed from the start."""
+    folder = RunFolder(Path(config.resume)) if config.resume else RunFolder.create(config)
+    stack.enter_context(folder.locked())
+    if config.resume:
+        return folder.path
+
+    def free_if_refused(kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError) and [entry.name for entry in folder.path.glob("[!.]*")] == [CONFIG]:
+            (folder.path / CONFIG).unlink()
+
+    folder.check_unused()
+    folder.write_config(config)
+    stack.push(free_if_refused)
+    return folder.path

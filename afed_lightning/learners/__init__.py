@@ -1,0 +1,1 @@
+"""The kinds of model: each has an algorithm for the server, handlers for the sites, and a predictor."""

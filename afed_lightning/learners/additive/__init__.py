@@ -1,0 +1,1 @@
+"""Additive models, fitted from sums over rows. Nothing here imports torch."""

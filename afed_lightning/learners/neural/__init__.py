@@ -1,0 +1,1 @@
+"""Neural networks, trained by a Lightning client at each site."""

@@ -1,0 +1,140 @@
+"""A trained model as one module: its networks and its decision rule."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from afed_lightning.config import ModelConfig
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.errors import InputError, nearest
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.learners.neural.extractors import build_extractor
+from afed_lightning.learners.neural.folds import ensemble
+from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Networks, Tensors, part
+from afed_lightning.metrics.limits import Limit
+
+
+class Output(NamedTuple):
+    """Both are [rows], or with more than two classes [rows, classes]."""
+
+    #: The logit of the label's probability.
+    logit: Tensor
+    #: Positive exactly for the rows that are selected, or largest for the class that is predicted.
+    margin: Tensor
+
+
+class Classifier(nn.Module):
+    """Encoded rows → `Output`, in plain differentiable operations."""
+
+    def __init__(self, nets: Networks, decision: Decision) -> None:
+        super().__init__()
+        self.nets, self.decision = nets, decision
+        self.eval()
+
+    def forward(self, x: Tensor, site: Tensor | None = None) -> Output:
+        """`site` is each row's index into `sites`, and is needed only if there are any."""
+        z = self.nets.extractor(x)
+        logit = self.nets.label_head(z)
+        return Output(logit, self.decision.margin(self.nets, z, logit, site))
+
+    @property
+    def sites(self) -> list[str]:
+        """The sites that have a rule of their own. With none, prediction does not need to know the site."""
+        return self.decision.sites
+
+    @property
+    def limits(self) -> list[Limit]:
+        return self.decision.limits
+
+    def within(self, budget: float) -> Self:
+        """The same networks, at another point of the front."""
+        return type(self)(self.nets, self.decision.within(budget))
+
+    @classmethod
+    def from_record(
+        cls,
+        record: Mapping[str, Any],
+        weights: Tensors,
+        schema: Schema,
+        *,
+        extractor: nn.Module | None = None,
+        site: str | None = None,
+        fairness: str = "dp",
+    ) -> Self:
+        """From `model.json` and `model.safetensors`, at the weights' precision.
+
+        `site` chooses among the models of a run that has one for each site. `fairness` is the run's, which format 1
+        did not store with the model.
+        """
+        try:
+            decision = _with_limits(Decision(**record["decision"]), fairness)
+            if record["sites"]:
+                position = _position(site, record["sites"])
+                weights = {name: stack[position] for name, stack in weights.items()}
+                decision = decision.at_site(record["sites"][position])
+            sizes = ModelConfig(**record["model"])
+            hidden = sizes.hidden if len(schema.shape) == 1 and extractor is None else []
+            if decision.folds * (1 + len(hidden)) > len(weights):
+                raise ValueError("it lists more layers than there are weights")
+            # The meta device allocates nothing, so sizes that the weights do not bear out cost no memory.
+            with torch.device("meta"):
+                nets = ensemble([_networks(sizes, schema, decision, extractor) for _ in range(decision.folds)])
+            nets.load_state_dict(weights, assign=True)
+            _check_rule(decision, len(schema.groups), len(schema.classes))
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"model.json and model.safetensors do not describe one model: {cause}") from error
+        for name in (name for name, weight in weights.items() if not weight.isfinite().all()):
+            raise InputError(f"model.safetensors is damaged: {name} holds values that are not finite numbers.")
+        return cls(nets, decision)
+
+
+def weights_to_save(weights: Tensors, decision: Decision) -> Tensors:
+    """Those of a run's weights that prediction needs."""
+    return part(weights, "extractor", "label_head", *(["attribute_head"] if decision.budget is not None else []))
+
+
+def _networks(sizes: ModelConfig, schema: Schema, decision: Decision, extractor: nn.Module | None) -> Networks:
+    classes = len(schema.classes)
+    nets = Networks(
+        extractor=build_extractor(sizes, schema.shape, extractor),
+        label_head=LabelHead(sizes.latent, sizes.head, classes, sizes.projection),
+    )
+    if decision.budget is not None:
+        nets.attribute_head = AttributeHead(sizes.latent, sizes.head, len(schema.groups), classes, len(decision.sites))
+    return nets
+
+
+def _with_limits(decision: Decision, fairness: str) -> Decision:
+    if decision.budget is None or decision.limits:
+        return decision
+    figure = "dp_ratio" if decision.kind == "ratio" else f"{fairness}_gap"
+    limit = Limit(kind=decision.kind, figure=figure, limit=decision.budget, attribute=None, exempt=[])
+    return replace(decision, limits=[limit])
+
+
+def _check_rule(decision: Decision, groups: int, classes: int) -> None:
+    if not 0 < decision.threshold < 1:
+        raise ValueError("the threshold is not between 0 and 1")
+    if decision.budget is not None:
+        gains = torch.tensor([point["gains"] for point in decision.front], dtype=torch.float64)
+        shape = (groups, 2) if classes == 2 else (groups, classes, classes)
+        if (
+            gains.shape[1:] != ((len(decision.sites), *shape) if decision.sites else shape)
+            or not gains.isfinite().all()
+        ):
+            raise ValueError("the front does not hold a finite gain for each group and label")
+
+
+def _position(site: str | None, sites: list[str]) -> int:
+    if site not in sites:
+        some = ", ".join(sites[:10])
+        raise InputError(
+            f"This run has a model for each site. Choose one with --site: {some}.{nearest(site or '', sites)}"
+        )
+    return sites.index(site)

@@ -1,0 +1,144 @@
+"""The sites that one process holds, with a method for each question in `federation/questions.py`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.fabric import Fabric
+from torch import nn
+
+from afed_lightning.config import Config
+from afed_lightning.data.dataset import SPLITS, Holding, Split
+from afed_lightning.errors import InputError
+from afed_lightning.federation.randomness import stream
+from afed_lightning.federation.requests import QUESTIONS, Answer
+from afed_lightning.learners.neural.building import first_networks, make_method
+from afed_lightning.learners.neural.client import Client
+from afed_lightning.learners.neural.measurements import MEASUREMENTS
+from afed_lightning.learners.neural.measuring import Measuring
+from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.networks import Tensors
+from afed_lightning.learners.neural.protocol import RowFunction
+from afed_lightning.learners.neural.rows import SplitRows, pooled
+from afed_lightning.learners.neural.store import load_state, save_state
+from afed_lightning.learners.neural.training import Round, Training
+
+
+class Site:
+    """A part for a `Responder`. `holding` is called once the columns are settled.
+
+    With a `folder` the site saves its own state there. Without one, the state goes into the server's checkpoint.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        config: Config,
+        holding: Callable[[], Holding],
+        *,
+        name: str = "rank 0",
+        extractor: nn.Module | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self._fabric, self._config, self._holding = fabric, config, holding
+        self._name, self._extractor, self._folder = name, extractor, folder
+
+    def start(
+        self, sites: list[str], counts: np.ndarray, stack: bool, threads: int, owners: dict[str, str] | None = None
+    ) -> None:
+        """`counts` is what the method is made from. `owners` divides the sites that several processes hold."""
+        holding = self._holding()
+        method = make_method(self._config, holding.schema, sites, counts)
+        holding = pooled(holding, sites[0]) if method.pooled else holding
+        if method.sited and not holding.held.keys() <= set(sites):
+            raise InputError(
+                "This job's model has a rule for each site that was there at the start, so none can join later."
+            )
+        if self._folder is None:
+            torch.set_num_threads(threads)
+        self.client = Client(first_networks(method, self._extractor, self._fabric.device), method)
+        self.client.join(self._fabric)
+        # A site that came after the survey is numbered after the others.
+        known = {site: position for position, site in enumerate(sites)}
+        own = {site: known.get(site, len(sites)) for site in holding.held if not owners or owners[site] == self._name}
+        rows = {split: SplitRows(holding, split, own, self.client) for split in SPLITS}
+        self.training = Training(self.client, rows["train"], own, stack)
+        self.measuring = {split: Measuring(self.client, rows[split], stack) for split in SPLITS}
+        if self._folder:
+            self._load(load_state(self._folder))
+
+    def model(self, weights: dict[str, Any]) -> None:
+        self._weights = self._tensors(weights)
+        for measuring in self.measuring.values():
+            measuring.forget()
+
+    def train(
+        self, round: int, sites: list[str] | None, briefing: dict[str, Any], decay: float, factors: dict[str, float]
+    ) -> Answer:
+        return self.training.run(sites, Round(round, self._weights, self._tensors(briefing), decay, factors))
+
+    def trained_weights(self) -> Answer:
+        return {"weights": {sites[0]: _block(sites, weights) for sites, weights in self.training.trained}}
+
+    def validate(self) -> Answer:
+        return {"counts": self.measuring["validation"].counts(self._weights)}
+
+    def measure(self, name: str, /, split: Split, **arguments: Any) -> Answer:
+        """Any measurement that a method has declared."""
+        measurement = MEASUREMENTS[name]
+        by_site = QUESTIONS[name] is measurement.by_site
+        arrays = {key: value for key, value in arguments.items() if isinstance(value, np.ndarray | torch.Tensor)}
+        function = partial(measurement.function, **arguments | self._tensors(arrays))
+        sums, _ = self.measuring[split].sums(function, self._weights, by_site=by_site, whole=measurement.whole)
+        if not by_site:
+            return {field: total[0] for field, total in sums.items()}
+        return {field: dict(zip(self.training.slots, stack, strict=True)) for field, stack in sums.items()}
+
+    def save_state(self, round: int) -> Answer:
+        sites, state = list(self.training.slots), self.training.state
+        if self._folder and state:
+            save_state(self._folder, round, state)
+        return {"state": {sites[0]: _block(sites, state)}} if sites and state and not self._folder else {}
+
+    def restore(self, round: int, state: dict[str, Any]) -> None:
+        """`state` has a row for each site of the federation."""
+        if self._folder:
+            self._load(load_state(self._folder, round))
+            return
+        positions = list(self.training.positions.values())
+        self._load({name: torch.as_tensor(stack)[positions] for name, stack in state.items()})
+
+    def held_sites(self) -> Answer:
+        return {"sites": {self._name: list(self._holding().held)}}
+
+    def adopt_method(self, method: Method[Any]) -> None:
+        """A user's loss may read what the server's half of the same method has stored."""
+        vars(self.client.method).update(vars(method))
+
+    def measure_with_code(self, function: RowFunction, split: Split) -> Answer:
+        sites = list(self.training.slots)
+        sums, fractions = self.measuring[split].sums(function, self._weights, by_site=True)
+        return {"sums": {sites[0]: {"sites": sites, "stacks": sums, "fractions": fractions}}} if sites else {}
+
+    def sample_rows(self, share: float) -> Answer:
+        holding, samples = self._holding(), {}
+        for site in self.training.slots:
+            rows = holding.held[site]["train"]
+            rows = rows[stream(self._config.seed, 0, f"sample/{site}").random(len(rows)) < share]
+            samples[site] = {"x": holding.features[rows], "group": holding.group[rows], "label": holding.label[rows]}
+        return {"rows": samples}
+
+    def _load(self, state: Tensors) -> None:
+        for name, own in self.training.state.items() if state else []:
+            own.copy_(state[name])
+
+    def _tensors(self, arrays: dict[str, Any]) -> Tensors:
+        return {name: self.client.as_tensor(array) for name, array in arrays.items()}
+
+
+def _block(sites: list[str], stacks: Tensors) -> dict[str, Any]:
+    """Several sites' tensors as one entry of a field, since thousands of small arrays would be slow."""
+    return {"sites": sites, "stacks": {name: stack.cpu().numpy() for name, stack in stacks.items()}}

@@ -1,1 +1,0 @@
-"""What the methods share: the base class, their settings, penalties and measurements."""

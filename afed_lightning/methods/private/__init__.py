@@ -1,1 +1,0 @@
-"""`fedavg` and `budget` under differential privacy: an additive model, fitted and judged from noisy sums alone."""

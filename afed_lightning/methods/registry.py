@@ -1,0 +1,147 @@
+"""Methods by name. Looking up a built-in method's settings imports no torch."""
+
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from afed_lightning.config import methods as settings
+from afed_lightning.config.method import MethodConfig
+from afed_lightning.errors import InputError, nearest
+
+if TYPE_CHECKING:
+    from afed_lightning.config import Config
+    from afed_lightning.learners.neural.method import Method
+
+M = TypeVar("M", bound="type[Method[Any]]")
+
+ENTRY_POINTS = "afed.methods"
+
+_BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
+    "afed_gan": (settings.AFedGANConfig, "AFedGAN"),
+    "afed_g": (settings.AFedGConfig, "AFedG"),
+    "budget": (settings.BudgetConfig, "Budget"),
+    "fedavg": (settings.FedAvgConfig, "FedAvg"),
+    "fedreg": (settings.FedRegConfig, "FedReg"),
+    "fairfed": (settings.FairFedConfig, "FairFed"),
+    "fedfb": (settings.FedFBConfig, "FedFB"),
+    "fedgft": (settings.FedGFTConfig, "FedGFT"),
+    "moon": (settings.MoonConfig, "Moon"),
+    "fedprox": (settings.FedProxConfig, "FedProx"),
+    "central": (settings.CentralConfig, "Central"),
+    "local": (settings.LocalConfig, "Local"),
+}
+#: The method that fairness's cost is measured from, and the methods that a sweep compares by default.
+BASELINE = "fedavg"
+COMPARED = ("fedavg", "local", "budget", "afed_gan", "afed_g", "fedgft")
+#: With no method named, any of these keys chooses `budget`.
+_LIMIT_KEYS = ("method.budget", "method.ratio", "method.site_budget", "method.confidence", "privacy.epsilon")
+
+_registered: dict[str, "type[Method[Any]]"] = {}
+
+
+def register(name: str) -> Callable[[M], M]:
+    """A class decorator that makes a `Method` available as `method.name`."""
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
+
+    def add(method: M) -> M:
+        _registered[name] = _checked(method)
+        return method
+
+    return add
+
+
+def _checked(method: M) -> M:
+    for name in ("trade_off", "sweep"):
+        if isinstance(vars(method).get(name), str | tuple | list | dict) and not getattr(method.Settings, name):
+            raise InputError(f"{method.__name__} sets `{name}`, which belongs on its `Settings` class. Move it there.")
+    return method
+
+
+def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
+    """Those of these methods that are not built in."""
+    return {name: method for name, method in _registered.items() if name in wanted}
+
+
+def adopt(name: str, method: "type[Method[Any]]") -> None:
+    """In a new process, take over a method that the parent knew by this name."""
+    if name not in _BUILT_IN:
+        _registered[name] = method
+
+
+def implied(given: Mapping[str, Any]) -> str:
+    """The method of a run whose config files and flags hold these dotted keys, and name none."""
+    return "budget" if any(given.get(key) is not None for key in _LIMIT_KEYS) else MethodConfig.name
+
+
+def built_in() -> list[str]:
+    return list(_BUILT_IN)
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *_registered, *sorted(entry_points(group=ENTRY_POINTS).names)]))
+
+
+def loaded() -> dict[str, type[MethodConfig]]:
+    """The settings of each method that is known without importing a plug-in."""
+    return {name: settings_of(name) for name in [*_BUILT_IN, *_registered]}
+
+
+def settings_of(name: str) -> type[MethodConfig]:
+    return _BUILT_IN[name][0] if name in _BUILT_IN else method_of(name).Settings
+
+
+def method_of(name: str) -> "type[Method[Any]]":
+    if name in _BUILT_IN:
+        return resolve_name(f"afed_lightning.methods.{name}:{_BUILT_IN[name][1]}")
+    if name not in _registered:
+        if name not in names():
+            raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
+        _registered[name] = _checked(entry_points(group=ENTRY_POINTS)[name].load())
+    return _registered[name]
+
+
+def method_for(config: "Config") -> "type[Method[Any]]":
+    """The class that trains this run."""
+    if config.privacy.epsilon is not None:
+        return resolve_name("afed_lightning.learners.additive.private:Private")
+    return method_of(config.method.name)
+
+
+def check_fairness(method: MethodConfig, groups: int = 2) -> None:
+    """Refuse a gap, or a number of groups, for which the method has no form."""
+
+    def has_form(candidate: MethodConfig | type[MethodConfig]) -> bool:
+        return method.fairness in candidate.closes and (groups <= 2 or candidate.many_groups)
+
+    if method.closes and not has_form(method):
+        able = ", ".join(name for name, candidate in loaded().items() if has_form(candidate))
+        request = f"method.fairness {method.fairness}" + (f" with {groups} groups" if groups > 2 else "")
+        raise InputError(f"{method.name} has no form for {request}. These methods have one: {able}.")
+
+
+def check_labels(config: "Config", groups: int, classes: int) -> None:
+    """Refuse a method, or a key, that has no meaning for so many groups and classes."""
+    method = config.method
+    if not groups and method.needs_groups():
+        raise InputError(
+            f"{method.name} closes a gap between groups, so set data.sensitive to the column that gives them. "
+            f"To train with no groups, set method.name to {BASELINE}."
+        )
+    check_fairness(method, groups)
+    if classes == 2:
+        return
+    make_two = "To make two classes of them, name the positive ones in data.positive."
+    if not method.many_classes:
+        able = ", ".join(name for name, candidate in loaded().items() if candidate.many_classes)
+        raise InputError(
+            f"{method.name} takes two classes, and the label has {classes}. These take more: {able}. {make_two}"
+        )
+    for_two = {
+        "decision.threshold": config.decision.threshold != type(config.decision).threshold,
+        "decision.share": config.decision.share is not None,
+        "A number for train.class_weight": config.train.class_weight not in (1, "balanced"),
+    }
+    for key in filter(for_two.get, for_two):
+        raise InputError(f"{key} needs a positive class, and the label has {classes} classes. {make_two}")

@@ -1,0 +1,216 @@
+import math
+from collections import Counter
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import LightningModule
+from torch.testing import assert_close
+
+from afed_callbacks import Callback
+from afed_lightning import TrainingError, fit
+from afed_lightning.config import ServerConfig
+from afed_lightning.federation.placement import place
+from afed_lightning.learners.neural.client import Client
+from afed_lightning.learners.neural.cohorts import cohorts
+from afed_lightning.learners.neural.networks import Networks
+from afed_lightning.learners.neural.plans import PADDING, draw_plan
+from afed_lightning.learners.neural.protocol import Phase
+from afed_lightning.learners.neural.server_optimizer import ServerOptimizer
+from afed_lightning.methods.fedavg import FedAvg
+from afed_lightning.metrics.counts import GroupCounts
+from afed_lightning.runs.checkpoint import load_checkpoint
+from tests.data import made_up
+from tests.training import applicants, model_bytes, orchestrator, train
+
+FEDAVG = {"method.name": "fedavg", "train.optimizer": "adam", "server.optimizer": "average"}
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_fedavg_equals_a_plain_pytorch_loop(stack):
+    whole = {"train.batch_size": None, "train.lr": 0.01, "train.stack": stack, "fabric.precision": "64-true"}
+    run = orchestrator(FEDAVG, whole)
+    data, nets = run.survey, deepcopy(run.server.nets)
+    model = torch.nn.Sequential(nets.extractor, nets.label_head.hidden, torch.nn.ReLU(), nets.label_head.output)
+    sites = [data.held[site]["train"] for site in data.sites]
+    copies = [deepcopy(model) for _ in sites]
+    optimizers = [torch.optim.Adam(copy.parameters()) for copy in copies]
+    for number in range(4):
+        for rows, copy, optimizer in zip(sites, copies, optimizers, strict=True):
+            copy.load_state_dict(model.state_dict())
+            optimizer.param_groups[0]["lr"] = 0.01 * (1 + math.cos(math.pi * number / 4)) / 2
+            x, y = torch.tensor(data.features[rows]).double(), torch.tensor(data.label[rows]).double()
+            for _ in range(2):
+                optimizer.zero_grad()
+                torch.nn.BCEWithLogitsLoss()(copy(x)[:, 0], y).backward()
+                optimizer.step()
+        for name, weight in model.state_dict().items():
+            total = sum(len(rows) * copy.state_dict()[name] for rows, copy in zip(sites, copies, strict=True))
+            weight.copy_(total / sum(map(len, sites)))
+    run.train()
+    assert_close(run.server.weights, nets.state_dict(), atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_the_default_run_goes_through_lightning_torch_optim_and_torchmetrics(tmp_path, monkeypatch, stack):
+    calls = Counter()
+
+    def count(owner, name):
+        original = getattr(owner, name)
+
+        def counted(self, *arguments, **keywords):
+            calls[f"{type(self).__name__.removeprefix('Fabric')}.{name}"] += 1
+            return original(self, *arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(Client, "training_step")
+    count(LightningModule, "manual_backward")
+    count(GroupCounts, "update")
+    for optimizer in (torch.optim.SGD, torch.optim.RMSprop):
+        count(optimizer, "step")
+    train(tmp_path, {"train.stack": stack, "train.rounds": 1, "method.gan_steps": 3})
+    cohorts = 1 if stack else 5
+    assert calls.pop("GroupCounts.update") >= 1
+    assert calls == {
+        "Client.training_step": cohorts * (2 + 3),
+        "Client.manual_backward": cohorts * (2 + 2 * 3),
+        "SGD.step": cohorts * 2,
+        "RMSprop.step": cohorts * 2 * 3,
+    }
+
+
+def test_buffers_are_averaged_under_the_servers_adam_and_counters_stay_integers():
+    nets = Networks(extractor=torch.nn.BatchNorm1d(1))
+    optimizer = ServerOptimizer(nets, ["extractor"], ServerConfig(optimizer="adam", lr=0.5), rows=1)
+    changes = {"bias": [0.01], "running_mean": [3.0], "num_batches_tracked": 3.75}
+    optimizer.step({f"extractor.{name}": torch.tensor(change) for name, change in changes.items()}, decay=1)
+    assert_close(nets.extractor.bias, torch.tensor([0.5]))
+    assert_close(nets.extractor.running_mean, torch.tensor([3.0]))
+    assert_close(nets.extractor.num_batches_tracked, torch.tensor(4))
+
+
+def test_each_epoch_sees_every_row_once():
+    plan = draw_plan(Phase([], None, 2, 64, lambda rng, shape: {}), 65, np.random.default_rng(0))
+    assert (plan.batches != PADDING).sum(1).tolist() == [64, 1, 64, 1]
+    assert np.bincount(plan.batches[plan.batches != PADDING]).tolist() == [2] * 65
+
+
+def test_rows_too_many_to_keep_expanded_give_the_same_model(tmp_path, monkeypatch):
+    resident = train(tmp_path / "resident")
+    monkeypatch.setattr("afed_lightning.learners.neural.rows.RESIDENT_VALUES", 0)
+    assert model_bytes(train(tmp_path / "compact").folder) == model_bytes(resident.folder)
+
+
+def test_small_sites_are_not_padded_up_to_a_huge_one():
+    client = orchestrator({"train.batch_size": None}).site.client
+    assert list(cohorts(client, {0: 30, 1: 50_000, 2: 40, 3: 35})) == [[1], [2, 3, 0]]
+
+
+def test_sites_go_to_the_least_loaded_rank_that_holds_them():
+    costs = {"a": 1, "b": 9, "c": 4, "d": 4}
+    assert place(costs, {0: list(costs), 1: list(costs)}) == {"b": 0, "c": 1, "d": 1, "a": 1}
+    assert place(costs, {0: ["b", "c"], 1: ["a", "d"]}) == {"b": 0, "c": 0, "d": 1, "a": 1}
+
+
+def test_participation_samples_a_share_and_dropouts_are_named():
+    run = orchestrator(FEDAVG, {"train.participation": 0.4, "train.dropout": 0.5, "train.rounds": 20})
+    run.train()
+    assert {record["clients"] for record in run.history} == {0, 1, 2}
+    assert sum(record["clients"] for record in run.history) + len(run.dropped) == 2 * 20
+    assert len({drop["site"] for drop in run.dropped}) > 2
+
+
+def break_loss(monkeypatch, how, broken):
+    """`broken(rows)` says which sites fail, from their number of training rows."""
+    loss = FedAvg.loss
+
+    def faulty(self, nets, batch, briefing, state):
+        terms, fails = loss(self, nets, batch, briefing, state), broken(state["counts"].sum())
+        if how == "raises" and fails:
+            raise OSError("the disk is gone")
+        return terms | {"loss": terms["loss"] * torch.where(fails, math.nan, 1.0)}
+
+    monkeypatch.setattr(FedAvg, "loss", faulty)
+
+
+@pytest.mark.parametrize("stack", [False, True])
+@pytest.mark.parametrize(("how", "said"), [("raises", "the disk is gone"), ("nan", "not finite")])
+def test_a_failing_site_is_named_and_leaves_no_trace(monkeypatch, how, said, stack):
+    layer = FEDAVG | {"train.stack": stack, "fabric.precision": "64-true"}
+    without = orchestrator(layer)
+    without.server.sample = lambda: ([1, 2, 3, 4], [])
+    without.train()
+    break_loss(monkeypatch, how, lambda rows: rows > 100)
+    run = orchestrator(layer)
+    run.train()
+    assert [(drop["round"], drop["site"]) for drop in run.dropped] == [(number, "office0") for number in (1, 2, 3, 4)]
+    assert said in run.dropped[0]["reason"]
+    assert_close(run.snapshot().tensors, without.snapshot().tensors)
+
+
+def test_a_loss_that_cannot_be_stacked_trains_and_the_cause_is_said_once(tmp_path, monkeypatch, caplog):
+    loss = FedAvg.loss
+    monkeypatch.setattr(FedAvg, "loss", lambda self, *given: given[1].y.sum().item() * 0 or loss(self, *given))
+    summary = train(tmp_path, FEDAVG, {"train.stack": True}).summary
+    notes = [note for note in summary["warnings"] if "one at a time" in note]
+    assert [".item()" in note for note in notes] == [True]
+    assert caplog.messages == notes
+    assert not summary["dropped"]
+
+
+def test_adams_moments_follow_an_extractor_that_is_stored_channels_last(tmp_path):
+    made_up.utkface(tmp_path / "faces", 40)
+    data = {"name": "utkface", "path": tmp_path / "faces", "size": 8, "cache": tmp_path / "cache"}
+    layer = FEDAVG | {"data": data, "train.rounds": 2, "fabric.precision": "64-true", "wandb.mode": "disabled"}
+    plain = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten())
+    found = [
+        fit(layer, {"out": tmp_path / name}, extractor=extractor, progress=False).history.loss.tolist()
+        for name, extractor in {"plain": plain, "last": deepcopy(plain).to(memory_format=torch.channels_last)}.items()
+    ]
+    assert found[1] == pytest.approx(found[0], abs=1e-7)
+
+
+def test_a_score_that_is_not_a_number_ends_the_run():
+    run = orchestrator(FEDAVG)
+    run.server.weights["label_head.output.bias"].fill_(math.nan)
+    with pytest.raises(TrainingError, match="not numbers"):
+        run.server.validate()
+
+
+def test_when_every_site_fails_the_last_checkpoint_is_intact(tmp_path, monkeypatch):
+    class Break(Callback):
+        def on_round_end(self, run, record):
+            failing.append(run.round == 2)
+
+    failing = [False]
+    with monkeypatch.context() as patch:
+        break_loss(patch, "nan", lambda rows: (rows > 0) & failing[-1])
+        with pytest.raises(TrainingError, match="Every client failed in round 3"):
+            train(tmp_path / "broken", FEDAVG, {"train.checkpoint_seconds": 0}, callbacks=[Break()])
+    assert load_checkpoint(tmp_path / "broken").round == 2
+    resumed = fit({"resume": tmp_path / "broken"}, data=applicants(), progress=False)
+    assert model_bytes(resumed.folder) == model_bytes(train(tmp_path / "whole", FEDAVG).folder)
+
+
+def test_a_hundred_very_skewed_clients_share_two_hundred_rows(tmp_path):
+    partition = {
+        "data.site": None,
+        "partition": {"by": "cell", "clients": 100, "alpha": 0.01},
+        "train.rounds": 1,
+    }
+    summary = train(tmp_path, partition, data=applicants((200,))).summary
+    assert len(summary["sites"]) == 100
+    assert not summary["dropped"]
+
+
+def test_bytes_sent_are_the_weights_and_sums_of_each_site():
+    run = orchestrator(FEDAVG)
+    run.train()
+    weights, losses, counts = (
+        sum(weight.nbytes for weight in run.server.weights.values()),
+        2 * 4,
+        3 * 2 * 2 * 8,
+    )
+    assert run.history[0]["bytes_sent"] == 5 * (weights + losses + counts)
