@@ -16,27 +16,27 @@ import numpy as np
 import torch
 from torch import nn
 
-from afed_lightning.config.privacy import DELTA, FIGURES_SHARE, SURVEY_SHARE
-from afed_lightning.data.dataset import Holding
-from afed_lightning.data.preprocessor import Preparation
-from afed_lightning.federation.transport import LocalLink
+from afed_lightning.config.privacy import DELTA, FIGURES_SHARE, SCHEMA_SHARE
+from afed_lightning.data.dataset import LocalDataset
+from afed_lightning.data.preprocessor import Preprocessor
+from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.jobs import private
 from afed_lightning.learners.additive.basis import Basis
 from afed_lightning.learners.additive.descent import Descent
 from afed_lightning.learners.additive.private_site import PrivateSite
-from afed_lightning.privacy.accountant import Terms
-from afed_lightning.privacy.release_log import Journal
+from afed_lightning.privacy.accountant import PrivacyBudget
+from afed_lightning.privacy.release_log import ReleaseLog
 from afed_lightning.runs.resolve import resolve
 
 EPSILONS, SEEDS = (0.5, 1, 8), range(3)
 #: Each step takes each row with this chance. The grid is of steps, Adam's rate and the clipping norm.
 SAMPLED, GRID = 1 / 16, list(itertools.product((160, 480), (0.003, 0.01, 0.03), (1.0, 4.0)))
-OTHER_SHARES = SURVEY_SHARE + FIGURES_SHARE
+OTHER_SHARES = SCHEMA_SHARE + FIGURES_SHARE
 
 
 @cache
 def noise_multiplier(epsilon: float, steps: int) -> float:
-    others = dp.GaussianDpEvent(1 / (Terms(epsilon).mu * math.sqrt(OTHER_SHARES)))
+    others = dp.GaussianDpEvent(1 / (PrivacyBudget(epsilon).mu * math.sqrt(OTHER_SHARES)))
 
     def event(sigma: float) -> dp.DpEvent:
         step = dp.PoissonSampledDpEvent(SAMPLED, dp.GaussianDpEvent(sigma))
@@ -46,12 +46,12 @@ def noise_multiplier(epsilon: float, steps: int) -> float:
     return dp.calibrate_dp_mechanism(accountant, event, epsilon, DELTA, dp.ExplicitBracketInterval(0.7, 40), tol=1e-3)
 
 
-def dp_sgd(holding: Holding, epsilon: float, steps: int, rate: float, clip: float) -> dict[str, float]:
+def dp_sgd(dataset: LocalDataset, epsilon: float, steps: int, rate: float, clip: float) -> dict[str, float]:
     """Accuracy by split, of the mean of the weights over the last half of the steps."""
     x, y = {}, {}
     for split in ("train", "validation", "test"):
-        rows = np.concatenate([held[split] for held in holding.held.values()])
-        x[split], y[split] = torch.from_numpy(holding.features[rows]), torch.from_numpy(holding.label[rows]).float()
+        rows = np.concatenate([held[split] for held in dataset.held.values()])
+        x[split], y[split] = torch.from_numpy(dataset.features[rows]), torch.from_numpy(dataset.label[rows]).float()
     net = nn.Sequential(nn.Linear(x["train"].shape[1], 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 1))
     optimizer, mean = torch.optim.Adam(net.parameters(), rate), torch.optim.swa_utils.AveragedModel(net)
     sigma, linears = clip * noise_multiplier(epsilon, steps), list(net[::2])
@@ -75,24 +75,28 @@ def dp_sgd(holding: Holding, epsilon: float, steps: int, rate: float, clip: floa
     return {split: ((mean(x[split])[:, 0] > 0) == y[split]).float().mean().item() for split in x}
 
 
-def additive(data: list, epsilon: float, seed: int) -> tuple[float, Holding]:
+def additive(data: list, epsilon: float, seed: int) -> tuple[float, LocalDataset]:
     """Its exact test accuracy, and the encoded rows."""
     config = resolve(*data, {"method.name": "fedavg", "privacy.epsilon": epsilon, "seed": seed})
-    files = Preparation(config, name="rank 0")
-    link = private.accounted(LocalLink(private.guarded(files, Journal(Terms(epsilon)))), config, None)
-    survey = private.survey(link, config)
-    descent = Descent(link, Basis.under(survey.schema), survey.totals[0], config.train.rounds, 1 - OTHER_SHARES, 0)
+    files = Preprocessor(config, name="rank 0")
+    transport = private.accounted(
+        LocalTransport(private.guarded(files, ReleaseLog(PrivacyBudget(epsilon)))), config, None
+    )
+    profile = private.infer_schema(transport, config)
+    descent = Descent(
+        transport, Basis.under(profile.schema), profile.totals[0], config.train.rounds, 1 - OTHER_SHARES, 0
+    )
     for _ in range(config.train.rounds):
         descent.step()
-    counts = PrivateSite(lambda: files.holding).counts("test", descent.weights, np.array([[-1, 1]])).sum(0)
-    return counts.trace() / counts.sum(), files.holding
+    counts = PrivateSite(lambda: files.dataset).counts("test", descent.weights, np.array([[-1, 1]])).sum(0)
+    return counts.trace() / counts.sum(), files.dataset
 
 
 def main(acs: str) -> None:
     for data, epsilon in itertools.product((["adult"], ["acs", {"data.path": acs}]), EPSILONS):
         ours, holdings = zip(*(additive(data, epsilon, seed) for seed in SEEDS), strict=True)
         best = max(GRID, key=lambda settings: dp_sgd(holdings[0], epsilon, *settings)["validation"])
-        theirs = [dp_sgd(holding, epsilon, *best)["test"] for holding in holdings]
+        theirs = [dp_sgd(dataset, epsilon, *best)["test"] for dataset in holdings]
         print(
             f"{data[0]}, ε = {epsilon:g}: additive {np.mean(ours):.2%}, DP-SGD {np.mean(theirs):.2%} at {best}",
             flush=True,

@@ -137,12 +137,12 @@ def rounds(count: int, delay: float = 0, *flags: str) -> None:
         folder = Path(name)
         run_forked(commands(folder, deal(folder, count), [*BUDGET, "--train.rounds=20", *flags], delay))
         log = pd.read_json(folder / "site0/joint/answers.jsonl", lines=True, convert_dates=["time"])
-        answers, history = log[log.event == "answer"], pd.read_csv(folder / "real/history.csv")
-        training = answers.question.isin(["train", "validate", "save_state"]).to_numpy().nonzero()[0]
+        responses, history = log[log.event == "answer"], pd.read_csv(folder / "real/history.csv")
+        training = responses.request.isin(["train", "validate", "save_state"]).to_numpy().nonzero()[0]
         print(
             f"{count} sites, {delay * 1000:g} ms added: {history.seconds.median():.3f} s a round; "
-            f"{len(answers)} exchanges ({training[0]} for the columns, {len(training)} in {len(history)} rounds, "
-            f"{len(answers) - training[-1] - 1} after) in {(log.time.iloc[-1] - answers.time.iloc[0]).seconds} s"
+            f"{len(responses)} exchanges ({training[0]} for the columns, {len(training)} in {len(history)} rounds, "
+            f"{len(responses) - training[-1] - 1} after) in {(log.time.iloc[-1] - responses.time.iloc[0]).seconds} s"
         )
 
 

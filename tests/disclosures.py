@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from afed_lightning.data import requests as survey
+from afed_lightning.data import requests as profile
 from afed_lightning.jobs import private
-from afed_lightning.learners.neural.requests import questions_of
+from afed_lightning.learners.neural.requests import requests_of
 from afed_lightning.runs import audit, monitoring
 from afed_lightning.runs.resolve import resolve
 from tests.config.reference import table
@@ -26,36 +26,34 @@ In a simulation one owner holds every site, so nothing is hidden: `central` pool
 weights, `latents.plot` samples single rows, and a method of your own may pass any function to `measure`.
 """
 SEEN = {"sum": "a sum", "site": "**by site**", "shared": "if shared"}
-HEADER = ("Question", "When", "Content", "Seen as")
+HEADER = ("Request", "When", "Content", "Seen as")
 
 
-def rows(questions, *more):
+def rows(requests, *more):
     return [
-        (f"`{question.name}`", question.when, field.about.rstrip("."), SEEN[field.seen], *(m(question) for m in more))
-        for question in dict.fromkeys(questions)
-        for field in question.fields.values()
+        (f"`{request.name}`", request.when, field.about.rstrip("."), SEEN[field.seen], *(m(request) for m in more))
+        for request in dict.fromkeys(requests)
+        for field in request.fields.values()
     ]
 
 
 def page():
-    asked = {name: questions_of(resolve("adult", {"method.name": name})) for name in FEDERATED}
+    asked = {name: requests_of(resolve("adult", {"method.name": name})) for name in FEDERATED}
 
-    def methods(question):
-        askers = [f"`{name}`" for name in asked if question in asked[name]]
+    def methods(request):
+        askers = [f"`{name}`" for name in asked if request in asked[name]]
         return "all" if len(askers) == len(asked) else ", ".join(askers)
 
-    training = [question for questions in asked.values() for question in questions]
-    measuring = [
-        question for question in (*audit.QUESTIONS, *monitoring.QUESTIONS) if question not in survey.AT_REAL_SITES
-    ]
+    training = [request for requests in asked.values() for request in requests]
+    measuring = [request for request in (*audit.REQUESTS, *monitoring.REQUESTS) if request not in profile.AT_REAL_SITES]
     noisy = [
         (*row[:3], "a sum, with noise" if row[3] == "a sum" else row[3])
-        for row in rows(private.questions())
+        for row in rows(private.requests())
         if row[3] != "if shared"
     ]
     return (
         OPENING
-        + table("Before training", HEADER, rows(survey.AT_REAL_SITES))
+        + table("Before training", HEADER, rows(profile.AT_REAL_SITES))
         + table("Training and the final figures", (*HEADER, "Methods"), rows(training, methods))
         + table("An audit or an evaluation, once the label and groups are settled", HEADER, rows(measuring))
         + table("A private run, from start to end", HEADER, noisy)

@@ -31,13 +31,13 @@ def test_a_released_api_page_runs_unchanged(manual, tmp_path, monkeypatch):
 def test_a_method_reads_each_sites_weights_and_may_replace_their_average(stack):
     @register("median")
     class Median(Method):
-        def update(self, server, answers):
-            shares = (self.sizes[answers.sites] / self.sizes[answers.sites].sum()).float()
+        def update(self, server, results):
+            shares = (self.sizes[results.sites] / self.sizes[results.sites].sum()).float()
             for name, weight in server.nets.state_dict().items():
-                assert_close(torch.tensordot(shares, answers.weights[name], 1), weight)
-                weight.copy_(answers.weights[name].median(0).values)
+                assert_close(torch.tensordot(shares, results.weights[name], 1), weight)
+                weight.copy_(results.weights[name].median(0).values)
             self.median = {name: weight.clone() for name, weight in server.nets.state_dict().items()}
-            return {"seen": len(answers.weights["label_head.output.bias"])}
+            return {"seen": len(results.weights["label_head.output.bias"])}
 
     run = orchestrator({"method.name": "median", "train.stack": stack, "train.participation": 0.6})
     run.train()
@@ -53,9 +53,9 @@ def test_a_method_measures_with_a_lambda_in_all_and_by_site():
         )
         for apart in (True, False)
     )
-    assert by_site["rows"].tolist() == run.survey.counts[:, 2].tolist()
+    assert by_site["rows"].tolist() == run.profile.counts[:, 2].tolist()
     assert summed["half"].shape == (3, 2, 12)
-    assert summed["half"][..., 0].tolist() == (run.survey.totals[2] / 2).tolist()
+    assert summed["half"][..., 0].tolist() == (run.profile.totals[2] / 2).tolist()
 
 
 def test_a_loss_reads_what_the_servers_half_set_on_the_method():

@@ -107,7 +107,7 @@ def test_the_pages_onnx_example_gives_the_decisions_of_predict(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     stored = ROOT / "tests/fixtures/format-2"
     model = afed_lightning.load(stored / "budget")
-    number = next(column.name for column in model.scorer.schema.inputs if column.levels)
+    number = next(column.name for column in model.predictor.schema.inputs if column.levels)
     rows = pd.read_csv(stored / "rows.csv", dtype={number: str})
     rows.loc[::7, number] = "Exempt"
     rows.to_csv("new.csv", index=False)

@@ -8,9 +8,9 @@ from lightning.fabric import Fabric
 from afed_callbacks import Callback
 from afed_lightning import fit
 from afed_lightning.data.load import load_dataset
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.loop import Orchestrator
-from afed_lightning.federation.transport import LocalLink
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.loop import Run
+from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.jobs.choices import settle
 from afed_lightning.learners.neural.protocol import Batch
 from afed_lightning.learners.neural.site import Site
@@ -72,7 +72,7 @@ def orchestrator(*layers, data=None):
     fabric = Fabric(accelerator="cpu", devices=1, precision=config.fabric.precision)
     config = settle(config, dataset, 1, False)
     site = Site(fabric, config, lambda: dataset)
-    run = Orchestrator(fabric, config, dataset, LocalLink(Responder(site)), None)
+    run = Run(fabric, config, dataset, LocalTransport(Dispatcher(site)), None)
     run.site = site
     return run
 

@@ -42,8 +42,8 @@ def main(argv: list[str]) -> None:
     if options.input:
         found = audit_rows(options.input, data, audited)
     else:
-        with sites_link(config, "audit", _SETTLING, **asdict(audited)) as link:
-            found = audit_sites(link, data, audited)
+        with sites_link(config, "audit", _SETTLING, **asdict(audited)) as transport:
+            found = audit_sites(transport, data, audited)
     if config.privacy.epsilon is not None:
         found["warnings"].append(OUTSIDE_PRIVACY)
 

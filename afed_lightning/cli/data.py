@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from afed_lightning.data.columns.encoding import Input
     from afed_lightning.data.dataset import Dataset
-    from afed_lightning.data.preprocessor import Preparation
+    from afed_lightning.data.preprocessor import Preprocessor
 
 _FIRST_SITES = 20
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -37,20 +37,20 @@ def main(argv: list[str]) -> None:
         raise InputError(f"--plot must be a .png, .svg or .pdf file in a folder that exists, not {plot}.")
 
     from afed_lightning.data.load import prepared
-    from afed_lightning.data.preprocessor import Preparation
+    from afed_lightning.data.preprocessor import Preprocessor
 
     console = make_console()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=None)
-        preparation = Preparation(
+        preprocessor = Preprocessor(
             config,
             name="rank 0",
             progress=lambda what, done, total: bar.update(task, description=what, completed=done, total=total),
             decode=False,
         )
-        dataset = prepared(preparation)
+        dataset = prepared(preprocessor)
 
-    for line in _headline(dataset, preparation):
+    for line in _headline(dataset, preprocessor):
         console.print(_text(line), soft_wrap=True)
     shown = len(dataset.sites) if options.all else _FIRST_SITES
     for table in filter(None, (_columns(dataset), _classes(dataset), _groups(dataset), _sites(dataset, shown))):
@@ -82,8 +82,8 @@ def _table(words: list[str], numbers: list[str]) -> Table:
     )
 
 
-def _headline(dataset: "Dataset", preparation: "Preparation") -> tuple[str, str]:
-    schema, files = dataset.schema, preparation.files
+def _headline(dataset: "Dataset", preprocessor: "Preprocessor") -> tuple[str, str]:
+    schema, files = dataset.schema, preprocessor.files
     where = " and ".join(Path(file).name for file in files) if len(files) < 3 else f"{len(files):,} files"
     if schema.pictures:
         inputs = f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
@@ -94,7 +94,7 @@ def _headline(dataset: "Dataset", preparation: "Preparation") -> tuple[str, str]
     else:
         task = f"{schema.label} has {len(schema.classes)} classes."
     return (
-        f"Read {preparation.rows_read:,} rows from {where}, and kept {dataset.totals.sum():,}.",
+        f"Read {preprocessor.rows_read:,} rows from {where}, and kept {dataset.totals.sum():,}.",
         f"Each becomes {inputs}. {task}",
     )
 

@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
     if options.input:
         found = model.evaluate(options.input, budget=options.budget, **{k: getattr(config.data, k) for k in GROUP_KEYS})
     else:
-        schema = model.scorer.schema
+        schema = model.predictor.schema
         columns: dict[str, Any] = {
             "label": schema.label,
             "groups": schema.sensitive,
@@ -34,12 +34,12 @@ def main(argv: list[str]) -> int:
         if schema.backbone:
             backbone = RunFolder(options.run).config().model.backbone
             columns |= {"data.name": schema.source, "model.backbone": backbone}
-        with sites_link(config, "evaluate", GROUP_KEYS, **columns) as link:
-            found = model.evaluate_at_sites(link, options.budget, config.data)
+        with sites_link(config, "evaluate", GROUP_KEYS, **columns) as transport:
+            found = model.evaluate_at_sites(transport, options.budget, config.data)
 
     show_evaluations(console, {"value": found})
     drifted = [entry["message"] for entry in found["drift"] or [] if entry["moved"]]
-    for line in drifted or _no_drift(found["drift"], model.scorer.schema.kind):
+    for line in drifted or _no_drift(found["drift"], model.predictor.schema.kind):
         console.print(line, soft_wrap=True)
     show_warnings(console, found["warnings"])
     if out:

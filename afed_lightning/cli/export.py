@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
     out, model = output_path(options.out, runs=[options.run]), open_model(options)
     from afed_lightning.learners.neural.export import to_onnx
 
-    exported, console = to_onnx(model.scorer.within(options.budget)), console_beside(out)
+    exported, console = to_onnx(model.predictor.within(options.budget)), console_beside(out)
     with replacing(out) as scratch:
         scratch.write_bytes(exported.SerializeToString())
     show_warnings(console, [*model.rule_notes(options.budget), *model.cautions(options.budget)])

@@ -11,7 +11,7 @@ from afed_lightning.config import Config, DataConfig
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.transport import Transport
 from afed_lightning.runs.resolve import resolve
 
 GROUP_KEYS = ("sensitive", "separate", "groups", "cuts", "site", "unit", "min_count")
@@ -32,10 +32,10 @@ def parse(parser: Parser, argv: list[str], keys: tuple[str, ...], about_input: s
     return options, config
 
 
-def sites_link(config: Config, kind: str, keys: tuple[str, ...], **more: Any) -> AbstractContextManager[Link]:
+def sites_link(config: Config, kind: str, keys: tuple[str, ...], **more: Any) -> AbstractContextManager[Transport]:
     """The sites are shown these `data.*` keys, and `more`, when they are asked to agree."""
     from afed_lightning.sites.job import Job
-    from afed_lightning.sites.transport import open_link
+    from afed_lightning.sites.transport import open_transport
 
     data = asdict(config.data)
-    return open_link(config.serve, Job(kind, {f"data.{key}": data[key] for key in keys if key != "site"} | more))
+    return open_transport(config.serve, Job(kind, {f"data.{key}": data[key] for key in keys if key != "site"} | more))

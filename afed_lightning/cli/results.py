@@ -11,7 +11,7 @@ from rich.table import Table
 
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.figures import NO_GROUPS, NO_LABEL, NO_POSITIVE
+from afed_lightning.metrics.rates import NO_GROUPS, NO_LABEL, NO_POSITIVE
 from afed_lightning.runs.folder import CONFIG
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.terminal import make_console

@@ -9,7 +9,7 @@ from afed_lightning.errors import InputError
 DELTA = 1e-5
 
 # Shares of the budget, in μ² of Gaussian differential privacy. Training gets what the others leave.
-SURVEY_SHARE = 0.22
+SCHEMA_SHARE = 0.22
 RULE_SHARE = 0.08
 FIGURES_SHARE = 0.08
 

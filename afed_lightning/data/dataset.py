@@ -23,7 +23,7 @@ class Features(Protocol):
 
 
 @dataclass(kw_only=True)
-class Survey:
+class DataProfile:
     """All that the server knows of the data. It holds no row."""
 
     schema: "Schema"
@@ -51,7 +51,7 @@ class Survey:
 
 
 @dataclass(kw_only=True)
-class Holding:
+class LocalDataset:
     """The encoded rows of the sites that one process holds."""
 
     schema: "Schema"
@@ -67,5 +67,5 @@ class Holding:
 
 
 @dataclass(kw_only=True)
-class Dataset(Survey, Holding):
+class Dataset(DataProfile, LocalDataset):
     """Both halves, for a process that holds every site."""

@@ -18,8 +18,8 @@ from afed_lightning.data.cache import cache_folder
 from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreadable
 from afed_lightning.data.columns.label import MISSING, Label
 from afed_lightning.data.columns.schema import Pictures, Schema
-from afed_lightning.data.columns.summaries import Summaries
-from afed_lightning.data.dataset import SPLITS, Holding
+from afed_lightning.data.columns.statistics import ColumnStatistics
+from afed_lightning.data.dataset import SPLITS, LocalDataset
 from afed_lightning.data.images import depth, encoder, features, store
 from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.data.images.containers import Container, base_name
@@ -31,21 +31,21 @@ from afed_lightning.data.placement.sites import Placement
 from afed_lightning.data.raw import RawData
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Answer
+from afed_lightning.federation.requests import Response
 
 #: The keys that a known set may choose for itself, and that a holder therefore tells the server.
 _COMPLETED = ("label", "positive", "sensitive", "groups", "site", "drop", "columns", "sheet", "image", "categorical")
 
 
-class Preparation(Summaries, Placement):
-    """A part for `Responder`, with a method for each of `questions`. It reads its files when it is first asked.
+class Preprocessor(ColumnStatistics, Placement):
+    """A part for `Dispatcher`, with a method for each of `questions`. It reads its files when it is first asked.
 
     `name` is the holder's, such as `rank 1`. At a `real` site it is the site's, and all rows are that site's.
     Without `decode`, pictures are only listed.
     """
 
     #: The encoded rows, once the schema is settled.
-    holding: Holding
+    dataset: LocalDataset
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Preparation(Summaries, Placement):
         _check_roles(raw)
         return raw
 
-    def introduce(self) -> Answer:
+    def introduce(self) -> Response:
         raw = self.raw
         table = raw.table.without_files(_test_files(raw))
         introduction = {
@@ -86,7 +86,7 @@ class Preparation(Summaries, Placement):
         }
         return {"holder": {self.name: introduction}}
 
-    def compare_files(self) -> Answer:
+    def compare_files(self) -> Response:
         table = self.raw.table
         return {"digests": {self.name: [readers.digest(file, table) for file in table.files]}}
 
@@ -138,15 +138,15 @@ class Preparation(Summaries, Placement):
         rows.leave_out(unread, "picture", [base_name(name) for name in broken])
         return digests
 
-    def count_rows(self) -> Answer:
+    def count_rows(self) -> Response:
         return {"totals": self.rows.tally(self.rows.split, len(SPLITS), self.rows.counted)}
 
-    def count_depths(self) -> Answer:
+    def count_depths(self) -> Response:
         if not self.decode:
             return {"counts": depth.range_counts(np.zeros((0, 3), np.uint8))}
         return {"counts": store.range_counts(self._pixels, self.rows.place[self.rows.training])}
 
-    def sum_features(self, pictures: dict[str, Any]) -> Answer:
+    def sum_features(self, pictures: dict[str, Any]) -> Response:
         return {"total": encoder.summed(self._frozen(Pictures.from_json(pictures))[self.rows.training])}
 
     def _pictures(self, settled: Pictures) -> PictureFeatures:
@@ -162,7 +162,7 @@ class Preparation(Summaries, Placement):
 
     def adopt_schema(self, schema: dict[str, Any]) -> None:
         settled, rows = Schema.from_json(schema), self.rows
-        self._review: Answer = {"by_label": {}, "by_group": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
+        self._review: Response = {"by_label": {}, "by_group": {}, "unreadable": np.zeros(len(settled.inputs), np.int64)}
         #: For the holder's own eyes: what the readers passed over, what was left out, and a cell of each odd column.
         self.notes: dict[str, Any] = {"files": rows.table.notes, "left_out": rows.examples, "unreadable": {}}
         self._features: TableFeatures | PictureFeatures | FrozenFeatures
@@ -178,7 +178,7 @@ class Preparation(Summaries, Placement):
             for site, own in zip(rows.sites, by_value(rows.site, len(rows.sites)), strict=True)
             if len(own) or self.real or self.private
         }
-        self.holding = Holding(
+        self.dataset = LocalDataset(
             schema=settled, features=self._features, label=rows.label, group=rows.group, unit=rows.unit, held=held
         )
         self.files, self.rows_read = [file.name for file in self.raw.table.files], len(self.raw.table)
@@ -209,7 +209,7 @@ class Preparation(Summaries, Placement):
             self._review["by_group"][column.name] = counts.sum(axis=2)[:, :-1]
         return TableFeatures(schema.inputs, encoded)
 
-    def review_rows(self) -> Answer:
+    def review_rows(self) -> Response:
         rows, sites = self.rows, self.rows.sites
         shape = (len(sites), len(SPLITS), rows.groups + 1, rows.classes)
         index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)

@@ -9,84 +9,83 @@ import numpy as np
 
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.config.layers import FORMAT
-from afed_lightning.data import limits
-from afed_lightning.data import requests as questions
+from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import checks
-from afed_lightning.data.columns.groups import settle_groups
+from afed_lightning.data.columns.context import SchemaContext, denoised
+from afed_lightning.data.columns.groups import infer_groups
 from afed_lightning.data.columns.inference import Inference
-from afed_lightning.data.columns.inquiry import Inquiry, denoised
-from afed_lightning.data.columns.label import settle_label
-from afed_lightning.data.columns.quantities import settle_quantity
+from afed_lightning.data.columns.label import infer_label
+from afed_lightning.data.columns.quantities import infer_quantity
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.values import count_values
-from afed_lightning.data.dataset import Survey
+from afed_lightning.data.dataset import DataProfile
 from afed_lightning.data.images import depth
 from afed_lightning.data.images.encoder import Encoder, encoder_of
 from afed_lightning.data.placement.partition import client_names
 from afed_lightning.data.placement.rows import TRAIN
 from afed_lightning.data.spelling import commonest, listing, name_key, natural, value_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.transport import Transport
 
-#: What each holder says of itself, by its name. See `Preparation.introduce`.
+#: What each holder says of itself, by its name. See `Preprocessor.introduce`.
 Holders = dict[str, dict[str, Any]]
 
 
-def survey(link: Link, config: Config, schema: Schema | None = None) -> Survey:
+def infer_schema(transport: Transport, config: Config, schema: Schema | None = None) -> DataProfile:
     """Have the sites prepare their rows. Given a `schema`, they adopt it and count, and no column is settled."""
     backbone = encoder_of(config)
-    holders: Holders = link.ask(questions.INTRODUCE)["holder"]
-    inquiry = Inquiry(link, _completed(config.data, holders), config.privacy.epsilon is not None)
-    data, columns = inquiry.data, _columns(holders)
+    holders: Holders = transport.request(requests.INTRODUCE)["holder"]
+    context = SchemaContext(transport, _completed(config.data, holders), config.privacy.epsilon is not None)
+    data, columns = context.data, _columns(holders)
     if schema is None:
         checks.check_named_columns(data, columns)
-        _note_columns_kept_out(inquiry, config.data, holders)
-    inquiry.tell(questions.START_SURVEY, copies=_copies(inquiry, holders))
+        _note_columns_kept_out(context, config.data, holders)
+    context.broadcast(requests.START_SURVEY, copies=_copies(context, holders))
 
-    label = schema.outcome if schema else settle_label(inquiry, many=True)
+    label = schema.outcome if schema else infer_label(context, many=True)
     if data.imbalance and (len(label.classes) > 2 or not data.sensitive):
         raise InputError("data.imbalance needs data.sensitive and a label of two classes.")
-    inquiry.tell(questions.ADOPT_LABEL, label=asdict(label))
-    grouping = schema.grouping if schema else settle_groups(inquiry)
-    inquiry.tell(questions.ADOPT_GROUPS, grouping=asdict(grouping))
-    sites = _place(inquiry, holders)
-    totals, noise = inquiry.sum(questions.COUNT_ROWS)
+    context.broadcast(requests.ADOPT_LABEL, label=asdict(label))
+    grouping = schema.grouping if schema else infer_groups(context)
+    context.broadcast(requests.ADOPT_GROUPS, grouping=asdict(grouping))
+    sites = _place(context, holders)
+    totals, noise = context.sum(requests.COUNT_ROWS)
     # Most tables have no row without a group, and noise must not invent some.
     totals = np.concatenate([np.maximum(totals[:, :-1], 0), denoised(totals[:, -1:], noise)], axis=1)
 
     roles = _roles(data, columns)
     if schema is None:
-        checks.check_trainable(totals, inquiry)
+        checks.check_trainable(totals, context)
         format = 1 if data.format_1 else FORMAT
         schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
         if _anyone(holders, "pictures"):
-            schema = replace(schema, pictures=_pictures(inquiry, backbone, config.model.freeze, totals[TRAIN].sum()))
+            schema = replace(schema, pictures=_pictures(context, backbone, config.model.freeze, totals[TRAIN].sum()))
         else:
-            inference = Inference(inquiry, int(totals[TRAIN].sum()))
+            inference = Inference(context, int(totals[TRAIN].sum()))
             reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
             schema = replace(schema, inputs=inference.inputs([n for n in columns.values() if n not in roles], reserved))
-            schema = replace(schema, noisy_rows=inference.rows if inquiry.private else None)
+            schema = replace(schema, noisy_rows=inference.rows if context.private else None)
             roles = inference.roles | roles
-    inquiry.tell(questions.ADOPT_SCHEMA, schema=schema.to_json())
+    context.broadcast(requests.ADOPT_SCHEMA, schema=schema.to_json())
 
-    if inquiry.private:
+    if context.private:
         sites = sites or client_names(config.partition.clients)
         sizes, by_site, digests = np.full(len(sites), max(totals[TRAIN].sum() // len(sites), 1)), {}, []
     else:
-        review = inquiry.ask(questions.REVIEW_ROWS)
+        review = context.request(requests.REVIEW_ROWS)
         sites = sorted(review["sizes"], key=natural) if _anyone(holders, "real") or not sites else sites
         sizes = np.array([review["sizes"][site] for site in sites])
         by_site = {site: review["counts"][site] for site in sites if site in review["counts"]}
         digests = [(site, review["digests"][site]) for site in sites if site in review["digests"]]
-        inquiry.warnings += checks.of_review(review, schema, data)
-    return Survey(
+        context.warnings += checks.of_review(review, schema, data)
+    return DataProfile(
         schema=schema,
         sites=sites,
         sizes=sizes,
         totals=totals,
         by_site=by_site,
         digest=hashlib.sha256(repr([schema.meaning(), digests]).encode()).hexdigest(),
-        warnings=inquiry.warnings + checks.of_counts(totals, by_site, schema, data),
+        warnings=context.warnings + checks.of_counts(totals, by_site, schema, data),
         roles=roles,
     )
 
@@ -104,11 +103,11 @@ def _completed(data: DataConfig, holders: Holders) -> DataConfig:
     return replace(data, **chosen)
 
 
-def _note_columns_kept_out(inquiry: Inquiry, given: DataConfig, holders: Holders) -> None:
+def _note_columns_kept_out(context: SchemaContext, given: DataConfig, holders: Holders) -> None:
     drops = {name: set(holder["settings"]["drop"]) for name, holder in holders.items()}
     for name, own in sorted(drops.items()):
         if only_here := sorted(own - set.intersection(*drops.values()) - set(given.drop)):
-            inquiry.warnings.append(f"The site {name!r} keeps out {listing(only_here)}, so no site uses that.")
+            context.warnings.append(f"The site {name!r} keeps out {listing(only_here)}, so no site uses that.")
 
 
 def _columns(holders: Holders) -> dict[str, str]:
@@ -134,12 +133,12 @@ def _roles(data: DataConfig, columns: dict[str, str]) -> dict[str, str]:
     return {name: roles[key] for key, name in columns.items() if key in roles}
 
 
-def _copies(inquiry: Inquiry, holders: Holders) -> dict[str, list[str]]:
+def _copies(context: SchemaContext, holders: Holders) -> dict[str, list[str]]:
     """Processes on one host read the same files, and only the first may count each."""
     held = {name: dict.fromkeys(holder["files"], "") for name, holder in holders.items()}
     repeated = max(Counter(file for files in held.values() for file in files).values(), default=1) > 1
-    if repeated and not inquiry.private:
-        digests = inquiry.ask(questions.COMPARE_FILES)["digests"]
+    if repeated and not context.private:
+        digests = context.request(requests.COMPARE_FILES)["digests"]
         held = {name: dict(zip(holders[name]["files"], digests[name], strict=True)) for name in holders}
     first = _first_holders(held)
     return {name: later for name, files in held.items() if (later := [file for file in files if first[file] != name])}
@@ -158,61 +157,61 @@ def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
     return first
 
 
-def _place(inquiry: Inquiry, holders: Holders) -> list[str]:
+def _place(context: SchemaContext, holders: Holders) -> list[str]:
     """Have every row given a site and a split. Returns the sites, or none if they are simulated clients."""
-    data = inquiry.data
-    real, column = _anyone(holders, "real"), None if inquiry.private else data.site
+    data = context.data
+    real, column = _anyone(holders, "real"), None if context.private else data.site
     if data.site and not (column or real):
-        inquiry.warnings.append(
+        context.warnings.append(
             f"Under privacy the values of {data.site!r} are as secret as any others, so they do not name the sites."
         )
     if real or not (column or _anyone(holders, "file_sites")):
-        _split(inquiry, holders)
+        _split(context, holders)
         return sorted(holders, key=natural) if real else []
 
-    texts = {text for own in inquiry.ask(questions.NAME_SITES)["sites"].values() for text in own}
-    spellings = count_values(inquiry, {column: texts}, training=False)[column] if column else Counter(texts)
+    texts = {text for own in context.request(requests.NAME_SITES)["sites"].values() for text in own}
+    spellings = count_values(context, {column: texts}, training=False)[column] if column else Counter(texts)
     sites = list(commonest({(value_key(text) if column else text, text): n for text, n in spellings.items()}).values())
     limits.check(len(sites), limits.SITES, "sites", "The data", "Merge the smallest.")
     if not sites:
         raise InputError(f"No rows are left to train on: none has both a label and a site in {column!r}.")
-    inquiry.tell(questions.ADOPT_SITES, names=sites)
-    _split(inquiry, holders)
-    return sites if inquiry.private else _share_out(inquiry, sites)
+    context.broadcast(requests.ADOPT_SITES, names=sites)
+    _split(context, holders)
+    return sites if context.private else _share_out(context, sites)
 
 
-def _split(inquiry: Inquiry, holders: Holders) -> None:
-    data = inquiry.data
+def _split(context: SchemaContext, holders: Holders) -> None:
+    data = context.data
     time = unit_counts = None
     if data.time:
-        if (quantity := settle_quantity(inquiry, data.time)) is None:
+        if (quantity := infer_quantity(context, data.time)) is None:
             raise InputError(f"data.time names {data.time!r}, which holds neither dates nor numbers.")
         time = asdict(quantity.notation)
-    elif (data.unit or _anyone(holders, "pictures")) and not inquiry.private:
-        unit_counts = inquiry.ask(questions.COUNT_UNITS)["counts"]
-    inquiry.tell(questions.SPLIT_ROWS, time=time, unit_counts=unit_counts)
+    elif (data.unit or _anyone(holders, "pictures")) and not context.private:
+        unit_counts = context.request(requests.COUNT_UNITS)["counts"]
+    context.broadcast(requests.SPLIT_ROWS, time=time, unit_counts=unit_counts)
 
 
-def _share_out(inquiry: Inquiry, sites: list[str]) -> list[str]:
+def _share_out(context: SchemaContext, sites: list[str]) -> list[str]:
     """Give each site to the first holder that has it. Returns the sites that have training rows."""
-    answer = inquiry.ask(questions.COUNT_SITES)
-    trains = answer["trained"].any(axis=(1, 2))
+    response = context.request(requests.COUNT_SITES)
+    trains = response["trained"].any(axis=(1, 2))
     if not trains.any():
         raise InputError("No rows are left to train on: none has a label and a site.")
-    own = {name: np.flatnonzero(sizes * trains).tolist() for name, sizes in answer["held"].items()}
-    first = _first_holders({n: {f"the site {sites[i]!r}": answer["held"][n][i] for i in own[n]} for n in own})
+    own = {name: np.flatnonzero(sizes * trains).tolist() for name, sizes in response["held"].items()}
+    first = _first_holders({n: {f"the site {sites[i]!r}": response["held"][n][i] for i in own[n]} for n in own})
     counted = {name: [i for i in own[name] if first[f"the site {sites[i]!r}"] == name] for name in own}
-    inquiry.tell(questions.SHARE_OUT, trained=answer["trained"], own=own, counted=counted)
+    context.broadcast(requests.SHARE_OUT, trained=response["trained"], own=own, counted=counted)
     return [sites[i] for i in np.flatnonzero(trains)]
 
 
-def _pictures(inquiry: Inquiry, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
-    data = inquiry.data
+def _pictures(context: SchemaContext, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
+    data = context.data
     if data.format_1:
         return Pictures(str(data.image), data.size)
-    counts, noise = inquiry.sum(questions.COUNT_DEPTHS)
+    counts, noise = context.sum(requests.COUNT_DEPTHS)
     pictures = Pictures(str(data.image), data.size, depth.levels(denoised(counts, noise)), backbone)
     if not (backbone and freeze):
         return pictures
-    total, noise = inquiry.sum(questions.SUM_FEATURES, pictures=asdict(pictures))
+    total, noise = context.sum(requests.SUM_FEATURES, pictures=asdict(pictures))
     return replace(pictures, backbone=backbone.fitted(total, rows, noise))

@@ -27,7 +27,7 @@ _BACK_OFF, _LEAST_LEAD = 0.95, 0.2
 _CHANCE = 0.1
 
 
-class Steering:
+class AdaptiveLambda:
     """Keeps its memory in `state`, which the checkpoint saves."""
 
     def __init__(self, constraints: Sequence[Constraint], rounds: int, state: Tensors) -> None:

@@ -19,8 +19,8 @@ import numpy as np
 
 from afed_lightning.config.methods import LimitedConfig
 from afed_lightning.metrics.confusion import Grouping, sides
-from afed_lightning.metrics.figures import CONDITIONS
 from afed_lightning.metrics.limits import BudgetKind, Limit
+from afed_lightning.metrics.rates import CONDITIONS
 
 #: A promise's margin may take up this much of a limit. Rows that need more are too few for it.
 _WIDEST_MARGIN = 0.9

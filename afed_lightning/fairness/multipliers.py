@@ -31,13 +31,13 @@ class RowsChanged(Exception):
     """An answer counts other rows than the first did, because a site has left or come back."""
 
 
-def opening(worth: np.ndarray, sites: int, groups: int) -> np.ndarray:
+def opening(utility: np.ndarray, sites: int, groups: int) -> np.ndarray:
     """The unconstrained rule, then the constant ones, which meet any limit.
 
-    `worth` is what selecting a row gains, by label. For plain accuracy it is (−1, 1), or the identity matrix.
+    `utility` is what selecting a row gains, by label. For plain accuracy it is (−1, 1), or the identity matrix.
     """
-    constants = as_gains(2 * np.eye(len(worth))[:, None].repeat(len(worth), 1) - 1)
-    return np.stack([worth, *constants])[:, None, None].repeat(sites, 1).repeat(groups, 2)
+    constants = as_gains(2 * np.eye(len(utility))[:, None].repeat(len(utility), 1) - 1)
+    return np.stack([utility, *constants])[:, None, None].repeat(sites, 1).repeat(groups, 2)
 
 
 class Search:
@@ -47,11 +47,11 @@ class Search:
     """
 
     def __init__(
-        self, constraints: Sequence[Constraint], worth: np.ndarray, opened: np.ndarray, whole_front: bool = True
+        self, constraints: Sequence[Constraint], utility: np.ndarray, opened: np.ndarray, whole_front: bool = True
     ) -> None:
         """`opened` is the counts of the `opening` rules."""
-        self.constraints, self.worth, self.kind = constraints, worth, constraints[0].kind
-        first = opening(worth, opened.shape[1], opened.shape[2] - 1)
+        self.constraints, self.utility, self.kind = constraints, utility, constraints[0].kind
+        first = opening(utility, opened.shape[1], opened.shape[2] - 1)
         free = [np.zeros((1, *own.rows.shape)) for own in constraints]
         self.budgets = self._budgets(opened[:1], free) if whole_front else np.array([constraints[0].value])
         self.named = self.budgets.tolist().index(constraints[0].value)
@@ -87,7 +87,7 @@ class Search:
         allowed = np.ones((len(self.budgets), len(gains)), bool)
         for ascent, own in zip(self._ascents, prices, strict=True):
             allowed &= meets(ascent.constraint.level(counts, own), ascent.values[:, None], ascent.constraint.kind)
-        gained = np.tensordot(as_gains(counts).sum((1, 2)), self.worth, self.worth.ndim)
+        gained = np.tensordot(as_gains(counts).sum((1, 2)), self.utility, self.utility.ndim)
         value = np.where(allowed, gained / max(counts[0].sum(), 1), -np.inf)
         better = value.max(1) > self._value
         chosen = value.argmax(1)[better]
@@ -100,7 +100,7 @@ class Search:
             self._inside[self._constant()] *= 1.1
         costs = sum(ascent.step(counts, self._inside) for ascent in self._ascents)
         #: The rules to try next.
-        self.gains = np.broadcast_to(self.worth - costs, self.best.shape)
+        self.gains = np.broadcast_to(self.utility - costs, self.best.shape)
 
     def _constant(self) -> np.ndarray:
         return self.counts.sum((1, 2, 3)).max(1) == self.counts[0].sum()

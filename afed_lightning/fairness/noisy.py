@@ -17,7 +17,7 @@ _CLEAR = 1.5
 
 
 def solve(
-    ask: Callable[[np.ndarray, int], np.ndarray], limits: Sequence[Constraint], worth: np.ndarray, noise: float
+    ask: Callable[[np.ndarray, int], np.ndarray], limits: Sequence[Constraint], utility: np.ndarray, noise: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Gains [groups, label], the counts with no limit, and the counts under those gains.
 
@@ -27,12 +27,12 @@ def solve(
     the mean of the multipliers is as good as one count with all their shares (Polyak and Juditsky 1992).
     """
     searches = [_Search(limit, noise) for limit in limits]
-    gains, counts = [np.tile(worth, (limits[0].members.shape[1], 1))], []
+    gains, counts = [np.tile(utility, (limits[0].members.shape[1], 1))], []
     for step in range(STEPS):
         counts.append(_consistent(ask(gains[-1], step), limits[0].counted[0], noise))
         for search in searches:
             search.move(counts[-1][None, None], grow=step < FINDING)
-        gains.append(worth - sum(search.limit.costs(search.prices)[0, 0] for search in searches))
+        gains.append(utility - sum(search.limit.costs(search.prices)[0, 0] for search in searches))
     return np.mean(gains[-AVERAGED:], axis=0), counts[0], np.mean(counts[-AVERAGED:], axis=0)
 
 

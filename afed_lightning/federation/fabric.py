@@ -16,37 +16,37 @@ from lightning.fabric import Fabric
 from torch import Tensor
 
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.federation.dispatch import Answerer
-from afed_lightning.federation.requests import Answer, Arguments, Question
-from afed_lightning.federation.transport import Link, combine
+from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.transport import Transport, combine
 
 
 class ContactLost(TrainingError):
     """The processes can no longer reach each other."""
 
 
-class FabricLink(Link):
+class FabricTransport(Transport):
     """`signals` is what this process has received. Rank 0's list gains those of the other ranks."""
 
     simulated = True
 
-    def __init__(self, fabric: Fabric, sites: Answerer, signals: list[int]) -> None:
+    def __init__(self, fabric: Fabric, sites: Handler, signals: list[int]) -> None:
         super().__init__()
         self._fabric, self._sites, self._signals = fabric, sites, signals
-        self._notices: list[tuple[str, Arguments]] = []
+        self._broadcasts: list[tuple[str, Arguments]] = []
 
-    def tell(self, notice: Question, arguments: Arguments) -> None:
-        self._notices.append((notice.name, arguments))
+    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
+        self._broadcasts.append((broadcast.name, arguments))
 
-    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
-        messages, self._notices = [*self._notices, (question.name, arguments)], []
+    def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
+        messages, self._broadcasts = [*self._broadcasts, (request.name, arguments)], []
         self._broadcast((messages, None))
-        answers, signals = zip(*self._reply(messages), strict=True)
+        responses, signals = zip(*self._reply(messages), strict=True)
         self._signals.extend(filter(None, signals[1:]))
-        for answer in answers:
-            if isinstance(answer, Exception):
-                raise answer
-        return combine(question, answers)
+        for response in responses:
+            if isinstance(response, Exception):
+                raise response
+        return combine(request, responses)
 
     def close(self, outcome: Any) -> None:
         """End the other ranks' `serve`, which returns `outcome`, or raises it if it is an error."""
@@ -75,14 +75,14 @@ class FabricLink(Link):
 
     def _reply(self, messages: list[tuple[str, Arguments]]) -> list[Any]:
         """Every rank's answer to the last message and its last signal, at rank 0."""
-        answer: Answer | Exception
+        response: Response | Exception
         try:
-            answer = [self._sites.answer(name, arguments) for name, arguments in messages][-1]
+            response = [self._sites.handle(name, arguments) for name, arguments in messages][-1]
         except (InputError, TrainingError) as error:
-            answer = error
+            response = error
         replies: list[Any] = [None] * self._fabric.world_size
         with _contact():
-            reply = (answer, self._signals[-1] if self._signals else 0)
+            reply = (response, self._signals[-1] if self._signals else 0)
             distributed.gather_object(reply, replies if self._fabric.is_global_zero else None)
         return replies
 

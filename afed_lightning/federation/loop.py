@@ -12,21 +12,21 @@ from torch import nn
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import to_dict, to_layer
-from afed_lightning.data.dataset import Survey
+from afed_lightning.data.dataset import DataProfile
 from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.snapshot import Snapshot
-from afed_lightning.federation.transport import Link
-from afed_lightning.learners.neural import requests as questions
+from afed_lightning.federation.transport import Transport
+from afed_lightning.learners.neural import requests
 from afed_lightning.learners.neural.server import Server
-from afed_lightning.metrics.figures import point_estimates
+from afed_lightning.metrics.rates import point_estimates
 
 logger = logging.getLogger(__name__)
 
 _WATCHED = ("accuracy", "balanced_accuracy", "dp_gap", "eo_gap", "eodds_gap")
 
 
-class Orchestrator:
+class Run:
     """One run, as callbacks see it."""
 
     #: The closing step's result.
@@ -36,19 +36,19 @@ class Orchestrator:
         self,
         fabric: Fabric,
         config: Config,
-        survey: Survey,
-        link: Link,
+        profile: DataProfile,
+        transport: Transport,
         folder: Path,
         extractor: nn.Module | None = None,
     ) -> None:
-        self.fabric, self.config, self.survey, self.folder = fabric, config, survey, folder
+        self.fabric, self.config, self.profile, self.folder = fabric, config, profile, folder
         self.history: list[dict[str, Any]] = []
         self.dropped: list[dict[str, Any]] = []
         #: Sentences for the summary on what happened during training.
         self.warnings: list[str] = []
         self._snapshot_wanted = False
         self._stop_signal: int | None = None
-        self.server = Server(config, survey, link, fabric.device, extractor)
+        self.server = Server(config, profile, transport, fabric.device, extractor)
         self.method = self.server.method
         self.server.start(fabric.world_size)
 
@@ -82,11 +82,11 @@ class Orchestrator:
         if found is None:
             found = self._train_clients()
         else:
-            self._name_dropped(server.link.absent)
+            self._name_dropped(server.transport.absent)
         server.round += 1
         record: dict[str, Any] = {"round": self.round, "seconds": time.perf_counter() - started}
         record |= dict.fromkeys(f"validation_{name}" for name in _WATCHED)
-        record |= {"clients": len(server.sites) - len(server.link.absent), "bytes_sent": server.bytes_sent - sent}
+        record |= {"clients": len(server.sites) - len(server.transport.absent), "bytes_sent": server.bytes_sent - sent}
         return record | {
             name: None if value is None or not math.isfinite(value) else value for name, value in found.items()
         }
@@ -94,18 +94,18 @@ class Orchestrator:
     def _train_clients(self) -> dict[str, Any]:
         server = self.server
         sampled, absent = server.sample()
-        answers, failures = server.train(sampled, self.method.brief(server))
+        responses, failures = server.train(sampled, self.method.brief(server))
         self._name_dropped({server.sites[site]: "dropped out" for site in absent} | failures)
-        if failures and not answers.sites and len(failures) >= len(sampled) > len(server.link.absent):
+        if failures and not responses.sites and len(failures) >= len(sampled) > len(server.transport.absent):
             site, reason = next(iter(failures.items()))
             raise TrainingError(f"Every client failed in round {self.round + 1}. {site} {reason}.")
         self._note_unstacked()
 
-        reported = {name: value.item() for name, value in answers.reports.items() if value.dim() == 0}
-        if answers.sites:
-            reported |= self.method.update(server, answers)
+        reported = {name: value.item() for name, value in responses.reports.items() if value.dim() == 0}
+        if responses.sites:
+            reported |= self.method.update(server, responses)
         validation = {f"validation_{name}": value for name, value in point_estimates(server.validate()).items()}
-        return validation | {"clients": len(answers.sites)} | reported
+        return validation | {"clients": len(responses.sites)} | reported
 
     def _name_dropped(self, reasons: dict[str, str]) -> None:
         for site, reason in reasons.items():
@@ -129,24 +129,26 @@ class Orchestrator:
             raise Stopped(self.folder, self.round, signal)
 
     def snapshot(self) -> Snapshot:
-        server, survey, keys = self.server, self.survey, to_layer(to_dict(self.config))
+        server, profile, keys = self.server, self.profile, to_layer(to_dict(self.config))
         tensors = {
             "weights": server.weights,
             "moments": server.optimizer.moments,
             "method": self.method.state,
             "sites": server.site_state(),
         }
-        return Snapshot(self.round, tensors, self.history, self.dropped, survey.digest, survey.schema.to_json(), keys)
+        return Snapshot(self.round, tensors, self.history, self.dropped, profile.digest, profile.schema.to_json(), keys)
 
     def restore(self, snapshot: Snapshot) -> None:
         server = self.server
-        if snapshot.data_digest != self.survey.digest:
+        if snapshot.data_digest != self.profile.digest:
             raise InputError(f"The data has changed since the run in {self.folder} began. Start a new run.")
         try:
             for owner, tensors in (("weights", server.weights), ("moments", server.optimizer.moments)):
                 for name, tensor in tensors.items():
                     tensor.copy_(snapshot.tensors[owner][name])
-            server.link.tell(questions.RESTORE, {"round": snapshot.round, "state": snapshot.tensors.get("sites", {})})
+            server.transport.broadcast(
+                requests.RESTORE, {"round": snapshot.round, "state": snapshot.tensors.get("sites", {})}
+            )
         except (KeyError, RuntimeError) as error:
             raise InputError(
                 f"The checkpoint in {self.folder} does not fit this model ({error}). "

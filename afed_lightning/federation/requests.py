@@ -10,7 +10,7 @@ from typing import Any, Literal
 Arguments = Mapping[str, Any]
 #: By field. A summed field is an int64 array, or a dict of them, whose shapes follow from the arguments alone.
 #: Any other field is a dict by site, of JSON values and arrays.
-Answer = dict[str, Any]
+Response = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Field:
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Request:
     """One with no fields is a notice: the sites take it in, and send nothing back."""
 
     name: str
@@ -39,10 +39,10 @@ class Question:
     via: str | None = None
 
 
-QUESTIONS: dict[str, Question] = {}
+REQUESTS: dict[str, Request] = {}
 
 
-def declare(name: str, when: str, *, via: str | None = None, **fields: Field) -> Question:
+def declare(name: str, when: str, *, via: str | None = None, **fields: Field) -> Request:
     """Register a question. A site answers no other."""
-    QUESTIONS[name] = Question(name, when, fields, via)
-    return QUESTIONS[name]
+    REQUESTS[name] = Request(name, when, fields, via)
+    return REQUESTS[name]

@@ -1,14 +1,14 @@
-"""The server's end of the boundary. Everything that the server learns comes through `Link.ask`."""
+"""The server's end of the boundary. Everything that the server learns comes through `Transport.ask`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from afed_lightning.federation.dispatch import Answerer
-from afed_lightning.federation.requests import Answer, Arguments, Question
+from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Arguments, Request, Response
 
 
-class Link(ABC):
+class Transport(ABC):
     """A way to reach the sites: in this process, in Fabric's processes, or over the network."""
 
     #: Whether server and sites have one owner, so that code and single rows may cross.
@@ -19,20 +19,22 @@ class Link(ABC):
         #: The sites that the last answer leaves out, each with the reason, such as `did not answer in time`.
         self.absent: dict[str, str] = {}
 
-    def ask(self, question: Question, arguments: Arguments | None = None, sites: Sequence[str] | None = None) -> Answer:
+    def request(
+        self, request: Request, arguments: Arguments | None = None, sites: Sequence[str] | None = None
+    ) -> Response:
         """The sum of each summed field, and the others by site. `sites` are those whose answer is needed."""
         self.exchanges += 1
-        answer = self.exchange(question, arguments or {}, sites)
-        return {name: {} for name, field in question.fields.items() if field.seen != "sum"} | {
-            name: _scaled(value, question.fields[name].unit) for name, value in answer.items()
+        response = self.exchange(request, arguments or {}, sites)
+        return {name: {} for name, field in request.fields.items() if field.seen != "sum"} | {
+            name: _scaled(value, request.fields[name].unit) for name, value in response.items()
         }
 
-    def noise(self, question: Question, arguments: Arguments | None = None) -> dict[str, float]:
+    def noise(self, request: Request, arguments: Arguments | None = None) -> dict[str, float]:
         """The standard deviation of the noise on each value of each field. It is 0 without differential privacy."""
-        return dict.fromkeys(question.fields, 0.0)
+        return dict.fromkeys(request.fields, 0.0)
 
     @abstractmethod
-    def tell(self, notice: Question, arguments: Arguments) -> None:
+    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
         """Have the sites take in a notice before the next question.
 
         A site that joins late is given the latest notice of each name, in the order in which the names were first
@@ -40,32 +42,32 @@ class Link(ABC):
         """
 
     @abstractmethod
-    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
+    def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
         """The sites' answers, combined, with sums still in whole units."""
 
 
-class LocalLink(Link):
+class LocalTransport(Transport):
     """To sites that this process holds."""
 
     simulated = True
 
-    def __init__(self, sites: Answerer) -> None:
+    def __init__(self, sites: Handler) -> None:
         super().__init__()
         self.sites = sites
 
-    def tell(self, notice: Question, arguments: Arguments) -> None:
-        self.sites.answer(notice.name, arguments)
+    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
+        self.sites.handle(broadcast.name, arguments)
 
-    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
-        return self.sites.answer(question.name, arguments)
+    def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
+        return self.sites.handle(request.name, arguments)
 
 
-def combine(question: Question, answers: Iterable[Answer]) -> Answer:
+def combine(request: Request, responses: Iterable[Response]) -> Response:
     """Add up the summed fields of several answers, and merge the others. What an answer lacks counts as nothing."""
-    combined: Answer = {}
-    for answer in answers:
-        for name, value in answer.items():
-            summed = question.fields[name].seen == "sum"
+    combined: Response = {}
+    for response in responses:
+        for name, value in response.items():
+            summed = request.fields[name].seen == "sum"
             combined[name] = add(combined.get(name), value) if summed else combined.get(name, {}) | value
     return combined
 

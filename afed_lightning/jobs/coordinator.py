@@ -11,11 +11,11 @@ import fsspec
 
 from afed_callbacks import Callback
 from afed_lightning.config import Config
-from afed_lightning.data.dataset import Survey
+from afed_lightning.data.dataset import DataProfile
 from afed_lightning.data.images.encoder import encoder_of
-from afed_lightning.data.profiling import survey
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.transport import Transport
 from afed_lightning.files import write_json
 from afed_lightning.jobs.choices import settle
 from afed_lightning.jobs.cluster import Cluster
@@ -23,12 +23,12 @@ from afed_lightning.runs.folder import CONFIG, FORMAT, RunFolder
 from afed_lightning.sites.job import JOB, SUMS, Job
 from afed_lightning.sites.replay import Replay
 from afed_lightning.sites.settings import check_method, job_settings
-from afed_lightning.sites.transport import SitesLink, open_link
+from afed_lightning.sites.transport import SitesTransport, open_transport
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
     from afed_lightning.federation.snapshot import Snapshot
 
 
@@ -40,12 +40,12 @@ def coordinate(config: Config, path: Path, callbacks: list[Callback], signal: Ca
     if (path / JOB).exists():
         job = replace(job, id=folder.read_json(JOB)["id"])
     try:
-        with open_link(config.serve, job) as link:
-            _check_sampling(config, len(link.sites))
+        with open_transport(config.serve, job) as transport:
+            _check_sampling(config, len(transport.sites))
             # Torch is imported only now, so that the sites can read the job meanwhile.
             from afed_lightning.jobs.processes import launch
 
-            run = _Run(config, folder, link, signal)
+            run = _Run(config, folder, transport, signal)
             config = launch(run.lead, config.fabric, Cluster(1, 1, "auto", leads=True), [*callbacks, run])
     except InputError:
         if not config.resume and {entry.name for entry in path.glob("[!.]*")} <= {CONFIG, JOB, SUMS}:
@@ -69,48 +69,48 @@ def _check_sampling(config: Config, sites: int) -> None:
 
 
 class _Run(Callback):
-    def __init__(self, config: Config, folder: RunFolder, link: SitesLink, signal: Callable[[], int]) -> None:
-        self.config, self.folder, self.link, self.signal = config, folder, link, signal
+    def __init__(self, config: Config, folder: RunFolder, transport: SitesTransport, signal: Callable[[], int]) -> None:
+        self.config, self.folder, self.transport, self.signal = config, folder, transport, signal
         self._saved_round = 0
-        link.hub.interrupt = self._stop_waiting
+        transport.hub.interrupt = self._stop_waiting
 
     def lead(self, fabric: "Fabric") -> Config:
         from afed_lightning.jobs.serving import run_server
         from afed_lightning.runs.checkpoint import load_checkpoint
         from afed_lightning.sites.handover import hand_over
 
-        config, path, link = self.config, self.folder.path, self.link
+        config, path, transport = self.config, self.folder.path, self.transport
         check_method(config)
-        write_json(path / JOB, {"format": FORMAT, "id": link.hub.job.id})
-        link.sums = fsspec.get_mapper(str((path / SUMS).absolute()), create=True)
+        write_json(path / JOB, {"format": FORMAT, "id": transport.hub.job.id})
+        transport.sums = fsspec.get_mapper(str((path / SUMS).absolute()), create=True)
         snapshot = load_checkpoint(path) if config.resume else None
         self._saved_round = snapshot.round if snapshot else 0
         found, training = self._survey()
         config = settle(config, found, 1, own_extractor=False)
         run_server(fabric, config, found, training, path, signal=self.signal, snapshot=snapshot)
-        hand_over(link, self.folder)
+        hand_over(transport, self.folder)
         return config
 
-    def _survey(self) -> tuple[Survey, Link]:
+    def _survey(self) -> tuple[DataProfile, Transport]:
         """With the link to train over."""
-        config, link, replay = self.config, self.link, Replay(self.link, self.link.sums)
-        if not link.hub.job.private:
-            return survey(replay, config), link
+        config, transport, replay = self.config, self.transport, Replay(self.transport, self.transport.sums)
+        if not transport.hub.job.private:
+            return infer_schema(replay, config), transport
         from afed_lightning.jobs import private
 
-        accounted = private.accounted(replay, config, self.folder.path, config.serve.min_sites, len(link.sites))
-        found, accounted.link = private.survey(accounted, config), link
+        accounted = private.accounted(replay, config, self.folder.path, config.serve.min_sites, len(transport.sites))
+        found, accounted.transport = private.infer_schema(accounted, config), transport
         return found, accounted
 
-    def on_run_start(self, run: "Orchestrator") -> None:
+    def on_run_start(self, run: "Run") -> None:
         if not run.config.resume:
             run.request_snapshot()
 
-    def on_snapshot(self, run: "Orchestrator", snapshot: "Snapshot") -> None:
+    def on_snapshot(self, run: "Run", snapshot: "Snapshot") -> None:
         """The checkpoint is written by now, so no resume will ask again for the rounds before it."""
         self._saved_round = snapshot.round
-        while self.link.given:
-            self.link.sums.pop(self.link.given.pop(), None)
+        while self.transport.given:
+            self.transport.sums.pop(self.transport.given.pop(), None)
 
     def _stop_waiting(self) -> None:
         if number := self.signal():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Source, to_layer
-from afed_lightning.data.dataset import Dataset, Survey
+from afed_lightning.data.dataset import DataProfile, Dataset
 from afed_lightning.errors import InputError
 from afed_lightning.jobs.callbacks import assemble, reading_progress
 from afed_lightning.jobs.choices import settle
@@ -104,7 +104,7 @@ def fit(
 
         with reading_progress(progress and cluster.leads) as report:
             rows = load_dataset(settings, data, progress=report)
-    if isinstance(rows, Survey):
+    if isinstance(rows, DataProfile):
         settings = settle(settings, rows, cluster.devices, extractor is not None)
 
     signals: list[int] = []

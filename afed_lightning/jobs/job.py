@@ -13,13 +13,13 @@ from torch import nn
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import to_dict, to_layer
-from afed_lightning.data.dataset import Dataset, Survey
-from afed_lightning.data.preprocessor import Preparation
-from afed_lightning.data.profiling import survey
+from afed_lightning.data.dataset import DataProfile, Dataset
+from afed_lightning.data.preprocessor import Preprocessor
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.fabric import FabricLink, gather
-from afed_lightning.federation.transport import Link, LocalLink
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.fabric import FabricTransport, gather
+from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.jobs.choices import settle
 from afed_lightning.jobs.private import Simulation
 from afed_lightning.jobs.serving import run_server
@@ -50,36 +50,36 @@ class Job:
         with catching(self.signals.append), reproducible(fabric.device):
             _check_same(self.config, fabric)
             if isinstance(self.data, Simulation):
-                return *self._lead(fabric, self.data.link), None
+                return *self._lead(fabric, self.data.transport), None
             sites = self._sites(fabric, self.data)
             if fabric.world_size == 1:
-                return *self._lead(fabric, LocalLink(sites)), None
-            link = FabricLink(fabric, sites, self.signals)
+                return *self._lead(fabric, LocalTransport(sites)), None
+            transport = FabricTransport(fabric, sites, self.signals)
             if not fabric.is_global_zero:
-                return link.serve()
-            with link.passing_on_errors():
-                folder, config = self._lead(fabric, link)
-            link.close((folder, config, RunFolder(folder).summary()))
+                return transport.serve()
+            with transport.passing_on_errors():
+                folder, config = self._lead(fabric, transport)
+            transport.close((folder, config, RunFolder(folder).summary()))
         return folder, config, None
 
-    def _sites(self, fabric: Fabric, data: Dataset | pd.DataFrame | None) -> Responder:
+    def _sites(self, fabric: Fabric, data: Dataset | pd.DataFrame | None) -> Dispatcher:
         name = f"rank {fabric.global_rank}"
         if isinstance(data, Dataset):
-            return Responder(Site(fabric, self.config, lambda: data, name=name, extractor=self.extractor))
+            return Dispatcher(Site(fabric, self.config, lambda: data, name=name, extractor=self.extractor))
         if self.method.pooled:
             raise InputError(f"{self.config.method.name} pools all rows in one place, so it runs on one host.")
-        files = Preparation(self.config, data, name=name)
-        return Responder(files, Site(fabric, self.config, lambda: files.holding, name=name, extractor=self.extractor))
+        files = Preprocessor(self.config, data, name=name)
+        return Dispatcher(files, Site(fabric, self.config, lambda: files.dataset, name=name, extractor=self.extractor))
 
-    def _lead(self, fabric: Fabric, link: Link) -> tuple[Path, Config]:
+    def _lead(self, fabric: Fabric, transport: Transport) -> tuple[Path, Config]:
         assert self.folder is not None
-        found = self.data if isinstance(self.data, Survey) else survey(link, self.config)
+        found = self.data if isinstance(self.data, DataProfile) else infer_schema(transport, self.config)
         config = settle(self.config, found, self.config.fabric.devices, self.extractor is not None)
         run_server(
             fabric,
             config,
             found,
-            link,
+            transport,
             self.folder,
             signal=lambda: self.signals[-1] if self.signals else 0,
             snapshot=load_checkpoint(self.folder) if config.resume else None,

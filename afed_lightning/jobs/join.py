@@ -11,16 +11,16 @@ from afed_lightning.config.layers import Layer
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Answerer
+from afed_lightning.federation.dispatch import Handler
 from afed_lightning.jobs.tasks.task import EVALUATION, Task
-from afed_lightning.privacy.accountant import Terms
+from afed_lightning.privacy.accountant import PrivacyBudget
 from afed_lightning.privacy.ledger import Ledger
-from afed_lightning.privacy.release_log import Journal
+from afed_lightning.privacy.release_log import ReleaseLog
 from afed_lightning.runs.folder import SUMMARY, RunFolder
 from afed_lightning.sites.consent import Consent
 from afed_lightning.sites.job import Job, Refusal
 from afed_lightning.sites.member import Member
-from afed_lightning.sites.response_log import ANSWERS, AnswerLog
+from afed_lightning.sites.response_log import ANSWERS, ResponseLog
 from afed_lightning.sites.settings import changed_settings, site_config
 
 #: In the site's key folder, which outlives its jobs.
@@ -44,42 +44,42 @@ class Joining:
         """Returns the site's evaluations, by their headings."""
         _prepare(self.folder)
         with RunFolder(self.folder).locked():
-            self._log = AnswerLog(self.folder / ANSWERS)
+            self._log = ResponseLog(self.folder / ANSWERS)
             self.member.take_part(self._decide, self._log)
             return self._task.save(self.folder)
 
-    def _decide(self, job: Job) -> tuple[Consent, Answerer]:
+    def _decide(self, job: Job) -> tuple[Consent, Handler]:
         if job.kind not in _KINDS:
             raise Refusal(f"This site knows no job of the kind {job.kind[:40]!r}.")
         if job.id != self._log.job and any((self.folder / name).exists() for name in (SUMMARY, EVALUATION)):
             raise InputError(f"{self.folder} holds the results of another job. Choose another --out.")
-        privacy, journal = self._account(job)
+        privacy, release_log = self._account(job)
         kind = resolve_name(f"afed_lightning.jobs.tasks.{job.kind}:{job.kind.title()}")
-        self._task = task = kind(job, self.member.site, self.own, self.folder, journal)
+        self._task = task = kind(job, self.member.site, self.own, self.folder, release_log)
         used = {name_key(column) for columns in task.columns.values() for column in columns}
         if needed := [column for column in self.own["data.drop"] if name_key(column) in used]:
             raise Refusal(f"This site keeps out {needed[0]!r} (data.drop), which the job needs.")
 
-        consent = Consent(job, task.questions, self.share, task.check, task.setup, task.withheld)
+        consent = Consent(job, task.requests, self.share, task.check, task.setup, task.withheld)
         if not self.agree([*self._describe(job, task), "", *consent.describe(), "", privacy]):
             raise Refusal("This site did not agree to the job.")
         if job.id != self._log.job:
             for stale in self.folder.glob("state-*.safetensors"):
                 stale.unlink()
         task.prepare()
-        return consent, task.answerer
+        return consent, task.handler
 
-    def _account(self, job: Job) -> tuple[str, Journal | None]:
+    def _account(self, job: Job) -> tuple[str, ReleaseLog | None]:
         """What the consent says of differential privacy, and a private job's journal."""
-        terms = Terms.of(site_config(job.settings, self.own).privacy) if job.private else None
+        terms = PrivacyBudget.of(site_config(job.settings, self.own).privacy) if job.private else None
         paths = [Path(path) for key in ("data.path", "data.test_path") if (path := self.own.get(key))]
         files = [file for path in paths for file in sorted([path, *path.rglob("*")]) if file.is_file()]
-        folder, limit = self.member.folder / LEDGER, Terms.of(self.limit)
+        folder, limit = self.member.folder / LEDGER, PrivacyBudget.of(self.limit)
         if not (terms or limit or folder.exists()):
             return "No differential privacy: the sums are exact.", None
         ledger = Ledger(folder, files, limit)
         try:
-            return ledger.admit(job.id, terms), ledger.journal(job.id, terms) if terms else None
+            return ledger.admit(job.id, terms), ledger.release_log(job.id, terms) if terms else None
         except InputError as error:
             raise Refusal(str(error), told="This site's limit on ε does not allow the job.") from None
 

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from afed_lightning.config import DecisionConfig
 from afed_lightning.config.methods import AFedConfig
-from afed_lightning.fairness.adaptive import Steering
+from afed_lightning.fairness.adaptive import AdaptiveLambda
 from afed_lightning.fairness.constraints import Constraint, constraints
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.remarks import small_groups
 from afed_lightning.learners.neural import measurements
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import AttributeHead, Generator, Networks, Tensors
-from afed_lightning.learners.neural.protocol import Answers, Batch, Server
+from afed_lightning.learners.neural.protocol import Batch, RoundResults, Server
 from afed_lightning.methods.penalties import (
     Cells,
     attribute_loss,
@@ -136,25 +136,25 @@ class AFed(Method[S]):
         return constraints(self.settings, self.schema.grouping, self.counts.sum(0, keepdim=True).numpy())
 
     @property
-    def steering(self) -> Steering:
-        return Steering(self.constraints, self.config.train.rounds, self.state)
+    def adaptive(self) -> AdaptiveLambda:
+        return AdaptiveLambda(self.constraints, self.config.train.rounds, self.state)
 
     def brief(self, server: Server) -> Tensors:
         if self.settings.lam is not None:
             return {}
-        return {"pair_weights": pair_weights(torch.from_numpy(self.steering.costs()), self.counts.sum(0), self.cells)}
+        return {"pair_weights": pair_weights(torch.from_numpy(self.adaptive.costs()), self.counts.sum(0), self.cells)}
 
-    def update(self, server: Server, answers: Answers) -> dict[str, float]:
-        figures = self.health(server, answers)
+    def update(self, server: Server, results: RoundResults) -> dict[str, float]:
+        figures = self.health(server, results)
         if self.settings.lam is None:
-            figures |= self.steering.update(answers.reports["decisions"].cpu().numpy())
+            figures |= self.adaptive.update(results.reports["decisions"].cpu().numpy())
         return figures
 
     def decide(self, server: Server) -> Decision:
         notes = small_groups(self.constraints, self.schema.grouping, self.config.data, self.sites)
         decision = super().decide(server)
-        if self.steering.backed_off and self.classes == 2 and self.config.decision == DecisionConfig():
-            decision = Decision(self.steering.threshold(server.measure(measurements.scores)["histogram"].numpy()))
+        if self.adaptive.backed_off and self.classes == 2 and self.config.decision == DecisionConfig():
+            decision = Decision(self.adaptive.threshold(server.measure(measurements.scores)["histogram"].numpy()))
             notes.append(
                 f"λ was held back, since the model came close to one prediction for all. The threshold is "
                 f"{decision.threshold:.3f}, which comes nearest to the limit on training rows without that."
@@ -172,9 +172,9 @@ class AFed(Method[S]):
         return {"fake": fakes.cpu().numpy(), "fake_group": group, "fake_score": score, "fake_label": label}
 
     @torch.no_grad()
-    def health(self, server: Server, answers: Answers) -> dict[str, float]:
+    def health(self, server: Server, results: RoundResults) -> dict[str, float]:
         """G is useful only while its fakes score as each group's real rows do."""
-        rows, scores = answers.reports["scores"].tensor_split([1], dim=-1)
+        rows, scores = results.reports["scores"].tensor_split([1], dim=-1)
         by_cell = self.probability(server.nets.label_head(self.fakes(server.nets, server.rng(), 256))).mean(1).cpu()
         mix = (self.counts.sum(0)[:-1].T if self.cells.conditions > 1 else torch.ones(1, self.groups)).unsqueeze(-1)
         fake, real = (by_cell.view(len(mix), self.groups, -1) * mix).sum(0) / mix.sum(0), scores / rows

@@ -7,7 +7,7 @@ from torch.func import functional_call, vmap
 from afed_lightning.config.methods import AFedGConfig
 from afed_lightning.learners.neural.networks import AttributeHead, Tensors, part
 from afed_lightning.learners.neural.optimizers import attach, fresh_moments
-from afed_lightning.learners.neural.protocol import Answers, Batch, Server
+from afed_lightning.learners.neural.protocol import Batch, RoundResults, Server
 from afed_lightning.methods.afed import AFed
 from afed_lightning.methods.penalties import totals
 
@@ -54,9 +54,9 @@ class AFedG(AFed[AFedGConfig]):
         enough = moments[:, :1] >= self.settings.moment_rows
         return report | {"moments": moments * enough / batch.mask.sum()}
 
-    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+    def update(self, server: Server, results: RoundResults) -> dict[str, float]:
         own, nets, rng = self.settings, server.nets, server.rng()
-        heads = {name.partition(".")[2]: value for name, value in part(answers.weights, "attribute_head").items()}
+        heads = {name.partition(".")[2]: value for name, value in part(results.weights, "attribute_head").items()}
         weights: Tensors = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
@@ -66,14 +66,14 @@ class AFedG(AFed[AFedGConfig]):
             fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
             loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
             if own.moment_weight:
-                loss = loss + own.moment_weight * moment_loss(fakes, self._moments(answers).to(fakes))
+                loss = loss + own.moment_weight * moment_loss(fakes, self._moments(results).to(fakes))
             optimizer.zero_grad()
             loss.backward(inputs=list(weights.values()))
             optimizer.step()
-        return super().update(server, answers) | {"generator_loss": loss.item()}
+        return super().update(server, results) | {"generator_loss": loss.item()}
 
-    def _moments(self, answers: Answers) -> Tensor:
+    def _moments(self, results: RoundResults) -> Tensor:
         """This round's, or for a cell that no client reported, the last that one did."""
-        latest = answers.reports["moments"]
+        latest = results.reports["moments"]
         self.state["moments"] = latest.where(latest[:, :1] > 0, self.state.get("moments", latest))
         return self.state["moments"]

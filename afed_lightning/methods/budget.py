@@ -21,7 +21,7 @@ from afed_lightning.fairness import remarks
 from afed_lightning.fairness.constraints import Constraint, constraints
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.multipliers import Ask, RowsChanged, Search, opening, solve, splits_agree
-from afed_lightning.federation.requests import Question
+from afed_lightning.federation.requests import Request
 from afed_lightning.learners.neural import measurements
 from afed_lightning.learners.neural.folds import each_member, ensemble
 from afed_lightning.learners.neural.method import Method
@@ -29,8 +29,8 @@ from afed_lightning.learners.neural.networks import AttributeHead, Networks, Ten
 from afed_lightning.learners.neural.protocol import Batch, Server
 from afed_lightning.learners.neural.rules import count_selected, selected_by_rules
 from afed_lightning.methods.penalties import attribute_loss
-from afed_lightning.metrics.figures import CONDITIONS, has_collapsed
 from afed_lightning.metrics.limits import named
+from afed_lightning.metrics.rates import CONDITIONS, has_collapsed
 
 S = TypeVar("S", bound=RuleConfig)
 
@@ -38,7 +38,7 @@ S = TypeVar("S", bound=RuleConfig)
 _ATTEMPTS = 5
 
 
-class Ruled(Method[S]):
+class PostProcessed(Method[S]):
     """The label head learns P(y | x), and the attribute head P(a | x, y)."""
 
     def __init__(self, config: Config, counts: torch.Tensor) -> None:
@@ -48,9 +48,9 @@ class Ruled(Method[S]):
         self.sited = "site" in self.settings.limits()
         # The class weight goes into the rule, so that the score stays a probability.
         threshold = config.decision.threshold
-        worth = np.array([-threshold, (1 - threshold) * self.positive_weight])
-        worth = worth if self.classes == 2 else np.diag(self.class_weights)
-        self.worth, self.class_weights = worth * self.classes / np.abs(worth).sum(), [1.0] * self.classes
+        utility = np.array([-threshold, (1 - threshold) * self.positive_weight])
+        utility = utility if self.classes == 2 else np.diag(self.class_weights)
+        self.utility, self.class_weights = utility * self.classes / np.abs(utility).sum(), [1.0] * self.classes
 
     def build(self, extractor: Callable[[], nn.Module]) -> Networks:
         return ensemble([Method.build(self, extractor) for _ in range(self.folds)])
@@ -116,27 +116,27 @@ class Ruled(Method[S]):
     def _generalises(self, server: Server, decision: Decision) -> bool:
         # Judged at the two ends of the front, so that the front does not depend on the budget that was named.
         gains = np.array([decision.front[end]["gains"] for end in (0, -1)]).reshape(
-            2, -1, self.groups, *self.worth.shape
+            2, -1, self.groups, *self.utility.shape
         )
         train, validation = (count_selected(server, gains, split)[:, 0] for split in ("train", "validation"))
         return splits_agree(train, validation, np.array(CONDITIONS[self.settings.fairness]))
 
 
-class Budget(Ruled[BudgetConfig]):
+class Budget(PostProcessed[BudgetConfig]):
     Settings = BudgetConfig
     measures = (measurements.changes,)
 
     @classmethod
-    def asks(cls, config: Config) -> list[Question]:
+    def asks(cls, config: Config) -> list[Request]:
         """Only a limit at each site needs counts site by site."""
         sited = isinstance(config.method, BudgetConfig) and config.method.site_budget is not None
-        return [*super().asks(config), *(selected_by_rules.questions if sited else [selected_by_rules.summed])]
+        return [*super().asks(config), *(selected_by_rules.requests if sited else [selected_by_rules.summed])]
 
     def solve(self, ask: Ask, unit_size: float) -> Decision:
         own = self.settings
-        opened = ask(opening(self.worth, len(self.sites) if self.sited else 1, self.groups))
+        opened = ask(opening(self.utility, len(self.sites) if self.sited else 1, self.groups))
         limits = self.constraints(opened, unit_size)
-        search = Search(limits, self.worth, opened)
+        search = Search(limits, self.utility, opened)
         solve([search], ask, own.exchanges)
 
         chosen = search.counts[search.named]
@@ -165,7 +165,7 @@ class Budget(Ruled[BudgetConfig]):
         needed = limits
         for limit in limits:
             if others := [other for other in needed if other is not limit]:
-                search = Search(others, self.worth, opened, whole_front=False)
+                search = Search(others, self.utility, opened, whole_front=False)
                 solve([search], ask, self.settings.exchanges)
                 needed = others if has_collapsed(search.counts[0]) else needed
         return [named(limit.limit) for limit in needed]

@@ -9,7 +9,7 @@ from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import Batch, Bins, Scored, Server
 from afed_lightning.methods.central import FairMixup
-from afed_lightning.metrics.figures import CONDITIONS
+from afed_lightning.metrics.rates import CONDITIONS
 
 
 @measurement("Each round", by_site="site", counts=Field("Training rows by group, label and prediction"))

@@ -11,7 +11,7 @@ from afed_lightning.federation.requests import Field
 from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
-from afed_lightning.learners.neural.protocol import UNIT, Answers, Batch, Scored, Server
+from afed_lightning.learners.neural.protocol import UNIT, Batch, RoundResults, Scored, Server
 
 
 @measurement("Each round", loss=Field("The training rows' summed losses, by group and label", unit=UNIT))
@@ -58,7 +58,7 @@ class FedFB(Method[FedFBConfig]):
         loss = self.label_loss(logit, batch, briefing["weights"][batch.a, batch.y])
         return {"loss": loss, "label_loss": loss}
 
-    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+    def update(self, server: Server, results: RoundResults) -> dict[str, float]:
         losses = server.measure(cell_losses, kind=self.settings.cell_loss, threshold=self.config.decision.threshold)
         found = disparities(losses["loss"][:-1], self.counts.sum(0)[:-1])
         step = self.settings.step / math.sqrt(server.round + 1)

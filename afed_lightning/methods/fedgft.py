@@ -10,7 +10,7 @@ from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import UNIT, Batch, Scored, Server
 from afed_lightning.methods.penalties import penalised
-from afed_lightning.metrics.figures import CONDITIONS
+from afed_lightning.metrics.rates import CONDITIONS
 
 
 @measurement("Each round", score=Field("The training rows' summed scores, by group and label", unit=UNIT))

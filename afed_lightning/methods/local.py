@@ -9,7 +9,7 @@ from afed_lightning.config.methods import LocalConfig
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.multipliers import Ask, Search, opening, solve
 from afed_lightning.learners.neural.method import Method
-from afed_lightning.methods.budget import Ruled
+from afed_lightning.methods.budget import PostProcessed
 from afed_lightning.metrics.limits import Limit
 
 
@@ -24,13 +24,13 @@ class Local(Method[LocalConfig]):
         return super().__new__(LimitedLocal if limited else cls)
 
 
-class LimitedLocal(Ruled[LocalConfig], Local):
+class LimitedLocal(PostProcessed[LocalConfig], Local):
     """Under a limit, each site does alone what `budget` does for all, and meets the limit on its own rows."""
 
     def solve(self, ask: Ask, unit_size: float) -> Decision:
-        opened = ask(opening(self.worth, len(self.sites), self.groups))
+        opened = ask(opening(self.utility, len(self.sites), self.groups))
         searches = [
-            Search(self.constraints(own, unit_size), self.worth, own, whole_front=False)
+            Search(self.constraints(own, unit_size), self.utility, own, whole_front=False)
             for own in np.split(opened, len(self.sites), axis=1)
         ]
         solve(searches, ask, self.settings.exchanges)

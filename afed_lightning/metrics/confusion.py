@@ -35,7 +35,7 @@ def one_against_rest(counts: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ConfusionCounts:
     """The arrays have a last group for the rows that have none. All of them add up when groups are merged."""
 
     groups: Sequence[str]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import Metric
 
-from afed_lightning.metrics.figures import by_group, figures
+from afed_lightning.metrics.rates import by_group, figures
 
 
 class GroupCounts(Metric):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.confusion import Grouping, Tally
-from afed_lightning.metrics.figures import NO_LABEL, NO_POSITIVE, figures_of, table_of
+from afed_lightning.metrics.confusion import ConfusionCounts, Grouping
 from afed_lightning.metrics.limits import Limit, verdicts
+from afed_lightning.metrics.rates import NO_LABEL, NO_POSITIVE, metrics_of, table_of
 from afed_lightning.metrics.scores import BINS, likeliest, score_bin, with_scores, without_auc, without_scores
 
 
@@ -57,13 +57,13 @@ def evaluation(
     The intervals allow for `unit_size`, the mean size of a row's unit by group, and for `noise`, the standard
     deviation of the noise on each count. More than two `classes` each get figures of their own, under `by_class`.
     """
-    tally, *sites = (
-        Tally.of(own, grouping if isinstance(grouping, Sequence) else grouping.names, unit_size, noise)
+    confusion, *sites = (
+        ConfusionCounts.of(own, grouping if isinstance(grouping, Sequence) else grouping.names, unit_size, noise)
         for own in (counts, *by_site.values())
     )
-    found = overall(tally, grouping, labelled)
+    found = overall(confusion, grouping, labelled)
     if labelled and histogram is not None:
-        found = with_scores(found, histogram, max(tally.unit_rows.sum() / max(counts.sum(), 1), 1))
+        found = with_scores(found, histogram, max(confusion.unit_rows.sum() / max(counts.sum(), 1), 1))
     else:
         reason = "a private run does not count scores" if noise else "there are no scores"
         found = without_scores(found, reason if labelled else NO_LABEL)
@@ -71,38 +71,38 @@ def evaluation(
         found = without_auc(found, NO_POSITIVE)
         found["by_class"] = [
             {"class": name} | _of_class(own, grouping, labelled)
-            for name, own in zip(classes or range(len(counts[0])), tally.by_class(), strict=True)
+            for name, own in zip(classes or range(len(counts[0])), confusion.by_class(), strict=True)
         ]
-    found["by_group"] = table_of(tally, labelled)
+    found["by_group"] = table_of(confusion, labelled)
     found["by_site"] = [
         {"site": site} | overall(own, grouping, labelled) for site, own in zip(by_site, sites, strict=True)
     ]
-    if attributes := _attributes(tally, grouping):
+    if attributes := _attributes(confusion, grouping):
         found["by_attribute"] = {
-            column: figures_of(own, labelled=labelled) | {"by_group": table_of(own, labelled)}
+            column: metrics_of(own, labelled=labelled) | {"by_group": table_of(own, labelled)}
             for column, own in attributes.items()
         }
     if limits:
-        whole, *each = ({None: own, **_attributes(own, grouping)} for own in (tally, *sites))
+        whole, *each = ({None: own, **_attributes(own, grouping)} for own in (confusion, *sites))
         found["limits"] = verdicts(limits, whole, each, rows, labelled)
     return found
 
 
-def overall(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool = True) -> dict[str, Any]:
+def overall(confusion: ConfusionCounts, grouping: Grouping | Sequence[str], labelled: bool = True) -> dict[str, Any]:
     """The figures alone. Where the attributes are separate, each gap is the widest of theirs."""
     separate = not isinstance(grouping, Sequence) and grouping.separate
-    return figures_of(tally, list(_attributes(tally, grouping).values()) if separate else [], labelled)
+    return metrics_of(confusion, list(_attributes(confusion, grouping).values()) if separate else [], labelled)
 
 
-def _of_class(tally: Tally, grouping: Grouping | Sequence[str], labelled: bool) -> dict[str, Any]:
+def _of_class(confusion: ConfusionCounts, grouping: Grouping | Sequence[str], labelled: bool) -> dict[str, Any]:
     """The figures of one class against the rest, with the rates of all groups together and of each."""
-    found = overall(tally, grouping, labelled)
-    [rates] = table_of(tally.merged([""], np.zeros(len(tally.groups), int), rest=0), labelled)
+    found = overall(confusion, grouping, labelled)
+    [rates] = table_of(confusion.merged([""], np.zeros(len(confusion.groups), int), rest=0), labelled)
     del rates["group"]
     intervals = rates["intervals"] | found["intervals"]
-    return rates | found | {"intervals": intervals, "by_group": table_of(tally, labelled)}
+    return rates | found | {"intervals": intervals, "by_group": table_of(confusion, labelled)}
 
 
-def _attributes(tally: Tally, grouping: Grouping | Sequence[str]) -> dict[str, Tally]:
+def _attributes(confusion: ConfusionCounts, grouping: Grouping | Sequence[str]) -> dict[str, ConfusionCounts]:
     several = not isinstance(grouping, Sequence) and len(grouping.by_attribute()) > 1
-    return tally.by_attribute(grouping) if several else {}  # type: ignore[arg-type]
+    return confusion.by_attribute(grouping) if several else {}  # type: ignore[arg-type]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from afed_lightning.metrics.confusion import Tally
-from afed_lightning.metrics.figures import NO_LABEL, Figure, disparity
+from afed_lightning.metrics.confusion import ConfusionCounts
+from afed_lightning.metrics.rates import NO_LABEL, Figure, disparity
 
 #: The largest gap allowed, the least ratio of selection rates, or the largest gap at any one site.
 BudgetKind = Literal["gap", "ratio", "site"]
@@ -49,8 +49,8 @@ def named(limit: Limit) -> str:
 
 def verdicts(
     limits: Sequence[Limit],
-    whole: Mapping[str | None, Tally],
-    sites: Sequence[Mapping[str | None, Tally]],
+    whole: Mapping[str | None, ConfusionCounts],
+    sites: Sequence[Mapping[str | None, ConfusionCounts]],
     rows: str,
     labelled: bool,
 ) -> list[dict[str, Any]]:

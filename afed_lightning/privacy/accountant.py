@@ -17,7 +17,7 @@ from afed_lightning.errors import InputError
 
 
 @dataclass(frozen=True)
-class Terms:
+class PrivacyBudget:
     """The guarantee of one job."""
 
     epsilon: float
@@ -39,7 +39,7 @@ class Terms:
         return bound / (self.mu * math.sqrt(share))
 
 
-def epsilon_of(spent: Iterable[tuple[Terms, float]], delta: float) -> float:
+def epsilon_of(spent: Iterable[tuple[PrivacyBudget, float]], delta: float) -> float:
     """The ε, at this δ, of some jobs together. Each comes with the share of its budget that it has spent."""
     mu = math.sqrt(math.fsum(share * terms.mu**2 for terms, share in spent))
     if not mu:
@@ -50,11 +50,11 @@ def epsilon_of(spent: Iterable[tuple[Terms, float]], delta: float) -> float:
     return float(pld.common.inverse_monotone_function(loss.get_delta_for_epsilon, delta, search))
 
 
-def together(runs: Iterable[Terms]) -> Terms:
+def together(runs: Iterable[PrivacyBudget]) -> PrivacyBudget:
     """The guarantee that is left to a row which took part in all of these runs."""
     spent = [(run, 1.0) for run in runs]
     delta = max(run.delta for run, _ in spent)
-    return Terms(round(epsilon_of(spent, delta), 4), delta)
+    return PrivacyBudget(round(epsilon_of(spent, delta), 4), delta)
 
 
 def library() -> Any:

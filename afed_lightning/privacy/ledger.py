@@ -12,8 +12,8 @@ from filelock import FileLock
 
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_json
-from afed_lightning.privacy.accountant import Terms, epsilon_of
-from afed_lightning.privacy.release_log import WHOLE, Journal
+from afed_lightning.privacy.accountant import PrivacyBudget, epsilon_of
+from afed_lightning.privacy.release_log import WHOLE, ReleaseLog
 
 #: The accountant's searches end within 10⁻⁷ of σ, so a job at exactly the limit may come out just above it.
 _TOLERANCE = 1e-5
@@ -22,7 +22,7 @@ _TOLERANCE = 1e-5
 class Ledger:
     """A file is known by its path and by its content, so neither an edit nor a move gives it a fresh budget."""
 
-    def __init__(self, folder: Path, files: Sequence[Path], limit: Terms | None = None) -> None:
+    def __init__(self, folder: Path, files: Sequence[Path], limit: PrivacyBudget | None = None) -> None:
         """`limit` is the most that any file may spend in all. It is remembered, and holds until another is given."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder, self.path = folder, folder / "ledger.json"
@@ -30,9 +30,9 @@ class Ledger:
         with self._opened() as book:
             if limit:
                 book["limit"] = asdict(limit)
-            self.limit = Terms(**book["limit"]) if book["limit"] else None
+            self.limit = PrivacyBudget(**book["limit"]) if book["limit"] else None
 
-    def admit(self, job: str, terms: Terms | None) -> str:
+    def admit(self, job: str, terms: PrivacyBudget | None) -> str:
         """A sentence for the consent. Raises `InputError` if the whole job would go past the limit."""
         if terms is None:
             if self.limit:
@@ -48,7 +48,7 @@ class Ledger:
             f"spent ε = {before:.3g} of this file. With this one it is {after:.3g}, {allowed}."
         )
 
-    def journal(self, job: str, terms: Terms) -> Journal:
+    def release_log(self, job: str, terms: PrivacyBudget) -> ReleaseLog:
         """The job's stored answers. Each new one is entered here before it is given."""
         key = _key(job, terms)
 
@@ -62,9 +62,9 @@ class Ledger:
                 self._checked(book, job, terms, spent)
                 book["jobs"][key] = {"job": job, **asdict(terms), "share": spent, "files": files}
 
-        return Journal(terms, self.folder / "answers" / key, charge)
+        return ReleaseLog(terms, self.folder / "answers" / key, charge)
 
-    def _checked(self, book: dict[str, Any], job: str, terms: Terms, share: float) -> float:
+    def _checked(self, book: dict[str, Any], job: str, terms: PrivacyBudget, share: float) -> float:
         total = self._total(book, job, terms, share)
         limit = book["limit"]
         if limit and total > limit["epsilon"] * (1 + _TOLERANCE):
@@ -74,7 +74,7 @@ class Ledger:
             )
         return total
 
-    def _total(self, book: dict[str, Any], job: str, terms: Terms, share: float) -> float:
+    def _total(self, book: dict[str, Any], job: str, terms: PrivacyBudget, share: float) -> float:
         """The ε of these files once the job has spent this share."""
         jobs, marks = dict(book["jobs"]), set(self._marks)
         own = jobs.pop(_key(job, terms), {"share": 0})
@@ -83,7 +83,7 @@ class Ledger:
         while related := [key for key, entry in jobs.items() if marks.intersection(entry["files"])]:
             for entry in map(jobs.pop, related):
                 marks.update(entry["files"])
-                spent.append((Terms(entry["epsilon"], entry["delta"]), entry["share"]))
+                spent.append((PrivacyBudget(entry["epsilon"], entry["delta"]), entry["share"]))
         return epsilon_of(spent, book["limit"]["delta"] if book["limit"] else terms.delta)
 
     @contextmanager
@@ -97,7 +97,7 @@ class Ledger:
             write_json(self.path, book)
 
 
-def _key(job: str, terms: Terms) -> str:
+def _key(job: str, terms: PrivacyBudget) -> str:
     """The coordinator chooses the job's name, so it is no safe name for a folder."""
     return hashlib.sha256(repr((job, float(terms.epsilon), terms.delta)).encode()).hexdigest()[:32]
 

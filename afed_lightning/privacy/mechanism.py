@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.errors import TrainingError
-from afed_lightning.federation.dispatch import Answerer
-from afed_lightning.federation.requests import QUESTIONS, Answer, Arguments, Question
+from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import REQUESTS, Arguments, Request, Response
 from afed_lightning.privacy.noise import SHARE, Release, gaussian, releases_of
-from afed_lightning.privacy.release_log import Journal
+from afed_lightning.privacy.release_log import ReleaseLog
 
 
-class Guard:
+class GaussianMechanism:
     """Wraps the sites of one process. What it does with a field follows from the field's declaration:
 
     - summed, with a bound: it adds 1 / `parts` of the variance, since at least `parts` guards add to any sum;
@@ -22,33 +22,33 @@ class Guard:
     - any other: the question is refused.
     """
 
-    def __init__(self, sites: Answerer, journal: Journal, parts: int = 1) -> None:
-        self.sites, self.journal, self.parts = sites, journal, parts
+    def __init__(self, sites: Handler, release_log: ReleaseLog, parts: int = 1) -> None:
+        self.sites, self.release_log, self.parts = sites, release_log, parts
         self._one_at_a_time = threading.Lock()
 
-    def answer(self, name: str, arguments: Arguments) -> Answer:
-        if name not in QUESTIONS:
+    def handle(self, name: str, arguments: Arguments) -> Response:
+        if name not in REQUESTS:
             raise TrainingError(f"The question {name!r} is not known at this site.")
-        question = QUESTIONS[name]
-        releases = releases_of(question, arguments, self.journal.terms, self.parts)
+        request = REQUESTS[name]
+        releases = releases_of(request, arguments, self.release_log.terms, self.parts)
         with self._one_at_a_time:
             if not releases:
-                return self._noisy(question, arguments, {})
-            return self.journal.once(name, arguments, releases, lambda: self._noisy(question, arguments, releases))
+                return self._noisy(request, arguments, {})
+            return self.release_log.once(name, arguments, releases, lambda: self._noisy(request, arguments, releases))
 
-    def _noisy(self, question: Question, arguments: Arguments, releases: dict[str, Release]) -> Answer:
-        exact = self.sites.answer(question.name, {key: value for key, value in arguments.items() if key != SHARE})
-        answer = {}
-        for name, field in question.fields.items():
+    def _noisy(self, request: Request, arguments: Arguments, releases: dict[str, Release]) -> Response:
+        exact = self.sites.handle(request.name, {key: value for key, value in arguments.items() if key != SHARE})
+        response = {}
+        for name, field in request.fields.items():
             if field.seen == "shared":
                 continue
             if name not in exact:
-                raise TrainingError(f"The answer to {question.name!r} lacks {name!r}, and a gap would get no noise.")
+                raise TrainingError(f"The answer to {request.name!r} lacks {name!r}, and a gap would get no noise.")
             if name in releases:
-                answer[name] = _blurred(exact[name], releases[name].sigma / field.unit / math.sqrt(self.parts))
+                response[name] = _blurred(exact[name], releases[name].sigma / field.unit / math.sqrt(self.parts))
             else:
-                answer[name] = exact[name]
-        return answer
+                response[name] = exact[name]
+        return response
 
 
 def _blurred(value: Any, sigma: float) -> Any:

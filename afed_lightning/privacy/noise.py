@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from afed_lightning.errors import TrainingError
-from afed_lightning.federation.requests import Arguments, Question
-from afed_lightning.privacy.accountant import Terms
+from afed_lightning.federation.requests import Arguments, Request
+from afed_lightning.privacy.accountant import PrivacyBudget
 
 #: The argument by which the server gives a question its share of the budget.
 SHARE = "share"
@@ -27,33 +27,33 @@ class Release(NamedTuple):
     share: float
 
 
-def releases_of(question: Question, arguments: Arguments, terms: Terms, parts: int) -> dict[str, Release]:
+def releases_of(request: Request, arguments: Arguments, terms: PrivacyBudget, parts: int) -> dict[str, Release]:
     """The fields that need noise, which divide the question's share evenly. Both ends work this out alike.
 
     A field whose bound is 0 does not depend on any row, and one that a site may withhold is never sent.
     """
     bounds = {}
-    for name, field in question.fields.items():
+    for name, field in request.fields.items():
         if field.seen == "shared":
             continue
         bound = None if field.bound is None else float(field.bound(arguments))
         if bound is None or (bound and field.seen != "sum"):
             raise TrainingError(
-                f"Under privacy.epsilon, {question.name!r} is refused: its field {name!r} is no sum with a bound on "
+                f"Under privacy.epsilon, {request.name!r} is refused: its field {name!r} is no sum with a bound on "
                 "what one row adds."
             )
         if bound:
             bounds[name] = bound
     share = arguments.get(SHARE)
     if bounds and not (isinstance(share, int | float) and 0 < share <= 1):
-        raise TrainingError(f"Under privacy.epsilon, {question.name!r} needs a share of the budget between 0 and 1.")
+        raise TrainingError(f"Under privacy.epsilon, {request.name!r} needs a share of the budget between 0 and 1.")
 
     releases = {}
     for name, bound in bounds.items():
-        field, own = question.fields[name], arguments[SHARE] / len(bounds)
+        field, own = request.fields[name], arguments[SHARE] / len(bounds)
         sigma = terms.sigma(bound, own)
         if not 0 < sigma / field.unit < _MOST:
-            raise TrainingError(f"No sound noise can be drawn for {name!r} of {question.name!r}: its σ is {sigma:g}.")
+            raise TrainingError(f"No sound noise can be drawn for {name!r} of {request.name!r}: its σ is {sigma:g}.")
         least = _LEAST * field.unit * math.sqrt(parts)
         releases[name] = Release(bound, max(sigma, least), own)
     return releases

@@ -7,20 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.requests import Answer, Arguments
+from afed_lightning.federation.requests import Arguments, Response
 from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.files import replacing
-from afed_lightning.privacy.accountant import Terms
+from afed_lightning.privacy.accountant import PrivacyBudget
 from afed_lightning.privacy.noise import Release
 
 #: All of the budget, with room for the rounding of its shares.
 WHOLE = 1 + 1e-10
 
 
-class Journal:
+class ReleaseLog:
     """In memory, and also in a folder once it has one: a file for each answer, written before the answer is used."""
 
-    def __init__(self, terms: Terms, folder: Path | None = None, charge: Callable[[float], None] | None = None) -> None:
+    def __init__(
+        self, terms: PrivacyBudget, folder: Path | None = None, charge: Callable[[float], None] | None = None
+    ) -> None:
         """`charge` is called with each new answer's share before it is given, and may refuse it."""
         self.terms, self.charge = terms, charge
         self.folder: Path | None = None
@@ -48,18 +50,18 @@ class Journal:
         self._entries |= stored
 
     def once(
-        self, question: str, arguments: Arguments, releases: dict[str, Release], ask: Callable[[], Answer]
-    ) -> Answer:
+        self, request: str, arguments: Arguments, releases: dict[str, Release], ask: Callable[[], Response]
+    ) -> Response:
         """The stored answer, or else that of `ask` if the budget allows it.
 
         Notices differ when a job is resumed, so a question that is asked twice must differ in its own arguments.
         """
-        key = hashlib.sha256(to_bytes([question, dict(arguments)])).hexdigest()[:32]
+        key = hashlib.sha256(to_bytes([request, dict(arguments)])).hexdigest()[:32]
         if key not in self._entries:
             share = math.fsum(release.share for release in releases.values())
             if self.spent + share > WHOLE:
                 raise TrainingError(
-                    f"Answering {question!r} would spend more than privacy.epsilon {self.terms.epsilon:g}: "
+                    f"Answering {request!r} would spend more than privacy.epsilon {self.terms.epsilon:g}: "
                     f"{self.spent:.0%} of the budget has gone. A resumed private run must keep its settings."
                 )
             if self.charge:
@@ -67,15 +69,15 @@ class Journal:
             entry = {
                 "number": len(self._entries),
                 "terms": [self.terms.epsilon, self.terms.delta],
-                "question": question,
+                "question": request,
                 "releases": releases,
                 "answer": ask(),
             }
             self._write(key, entry)
             self._entries[key] = entry
         # A copy, so that no caller can change what a later one is given.
-        answer: Answer = from_bytes(to_bytes(self._entries[key]["answer"]))
-        return answer
+        response: Response = from_bytes(to_bytes(self._entries[key]["answer"]))
+        return response
 
     def _write(self, key: str, entry: dict[str, Any]) -> None:
         if self.folder:
@@ -85,7 +87,7 @@ class Journal:
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             entry: dict[str, Any] = from_bytes(path.read_bytes())
-            terms = Terms(*entry["terms"])
+            terms = PrivacyBudget(*entry["terms"])
         except Exception as error:
             raise InputError(f"{path} is damaged, so what this job has spent is unknown. Start a new one.") from error
         if terms != self.terms:

@@ -60,14 +60,14 @@ class Masker:
         self._open: _OpenSum | None = None
 
     def mask(
-        self, values: np.ndarray, name: str, question: str, members: Mapping[str, bytes]
+        self, values: np.ndarray, name: str, request: str, members: Mapping[str, bytes]
     ) -> tuple[np.ndarray, dict[str, bytes]]:
         """yᵤ, and each peer's sealed share of bᵤ. `name` names this sum, and `members` gives their public keys."""
         if name in self._used:
             raise TrainingError("The coordinator named a sum twice, which would repeat its masks.")
         self._used.add(name)
         order = sorted(members)
-        context = hashlib.sha256(json.dumps([name, question, [(site, members[site].hex()) for site in order]]).encode())
+        context = hashlib.sha256(json.dumps([name, request, [(site, members[site].hex()) for site in order]]).encode())
         self._open = _OpenSum(name, os.urandom(SEED_BYTES), {})
         masked = values.view(np.uint64) + _own_mask(self._open.seed, len(values))
         sealed = {}

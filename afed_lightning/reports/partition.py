@@ -7,14 +7,14 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from afed_lightning.data.dataset import SPLITS, Survey
+from afed_lightning.data.dataset import SPLITS, DataProfile
 from afed_lightning.files import replacing
 from afed_lightning.plotting import drawing
 
 _MOST_NAMES = 40
 
 
-def plot_partition(dataset: Survey, path: Path) -> None:
+def plot_partition(dataset: DataProfile, path: Path) -> None:
     """A bar of training rows for each site: a colour for each group, and a depth for each class.
 
     With no groups, the classes have the colours.

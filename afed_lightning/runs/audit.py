@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data import requests as questions
+from afed_lightning.data import requests
 from afed_lightning.data.apply import Membership, Rows, only_columns, read_tables, source_of
-from afed_lightning.data.columns.groups import Grouping, settle_groups
-from afed_lightning.data.columns.inquiry import Inquiry
-from afed_lightning.data.columns.label import MISSING, Label, settle_label
-from afed_lightning.data.columns.summaries import Summaries
+from afed_lightning.data.columns.context import SchemaContext
+from afed_lightning.data.columns.groups import Grouping, infer_groups
+from afed_lightning.data.columns.label import MISSING, Label, infer_label
+from afed_lightning.data.columns.statistics import ColumnStatistics
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.predictions import as_logits, read_decisions, read_scores, refuse_scores
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.spelling import counted, name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.requests import Answer, Field, declare
-from afed_lightning.federation.transport import Link, LocalLink
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Field, Response, declare
+from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 from afed_lightning.runs.resolve import resolve
 
 CHECK_SCORES = declare("check_scores", "An audit", beyond=Field("How many scores are not between 0 and 1."))
 AUDIT = declare("audit", "An audit", via=None, undecided=Field("How many rows have no prediction."), **COUNTS)
 #: All that an audit may ask.
-QUESTIONS = (*questions.FOR_OUTCOMES, CHECK_SCORES, AUDIT)
+REQUESTS = (*requests.FOR_OUTCOMES, CHECK_SCORES, AUDIT)
 _WORDS = {
     "he label": "he prediction",
     "--data.positive": "--selected",
@@ -63,31 +63,31 @@ def audit(
 
 def audit_rows(rows: Rows, data: DataConfig, audited: Audited) -> dict[str, Any]:
     site = AuditSite(rows, data, audited)
-    found = audit_sites(LocalLink(Responder(site)), data, audited)
+    found = audit_sites(LocalTransport(Dispatcher(site)), data, audited)
     return found | {"warnings": [*site.notes, *found["warnings"]]}
 
 
-def audit_sites(link: Link, data: DataConfig, audited: Audited) -> dict[str, Any]:
+def audit_sites(transport: Transport, data: DataConfig, audited: Audited) -> dict[str, Any]:
     """The evaluation, with `selected`: the prediction that was counted as such, or None if each was in turn."""
-    inquiry = Inquiry(link, replace(data, quantiles="grid"))
-    label = settle_label(inquiry, many=audited.selected is None) if data.label else None
-    decisions = label if label and audited.selected is None else _settle_decisions(inquiry, audited)
-    grouping = settle_groups(inquiry)
-    probabilities = not (audited.score and link.ask(CHECK_SCORES)["beyond"].any())
+    context = SchemaContext(transport, replace(data, quantiles="grid"))
+    label = infer_label(context, many=audited.selected is None) if data.label else None
+    decisions = label if label and audited.selected is None else _settle_decisions(context, audited)
+    grouping = infer_groups(context)
+    probabilities = not (audited.score and transport.request(CHECK_SCORES)["beyond"].any())
     settled = {"label": label and asdict(label), "decisions": asdict(decisions), "grouping": asdict(grouping)}
-    answer, classes = link.ask(AUDIT, settled | {"probabilities": probabilities}), decisions.classes
-    found = _evaluation(answer, grouping, classes, data, audited, probabilities)
+    response, classes = transport.request(AUDIT, settled | {"probabilities": probabilities}), decisions.classes
+    found = _evaluation(response, grouping, classes, data, audited, probabilities)
     return found | {
         "selected": classes[1] if len(classes) == 2 else None,
-        "warnings": [*inquiry.warnings, *found["warnings"]],
+        "warnings": [*context.warnings, *found["warnings"]],
     }
 
 
-def _settle_decisions(inquiry: Inquiry, audited: Audited) -> Label:
-    positive = inquiry.data.positive if audited.selected is None else audited.selected
+def _settle_decisions(context: SchemaContext, audited: Audited) -> Label:
+    positive = context.data.positive if audited.selected is None else audited.selected
     try:
-        return settle_label(
-            replace(inquiry, data=replace(inquiry.data, label=audited.prediction, positive=positive)), many=True
+        return infer_label(
+            replace(context, data=replace(context.data, label=audited.prediction, positive=positive)), many=True
         )
     except InputError as error:
         # Predictions are read as a label is, so its complaints need only the audit's words.
@@ -95,10 +95,10 @@ def _settle_decisions(inquiry: Inquiry, audited: Audited) -> Label:
 
 
 def _evaluation(
-    answer: Answer, grouping: Grouping, classes: list[Any], data: DataConfig, audited: Audited, probabilities: bool
+    response: Response, grouping: Grouping, classes: list[Any], data: DataConfig, audited: Audited, probabilities: bool
 ) -> dict[str, Any]:
-    found = evaluate_sums(answer, grouping, data.label, classes, scored=bool(audited.score))
-    if undecided := int(answer["undecided"].sum()):
+    found = evaluate_sums(response, grouping, data.label, classes, scored=bool(audited.score))
+    if undecided := int(response["undecided"].sum()):
         found["warnings"].append(f"Left out for having no {audited.prediction!r}: {counted(undecided, 'row')}.")
     if audited.score and not data.label:
         found["warnings"].append("Without data.label there is nothing to hold the scores against.")
@@ -110,8 +110,8 @@ def _evaluation(
     return found
 
 
-class AuditSite(Summaries):
-    """A part for `Responder`. It keeps only the columns that the audit names. A real site gives its `name`."""
+class AuditSite(ColumnStatistics):
+    """A part for `Dispatcher`. It keeps only the columns that the audit names. A real site gives its `name`."""
 
     def __init__(self, rows: Rows, data: DataConfig, audited: Audited, name: str | None = None) -> None:
         super().__init__(name=name or "here", real=name is not None)
@@ -131,12 +131,12 @@ class AuditSite(Summaries):
         #: They may quote a cell, so they stay here.
         self.notes: Sequence[str] = table.notes
 
-    def check_scores(self) -> Answer:
+    def check_scores(self) -> Response:
         return {"beyond": np.array([np.count_nonzero((self._scores < 0) | (self._scores > 1))])}
 
     def audit(
         self, label: dict[str, Any] | None, decisions: dict[str, Any], grouping: dict[str, Any], probabilities: bool
-    ) -> Answer:
+    ) -> Response:
         table, data, groups = self.rows.table, self.data, Grouping.from_json(grouping)
         known = Label.from_json(decisions)
         decided = read_decisions(table[self.audited.prediction], known)
@@ -144,9 +144,9 @@ class AuditSite(Summaries):
         logit, site = as_logits(self._scores, probabilities), Membership(groups, data.site).sites(table)
         counter = Counter(len(groups.names), len(known.classes), data.unit, self.name if self.real else None)
         counter.add(Predicted(table, decided != MISSING, decided, logit, outcome, groups.read(table)[0], site))
-        answer = counter.answer() | {"undecided": np.array([np.count_nonzero(decided == MISSING)])}
-        self._last = answer, groups, known.classes, data, self.audited, probabilities
-        return answer
+        response = counter.totals() | {"undecided": np.array([np.count_nonzero(decided == MISSING)])}
+        self._last = response, groups, known.classes, data, self.audited, probabilities
+        return response
 
     def own_evaluation(self) -> dict[str, Any]:
         """The figures of this site's rows alone, once the audit is over."""

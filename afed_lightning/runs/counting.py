@@ -11,7 +11,7 @@ from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.spelling import counted, listing, natural
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Answer, Field
+from afed_lightning.federation.requests import Field, Response
 from afed_lightning.federation.transport import add
 from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.metrics.limits import Limit
@@ -51,7 +51,7 @@ class Counter:
 
     def __init__(self, groups: int, classes: int, unit: str | None, name: str | None) -> None:
         self.groups, self.classes, self.unit, self.name = groups, classes, unit, name
-        self._sums: Answer = {"by_site": {}}
+        self._sums: Response = {"by_site": {}}
         self._units: list[pd.DataFrame] = []
 
     def add(self, rows: Predicted) -> None:
@@ -71,7 +71,7 @@ class Counter:
             units = pd.DataFrame({"cell": cell, "unit": np.array(column.keys, object)[column.codes[kept]]})
             self._units.append(units[units.unit != ""])
 
-    def answer(self) -> Answer:
+    def totals(self) -> Response:
         unit_rows = self._sums["counts"].sum((2, 3))
         if self._units:
             sizes = pd.concat(self._units).value_counts()
@@ -80,7 +80,7 @@ class Counter:
 
 
 def evaluate_sums(
-    answer: Answer,
+    response: Response,
     grouping: Grouping,
     label: str | None,
     classes: Sequence[Any],
@@ -88,21 +88,21 @@ def evaluate_sums(
     scored: bool = True,
 ) -> dict[str, Any]:
     """The evaluation, with `warnings`. It is of the rows that have a `label`, or of all rows if none has."""
-    with_label, without = answer["counts"].sum((1, 2, 3)).tolist()
+    with_label, without = response["counts"].sum((1, 2, 3)).tolist()
     if not with_label and not without:
         raise InputError("There are no rows to measure.")
     which = 0 if with_label else 1
-    counts, sites = answer["counts"][which], sorted(answer["by_site"], key=natural)
+    counts, sites = response["counts"][which], sorted(response["by_site"], key=natural)
     found = evaluation(
         counts,
-        answer["histogram"] if scored else None,
-        {site: answer["by_site"][site][which] for site in sites},
+        response["histogram"] if scored else None,
+        {site: response["by_site"][site][which] for site in sites},
         grouping,
         classes=classes,
         limits=limits,
         rows="these rows",
         labelled=bool(with_label),
-        unit_size=answer["unit_rows"][which] / np.maximum(counts.sum((1, 2)), 1),
+        unit_size=response["unit_rows"][which] / np.maximum(counts.sum((1, 2)), 1),
     )
     warnings = []
     if with_label and without:

@@ -17,9 +17,9 @@ from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.images.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.transport import Link, LocalLink
-from afed_lightning.learners.neural.predictor import Scorer
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.transport import LocalTransport, Transport
+from afed_lightning.learners.neural.predictor import Predictor
 from afed_lightning.metrics.limits import cautions
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
@@ -33,17 +33,17 @@ from afed_lightning.runs.tensors import read_tensors
 class Model:
     """A trained classifier with its encoder and decision rule. `load` makes one."""
 
-    def __init__(self, scorer: Scorer, stored: dict[str, Any], summary: dict[str, Any], unit: str | None) -> None:
-        self.scorer, self._stored, self._summary, self._unit = scorer, stored, summary, unit
+    def __init__(self, predictor: Predictor, stored: dict[str, Any], summary: dict[str, Any], unit: str | None) -> None:
+        self.predictor, self._stored, self._summary, self._unit = predictor, stored, summary, unit
 
     @property
     def classes(self) -> list[Any]:
         """The label's values. Of two, the second is the positive one."""
-        return list(self.scorer.schema.classes)
+        return list(self.predictor.schema.classes)
 
     @property
     def groups(self) -> list[str]:
-        return list(self.scorer.schema.groups)
+        return list(self.predictor.schema.groups)
 
     def predict(
         self, rows: Rows, *, budget: float | None = None, keep: Sequence[str] = (), reasons: int | None = None
@@ -74,12 +74,12 @@ class Model:
         """A chunk at a time, with what should be said about it. An unreadable picture gets no score."""
         if reasons is not None and reasons < 0:
             raise InputError(f"The number of reasons must be 0 or more, not {reasons}.")
-        scorer, notes = self.scorer.within(budget), self.cautions(budget)
-        explainer = Reasons(scorer) if reasons and scorer.schema.inputs else None
+        predictor, notes = self.predictor.within(budget), self.cautions(budget)
+        explainer = Reasons(predictor) if reasons and predictor.schema.inputs else None
         if reasons and not explainer:
             notes.append("A picture has no columns to name as reasons, so only the margin is given.")
-        for chunk in read_inputs(scorer.schema, rows, sited=scorer.needs_sites, carry=keep, progress=progress):
-            logit, margin = scorer.score(chunk)
+        for chunk in read_inputs(predictor.schema, rows, sited=predictor.needs_sites, carry=keep, progress=progress):
+            logit, margin = predictor.score(chunk)
             found = self._columns(chunk, logit, margin)
             if reasons is not None:
                 # Rounding up keeps the margin of a selected row above 0.
@@ -98,30 +98,30 @@ class Model:
         The rows need no label. `data` is `data.*` keys that choose other groups, as `sensitive="race"`.
         """
         site = EvaluationSite(rows, resolve({"data": data}).data)
-        site.scorer = self.scorer.within(budget)
-        found = self._evaluate(LocalLink(Responder(site)), budget, site.data)
+        site.predictor = self.predictor.within(budget)
+        found = self._evaluate(LocalTransport(Dispatcher(site)), budget, site.data)
         return found | {"warnings": [*site.notes, *found["warnings"]]}
 
-    def evaluate_at_sites(self, link: Link, budget: float | None, data: DataConfig) -> dict[str, Any]:
+    def evaluate_at_sites(self, transport: Transport, budget: float | None, data: DataConfig) -> dict[str, Any]:
         """The same for rows at real sites, which are sent the model."""
-        link.tell(ADOPT_MODEL, self._stored | {"budget": budget})
-        return self._evaluate(link, budget, data)
+        transport.broadcast(ADOPT_MODEL, self._stored | {"budget": budget})
+        return self._evaluate(transport, budget, data)
 
     def importance(self) -> list[dict[str, Any]]:
         """`{column, share}` for each input, largest first. Empty for pictures, and for a model of format 1."""
-        inputs = self.scorer.schema.inputs
-        return Reasons(self.scorer).importance() if inputs and all(column.counts for column in inputs) else []
+        inputs = self.predictor.schema.inputs
+        return Reasons(self.predictor).importance() if inputs and all(column.counts for column in inputs) else []
 
     def rule_notes(self, budget: float | None) -> list[str]:
         """Which point of the front a budget chooses."""
-        return [] if budget is None else [self.scorer.within(budget).classifier.decision.describe()]
+        return [] if budget is None else [self.predictor.within(budget).classifier.decision.describe()]
 
     def cautions(self, budget: float | None = None) -> list[str]:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
         return cautions(self._summary) if self._summary and budget is None else []
 
-    def _evaluate(self, link: Link, budget: float | None, data: DataConfig) -> dict[str, Any]:
-        found = evaluate_sites(link, self.scorer.within(budget), data)
+    def _evaluate(self, transport: Transport, budget: float | None, data: DataConfig) -> dict[str, Any]:
+        found = evaluate_sites(transport, self.predictor.within(budget), data)
         notes = [*self.rule_notes(budget), *found["warnings"]]
         if self._unit and not data.unit:
             notes.append(f"The intervals count rows. To count units as training did, set data.unit to {self._unit!r}.")
@@ -160,12 +160,12 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
     summary = folder.summary() if folder.finished else {}
     stored = {"record": record, "weights": weights, "fairness": summary.get("fairness", "dp")}
     try:
-        scorer = Scorer.of(**stored, site=site, extractor=extractor, backbone=folder.path.absolute() / BACKBONE)
+        predictor = Predictor.of(**stored, site=site, extractor=extractor, backbone=folder.path.absolute() / BACKBONE)
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
-    if site is not None and scorer.classifier.sites:
-        scorer.position(site)
+    if site is not None and predictor.classifier.sites:
+        predictor.position(site)
     elif site is not None and not record["sites"]:
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
     keys = to_layer(folder.path / CONFIG) if (folder.path / CONFIG).is_file() else {}
-    return Model(scorer, stored, summary, keys.get("data.unit"))
+    return Model(predictor, stored, summary, keys.get("data.unit"))

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data import requests as questions
+from afed_lightning.data import requests
 from afed_lightning.data.apply import Rows, only_columns, read_inputs, source_of
+from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Input, Numeric
-from afed_lightning.data.columns.groups import Grouping, settle_groups
-from afed_lightning.data.columns.inquiry import Inquiry
-from afed_lightning.data.columns.summaries import Summaries
+from afed_lightning.data.columns.groups import Grouping, infer_groups
+from afed_lightning.data.columns.statistics import ColumnStatistics
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
-from afed_lightning.federation.requests import Answer, Field, declare
-from afed_lightning.federation.transport import Link, add
+from afed_lightning.federation.requests import Field, Response, declare
+from afed_lightning.federation.transport import Transport, add
 from afed_lightning.metrics.drift import drift
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 
 if TYPE_CHECKING:
-    from afed_lightning.learners.neural.predictor import Scorer
+    from afed_lightning.learners.neural.predictor import Predictor
 
 _WHEN = "Evaluating a saved model"
 ADOPT_MODEL = declare("adopt_model", _WHEN)
@@ -31,37 +31,41 @@ EVALUATE = declare(
     "evaluate_model", _WHEN, via=None, inputs=Field("For each input, its rows by bin or category."), **COUNTS
 )
 #: All that an evaluation may ask.
-QUESTIONS = (ADOPT_MODEL, READ_ATTRIBUTES, *questions.FOR_OUTCOMES, EVALUATE)
+REQUESTS = (ADOPT_MODEL, READ_ATTRIBUTES, *requests.FOR_OUTCOMES, EVALUATE)
 
 
-def evaluate_sites(link: Link, scorer: "Scorer", data: DataConfig) -> dict[str, Any]:
+def evaluate_sites(transport: Transport, predictor: "Predictor", data: DataConfig) -> dict[str, Any]:
     """The sites already have the model. `data` may name other groups than it was trained on."""
-    schema = scorer.schema
+    schema = predictor.schema
 
     def measure(grouping: Grouping) -> dict[str, Any]:
-        return _evaluation(link.ask(EVALUATE, {"grouping": asdict(grouping)}), scorer, grouping)
+        return _evaluation(transport.request(EVALUATE, {"grouping": asdict(grouping)}), predictor, grouping)
 
     same = not data.sensitive or [*map(name_key, data.sensitive)] == [*map(name_key, schema.sensitive)]
     if same and not data.groups and not data.cuts and (schema.grouping.separate or not data.separate):
         return measure(schema.grouping)
 
-    inquiry = Inquiry(link, replace(data, sensitive=data.sensitive or schema.sensitive))
-    link.tell(READ_ATTRIBUTES, {})
-    grouping = settle_groups(inquiry)
-    limits = measure(schema.grouping)["limits"] if scorer.classifier.limits else []
+    context = SchemaContext(transport, replace(data, sensitive=data.sensitive or schema.sensitive))
+    transport.broadcast(READ_ATTRIBUTES, {})
+    grouping = infer_groups(context)
+    limits = measure(schema.grouping)["limits"] if predictor.classifier.limits else []
     found, own = measure(grouping), f"On the model's own groups, by {' + '.join(schema.sensitive)}"
     if limits:
         found["limits"] = [limit | {"message": f"{own}. {limit['message']}"} for limit in limits]
-    return found | {"warnings": [*inquiry.warnings, *found["warnings"]]}
+    return found | {"warnings": [*context.warnings, *found["warnings"]]}
 
 
-def _evaluation(answer: Answer, scorer: "Scorer", grouping: Grouping) -> dict[str, Any]:
-    schema = scorer.schema
+def _evaluation(response: Response, predictor: "Predictor", grouping: Grouping) -> dict[str, Any]:
+    schema = predictor.schema
     found = evaluate_sums(
-        answer, grouping, schema.label, schema.classes, scorer.classifier.limits if grouping == schema.grouping else ()
+        response,
+        grouping,
+        schema.label,
+        schema.classes,
+        predictor.classifier.limits if grouping == schema.grouping else (),
     )
     known = [column for column in schema.inputs if column.counts]
-    drifts = [_drift(column, answer["inputs"][column.name], len(known), schema.noisy_rows) for column in known]
+    drifts = [_drift(column, response["inputs"][column.name], len(known), schema.noisy_rows) for column in known]
     return found | {"drift": sorted(drifts, key=lambda entry: -(entry["index"] or 0)) if known else None}
 
 
@@ -90,10 +94,10 @@ def _kinds_of_row(column: Input) -> list[tuple[slice, str]]:
     return [(slice(-1, None), "empty"), *kinds]
 
 
-class EvaluationSite(Summaries):
-    """A part for `Responder`, which reads its rows a chunk at a time. A real site gives its `name`."""
+class EvaluationSite(ColumnStatistics):
+    """A part for `Dispatcher`, which reads its rows a chunk at a time. A real site gives its `name`."""
 
-    scorer: "Scorer"
+    predictor: "Predictor"
 
     def __init__(self, rows: Rows, data: DataConfig, name: str | None = None, backbone: str | None = None) -> None:
         super().__init__(name=name or "here", real=name is not None)
@@ -107,18 +111,18 @@ class EvaluationSite(Summaries):
     ) -> None:
         import torch
 
-        from afed_lightning.learners.neural.predictor import Scorer
+        from afed_lightning.learners.neural.predictor import Predictor
 
         tensors = {name: torch.tensor(weight) for name, weight in weights.items()}
-        self.scorer = Scorer.of(record, tensors, fairness, self.name, backbone=self._backbone).within(budget)
+        self.predictor = Predictor.of(record, tensors, fairness, self.name, backbone=self._backbone).within(budget)
 
     def read_attributes(self) -> None:
-        names = self.data.sensitive or self.scorer.schema.sensitive
-        tables = (chunk.table for chunk in read_inputs(self.scorer.schema, self.source))
+        names = self.data.sensitive or self.predictor.schema.sensitive
+        tables = (chunk.table for chunk in read_inputs(self.predictor.schema, self.source))
         self.look_at(RowTable.of(only_columns(tables, dict.fromkeys(names, "data.sensitive"))), self.data)
 
-    def evaluate_model(self, grouping: dict[str, Any]) -> Answer:
-        data, groups, schema = self.data, Grouping.from_json(grouping), self.scorer.schema
+    def evaluate_model(self, grouping: dict[str, Any]) -> Response:
+        data, groups, schema = self.data, Grouping.from_json(grouping), self.predictor.schema
         schema = replace(schema, grouping=groups, site=data.site or schema.site)
         counter = Counter(len(groups.names), len(schema.classes), data.unit, self.name if self.real else None)
         inputs: dict[str, np.ndarray] = {}
@@ -126,12 +130,12 @@ class EvaluationSite(Summaries):
             assert chunk.label is not None
             assert chunk.group is not None
             self._require(chunk.table)
-            logit, margin = self.scorer.score(chunk)
-            site = np.full(len(logit), self.scorer.site or "", object) if chunk.site is None else chunk.site
+            logit, margin = self.predictor.score(chunk)
+            site = np.full(len(logit), self.predictor.site or "", object) if chunk.site is None else chunk.site
             counter.add(Predicted(chunk.table, chunk.usable, chosen(margin), logit, chunk.label, chunk.group, site))
             inputs = add(inputs, {c.name: c.tally(chunk.table[c.name]) for c in schema.inputs if c.counts})
             self.notes += [note for note in chunk.notes if note not in self.notes]
-        self._last = counter.answer() | {"inputs": inputs}, self.scorer, groups
+        self._last = counter.totals() | {"inputs": inputs}, self.predictor, groups
         return self._last[0]
 
     def own_evaluation(self) -> dict[str, Any]:
@@ -141,7 +145,7 @@ class EvaluationSite(Summaries):
 
     def _require(self, table: Table) -> None:
         """Rows as `predict` takes them, with neither label nor group, still have drift."""
-        data, schema = self.data, self.scorer.schema
+        data, schema = self.data, self.predictor.schema
         for name in data.sensitive or (schema.sensitive if schema.label in table else []):
             purpose = "a sensitive column; --data.sensitive names another"
             table.require(name, purpose, [column.name for column in schema.inputs])

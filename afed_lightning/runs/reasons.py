@@ -15,7 +15,7 @@ from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.encoding import NO_INDICATOR, Encoded, Input, Numeric, TableFeatures
 from afed_lightning.data.dataset import Features
 from afed_lightning.learners.neural.attribution import completed, integrated_gradients
-from afed_lightning.learners.neural.predictor import Scorer
+from afed_lightning.learners.neural.predictor import Predictor
 from afed_lightning.metrics.scores import Array
 
 _DRAWS = 1024
@@ -37,13 +37,13 @@ def lead(margin: Array, contrasts: Array) -> Array:
 class Reasons:
     """Integrated gradients from the mean training row, added up by column."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer, self._inputs = scorer, scorer.schema.inputs
+    def __init__(self, predictor: Predictor) -> None:
+        self._scorer, self._inputs = predictor, predictor.schema.inputs
         # Three decimals are shown, and float32 takes half the time.
-        self._classifier = deepcopy(scorer.classifier).float()
+        self._classifier = deepcopy(predictor.classifier).float()
         generator = np.random.default_rng(0)
         self._drawn = TableFeatures(self._inputs, [_draw(column, generator) for column in self._inputs])
-        self._baseline = torch.stack([x.sum(0) for _, x, _ in scorer.batches(self._drawn, None)]).sum(0) / _DRAWS
+        self._baseline = torch.stack([x.sum(0) for _, x, _ in predictor.batches(self._drawn, None)]).sum(0) / _DRAWS
         widths = [column.levels for column in self._inputs] + [column.indicators for column in self._inputs]
         self._column = torch.arange(len(self._inputs)).repeat(2).repeat_interleave(torch.tensor(widths))
 

@@ -11,15 +11,15 @@ from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.data.spelling import listing
 from afed_lightning.fairness.advice import advise
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.federation.loop import Orchestrator
+from afed_lightning.federation.loop import Run
 from afed_lightning.learners.neural import measurements
 from afed_lightning.learners.neural.rules import count_selected
-from afed_lightning.metrics.confusion import Tally
+from afed_lightning.metrics.confusion import ConfusionCounts
 from afed_lightning.metrics.evaluation import evaluation, overall
-from afed_lightning.metrics.figures import COLLAPSE
 from afed_lightning.metrics.limits import VERDICTS, only_constant
+from afed_lightning.metrics.rates import COLLAPSE
 from afed_lightning.metrics.scores import BINS
-from afed_lightning.privacy.transport import PrivateLink
+from afed_lightning.privacy.transport import PrivateTransport
 from afed_lightning.runs.folder import FORMAT
 
 _HELD_OUT: tuple[Split, ...] = ("validation", "test")
@@ -44,8 +44,8 @@ class Counted:
     noise: float = 0
 
 
-def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
-    config, survey, schema = run.config, run.survey, run.survey.schema
+def summarise(run: Run, decision: Decision) -> dict[str, Any]:
+    config, profile, schema = run.config, run.profile, run.profile.schema
     counted = _count(run, decision)
     found = {split: _evaluate(run, decision, counted[split], split) for split in counted}
     judged = next(
@@ -64,7 +64,7 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         "groups": schema.groups,
         "collapsed": judged["collapsed"],
         **{split: found[split] for split in _HELD_OUT},
-        "sites": [_site(run, site, size) for site, size in zip(survey.sites, survey.sizes.tolist(), strict=True)],
+        "sites": [_site(run, site, size) for site, size in zip(profile.sites, profile.sizes.tolist(), strict=True)],
     }
     if decision.limits:
         summary["limits"] = summary["test"]["limits"] = only_constant(found["test"]["limits"], decision.constant)
@@ -72,29 +72,34 @@ def summarise(run: Orchestrator, decision: Decision) -> dict[str, Any]:
         summary |= {"budget": _budget(decision, summary), "front": _front(run, decision, counted)}
     if (changes := counted["test"].changes) is not None:
         summary["rule"] = _rule(run, changes, counted["test"].unit_size)
-    if isinstance(run.server.link, PrivateLink):
-        summary["privacy"] = run.server.link.account()
-    warnings = [*survey.warnings, *run.warnings, *decision.notes, *_warnings(run, decision, judged, found.get("train"))]
+    if isinstance(run.server.transport, PrivateTransport):
+        summary["privacy"] = run.server.transport.account()
+    warnings = [
+        *profile.warnings,
+        *run.warnings,
+        *decision.notes,
+        *_warnings(run, decision, judged, found.get("train")),
+    ]
     return summary | {
         "advice": advise(config.method, summary, run.history),
         "bytes_sent": run.server.bytes_sent,
         "dropped": run.dropped,
         "warnings": warnings,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
-        "data_digest": survey.digest,
+        "data_digest": profile.digest,
     }
 
 
-def _site(run: Orchestrator, site: str, size: int) -> dict[str, Any]:
+def _site(run: Run, site: str, size: int) -> dict[str, Any]:
     """What a real site keeps to itself is None, as is every count of a site under privacy."""
-    if (counts := run.survey.by_site.get(site)) is None:
-        train = None if isinstance(run.server.link, PrivateLink) else size
+    if (counts := run.profile.by_site.get(site)) is None:
+        train = None if isinstance(run.server.transport, PrivateTransport) else size
         return {"site": site, **dict.fromkeys(SPLITS), "train": train, "makeup": None}
     sizes = dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True))
     return {"site": site, **sizes, "makeup": counts[0].tolist()}
 
 
-def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
+def _count(run: Run, decision: Decision) -> dict[Split, Counted]:
     """All that the summary asks of the sites."""
     server, rule = run.server, measurements.in_force(decision)
     if noisy := run.method.noisy_counts(server, decision):
@@ -108,7 +113,7 @@ def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
         own.unit_size = (units["unit_rows"].sum(1) / units["rows"].sum(1).clamp(min=1)).numpy()
         own.histogram = server.measure(measurements.scores, split)["histogram"].view(-1, 2, BINS).sum(0).numpy()
         shared = server.measure_by_site(measurements.predictions, split, decision=rule)
-        own.by_site = {site: answer["counts"].numpy() for site, answer in shared.items()}
+        own.by_site = {site: response["counts"].numpy() for site, response in shared.items()}
         if len(decision.front) > 1:
             gains = np.array([point["gains"] for point in decision.front])
             own.front = count_selected(server, gains if decision.sites else gains[:, None], split)[:, 0]
@@ -118,13 +123,13 @@ def _count(run: Orchestrator, decision: Decision) -> dict[Split, Counted]:
     return counted
 
 
-def _evaluate(run: Orchestrator, decision: Decision, own: Counted, split: Split) -> dict[str, Any]:
+def _evaluate(run: Run, decision: Decision, own: Counted, split: Split) -> dict[str, Any]:
     return evaluation(
         own.counts,
         own.histogram,
         own.by_site,
-        run.survey.schema.grouping,
-        classes=run.survey.schema.classes,
+        run.profile.schema.grouping,
+        classes=run.profile.schema.classes,
         limits=decision.limits,
         rows=f"{split} rows",
         unit_size=own.unit_size,
@@ -139,12 +144,12 @@ def _budget(decision: Decision, summary: dict[str, Any]) -> dict[str, Any]:
     return {key: worst[key] for key in ("kind", "limit", "verdict", "message")} | {"solved_on": decision.solved_on}
 
 
-def _front(run: Orchestrator, decision: Decision, counted: dict[Split, Counted]) -> list[dict[str, Any]]:
-    grouping = run.survey.schema.grouping
+def _front(run: Run, decision: Decision, counted: dict[Split, Counted]) -> list[dict[str, Any]]:
+    grouping = run.profile.schema.grouping
 
     def figures(own: Counted, number: int) -> dict[str, Any]:
         counts = own.counts if own.front is None else own.front[number]
-        return overall(Tally.of(counts, grouping.names, own.unit_size, own.noise), grouping)
+        return overall(ConfusionCounts.of(counts, grouping.names, own.unit_size, own.noise), grouping)
 
     return [
         {"budget": point["budget"]} | {split: figures(counted[split], number) for split in _HELD_OUT}
@@ -152,11 +157,11 @@ def _front(run: Orchestrator, decision: Decision, counted: dict[Split, Counted])
     ]
 
 
-def _rule(run: Orchestrator, changes: np.ndarray, unit_size: np.ndarray | float) -> dict[str, Any]:
+def _rule(run: Run, changes: np.ndarray, unit_size: np.ndarray | float) -> dict[str, Any]:
     """The same scores at the plain threshold, and the test rows whose prediction the rule changed."""
-    grouping = run.survey.schema.grouping
+    grouping = run.profile.schema.grouping
     return {
-        "unconstrained": overall(Tally.of(changes.sum(2), grouping.names, unit_size), grouping),
+        "unconstrained": overall(ConfusionCounts.of(changes.sum(2), grouping.names, unit_size), grouping),
         "changed": [
             {"group": group, "rows": int(own.sum()), "changed": int(own.sum() - own.trace())}
             | ({"gained": int(own[1, 0]), "lost": int(own[0, 1])} if len(own) == 2 else {})
@@ -171,9 +176,7 @@ def _seldom_predicted(of_class: dict[str, Any]) -> bool:
     )
 
 
-def _warnings(
-    run: Orchestrator, decision: Decision, judged: dict[str, Any], trained: dict[str, Any] | None
-) -> list[str]:
+def _warnings(run: Run, decision: Decision, judged: dict[str, Any], trained: dict[str, Any] | None) -> list[str]:
     warnings = []
     if judged["collapsed"] and not run.config.method.needs_groups():
         warnings.append(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.federation.requests import Answer, Arguments, Field, Question
+from afed_lightning.federation.requests import Arguments, Field, Request, Response
 from afed_lightning.sites.job import Job, Refusal
 
 #: No count from 1 to one below this is shared site by site.
@@ -17,36 +17,36 @@ SMALL_COUNT = 5
 class Consent:
     job: Job
     #: With the notices. Nothing else is answered.
-    questions: Collection[Question]
+    requests: Collection[Request]
     #: Whether the site lets the coordinator see its own figures.
     share: bool = False
     #: Raises `Refusal` if a question's arguments go beyond the job.
-    check: Callable[[Question, Arguments], None] = lambda question, arguments: None
+    check: Callable[[Request, Arguments], None] = lambda request, arguments: None
     #: Notices that only set the site up. A question after them is still the same question.
-    setup: Collection[Question] = ()
+    setup: Collection[Request] = ()
     #: Fields that only a simulated site sends. They stay here whatever the site shares.
     withheld: Collection[Field] = ()
 
-    def admit(self, name: str, arguments: Arguments) -> Question:
-        question = next((question for question in self.questions if question.name == name), None)
-        if question is None:
+    def admit(self, name: str, arguments: Arguments) -> Request:
+        request = next((request for request in self.requests if request.name == name), None)
+        if request is None:
             raise Refusal(
                 f"The coordinator asked {name[:80]!r}, which is not part of the job that this site agreed to."
             )
-        self.check(question, arguments)
-        return question
+        self.check(request, arguments)
+        return request
 
-    def divide(self, question: Question, answer: Answer, site: str) -> tuple[Answer, Answer]:
+    def divide(self, request: Request, response: Response, site: str) -> tuple[Response, Response]:
         """The fields for the secure sum, and this site's values of those that may be seen apart."""
         summed, apart = {}, {}
-        for name, value in answer.items():
-            seen = question.fields[name].seen
-            if question.fields[name] in self.withheld:
+        for name, value in response.items():
+            seen = request.fields[name].seen
+            if request.fields[name] in self.withheld:
                 continue
             if seen == "sum":
                 summed[name] = value
             elif site in value and seen == "site":
-                apart[name] = _without_small_counts(value[site]) if question.fields[name].unit == 1 else value[site]
+                apart[name] = _without_small_counts(value[site]) if request.fields[name].unit == 1 else value[site]
             elif site in value and self.share and not _has_small_count(value[site]):
                 apart[name] = value[site]
         return summed, apart
@@ -63,9 +63,7 @@ class Consent:
             "site": f"Seen by the coordinator under this site's name, with a count under {SMALL_COUNT} rounded:",
             "shared": shared,
         }
-        sent = [
-            field for question in self.questions for field in question.fields.values() if field not in self.withheld
-        ]
+        sent = [field for request in self.requests for field in request.fields.values() if field not in self.withheld]
         for seen, heading in headings.items():
             if fields := [field for field in sent if field.seen == seen]:
                 yield heading

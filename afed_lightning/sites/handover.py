@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from afed_lightning.config import Config
-from afed_lightning.data.dataset import SPLITS, Holding
+from afed_lightning.data.dataset import SPLITS, LocalDataset
 from afed_lightning.errors import TrainingError
 from afed_lightning.federation.requests import declare
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.transport import Transport
 from afed_lightning.files import replacing, write_json
-from afed_lightning.learners.neural.predictor import Scorer
+from afed_lightning.learners.neural.predictor import Predictor
 from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
@@ -30,38 +30,38 @@ _JOINT = (
 )
 
 
-def hand_over(link: Link, folder: RunFolder) -> None:
+def hand_over(transport: Transport, folder: RunFolder) -> None:
     summary, (weights, _) = folder.summary(), read_tensors(folder.file(WEIGHTS))
     joint = {key: summary[key] for key in _JOINT if key in summary}
     joint["all_sites"] = {split: summary[split] | {"by_site": []} for split in _HELD_OUT}
-    link.tell(HAND_OVER, {"record": folder.read_json(MODEL), "weights": weights, "summary": joint})
+    transport.broadcast(HAND_OVER, {"record": folder.read_json(MODEL), "weights": weights, "summary": joint})
 
 
 class Handover:
-    """A part for `Responder`."""
+    """A part for `Dispatcher`."""
 
     _given: tuple[dict[str, Any], dict[str, np.ndarray], dict[str, Any]] | None = None
 
     def hand_over(self, record: dict[str, Any], weights: dict[str, np.ndarray], summary: dict[str, Any]) -> None:
         self._given = record, weights, summary
 
-    def save(self, folder: Path, config: Config, site: str, holding: Holding) -> dict[str, Any]:
+    def save(self, folder: Path, config: Config, site: str, dataset: LocalDataset) -> dict[str, Any]:
         """Returns the test figures of all sites, and of this one."""
         if self._given is None:
             raise TrainingError("The coordinator ended the job without sending the model.")
         record, arrays, joint = self._given
         weights = {name: torch.tensor(array) for name, array in arrays.items()}
-        scorer = Scorer.of(record, weights, config.method.fairness, site, backbone=config.model.backbone)
-        keep_backbone(folder, config, scorer.schema)
+        predictor = Predictor.of(record, weights, config.method.fairness, site, backbone=config.model.backbone)
+        keep_backbone(folder, config, predictor.schema)
         with replacing(folder / WEIGHTS) as scratch:
             write_tensors(scratch, weights)
         write_json(folder / MODEL, record)
         RunFolder(folder).write_config(config)
 
-        held = holding.held[site]
-        own = {split: _evaluation(scorer, holding, held[split], site) for split in _HELD_OUT}
-        makeup = np.zeros((len(holding.schema.groups) + 1, len(holding.schema.classes)), int)
-        np.add.at(makeup, (holding.group[held["train"]], holding.label[held["train"]]), 1)
+        held = dataset.held[site]
+        own = {split: _evaluation(predictor, dataset, held[split], site) for split in _HELD_OUT}
+        makeup = np.zeros((len(dataset.schema.groups) + 1, len(dataset.schema.classes)), int)
+        np.add.at(makeup, (dataset.group[held["train"]], dataset.label[held["train"]]), 1)
         sizes = {"site": site, **{str(split): len(held[split]) for split in SPLITS}, "makeup": makeup.tolist()}
         warnings = []
         if "limits" in joint or "budget" in joint:
@@ -72,11 +72,11 @@ class Handover:
         return {"all sites": joint["all_sites"]["test"], "this site": own["test"]}
 
 
-def _evaluation(scorer: Scorer, holding: Holding, rows: np.ndarray, site: str) -> dict[str, Any]:
-    sites = torch.full((len(rows),), scorer.position(site)) if scorer.classifier.sites else None
-    (logit, margin), schema = scorer.outputs(_Some(holding, rows), sites), holding.schema
+def _evaluation(predictor: Predictor, dataset: LocalDataset, rows: np.ndarray, site: str) -> dict[str, Any]:
+    sites = torch.full((len(rows),), predictor.position(site)) if predictor.classifier.sites else None
+    (logit, margin), schema = predictor.outputs(_Some(dataset, rows), sites), dataset.schema
     sums = count(
-        chosen(margin), holding.label[rows], holding.group[rows], len(schema.groups), logit, len(schema.classes)
+        chosen(margin), dataset.label[rows], dataset.group[rows], len(schema.groups), logit, len(schema.classes)
     )
     return evaluation(
         sums["counts"], sums["histogram"], {site: sums["counts"]}, schema.grouping, classes=schema.classes
@@ -86,8 +86,8 @@ def _evaluation(scorer: Scorer, holding: Holding, rows: np.ndarray, site: str) -
 class _Some:
     """Some of a holding's rows, as `Features`."""
 
-    def __init__(self, holding: Holding, rows: np.ndarray) -> None:
-        self._features, self._rows = holding.features, rows
+    def __init__(self, dataset: LocalDataset, rows: np.ndarray) -> None:
+        self._features, self._rows = dataset.features, rows
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -10,19 +10,19 @@ from typing import Any
 
 from afed_lightning.data.table import MissingColumn
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.dispatch import Answerer
+from afed_lightning.federation.dispatch import Handler
 from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.sites import keys
 from afed_lightning.sites.cell import answers_to_another_authority, open_cell, split_address
 from afed_lightning.sites.consent import Consent
 from afed_lightning.sites.job import VERSION, Job, Refusal
-from afed_lightning.sites.policy_filter import Gate
-from afed_lightning.sites.response_log import AnswerLog
+from afed_lightning.sites.policy_filter import PolicyFilter
+from afed_lightning.sites.response_log import ResponseLog
 from afed_lightning.sites.roster import sign_sum_key
 from afed_lightning.sites.transport import say
 
 #: Given the job on offer, returns what the site agrees to and what will answer, or raises.
-Decide = Callable[[Job], tuple[Consent, Answerer]]
+Decide = Callable[[Job], tuple[Consent, Handler]]
 
 _HELLO_SECONDS = 0.25
 _DIAGNOSIS_SECONDS = 3.0
@@ -36,7 +36,7 @@ class Member:
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._session = ""
 
-    def take_part(self, decide: Decide, log: AnswerLog) -> None:
+    def take_part(self, decide: Decide, log: ResponseLog) -> None:
         """Returns when the job is done. All the work is done on the calling thread."""
         self.say(f"Roster fingerprint: {self.roster.fingerprint}")
         self.say(
@@ -49,10 +49,12 @@ class Member:
             self._send = lambda **message: send(keys.COORDINATOR, to_bytes({"session": self._session, **message}))
             try:
                 job = self._await_offer()
-                gate = Gate(self.site, self.roster, *decide(job), log)
-                agreed = {"site": self.site, "roster": self.roster.fingerprint, "share": gate.consent.share}
-                log.write("consent", job=asdict(job), questions=[q.name for q in gate.consent.questions], **agreed)
-                while not self._answer(gate):
+                policy_filter = PolicyFilter(self.site, self.roster, *decide(job), log)
+                agreed = {"site": self.site, "roster": self.roster.fingerprint, "share": policy_filter.consent.share}
+                log.write(
+                    "consent", job=asdict(job), requests=[q.name for q in policy_filter.consent.requests], **agreed
+                )
+                while not self._answer(policy_filter):
                     self.say(f"The coordinator is away. Waiting up to {self.wait:g} s for it to resume.")
                     if self._await_offer() != job:
                         raise Refusal("The coordinator now offers another job than this site agreed to. Join again.")
@@ -84,14 +86,18 @@ class Member:
                 return Job.read(message.get("job"))
         raise TrainingError(f"No coordinator answered at {self.address} for {self.wait:g} s (--wait).")
 
-    def _answer(self, gate: Gate) -> bool:
+    def _answer(self, policy_filter: PolicyFilter) -> bool:
         """Serve one session. Returns whether the job is done."""
-        gate.begin_session()
-        self._send(step="ready", **sign_sum_key(self._key, gate.consent.job.id, gate.masker.public_key))
+        policy_filter.begin_session()
+        self._send(
+            step="ready", **sign_sum_key(self._key, policy_filter.consent.job.id, policy_filter.masker.public_key)
+        )
         self.say("Joined.")
         while (message := self._receive(None)) and message["step"] != "pause":
             if message["step"] != "offer" and message.get("session") == self._session:
-                self._send(step="reply", request=checked(message, request=str)["request"], **gate.reply(message))
+                self._send(
+                    step="reply", request=checked(message, request=str)["request"], **policy_filter.reply(message)
+                )
                 if message["step"] == "end":
                     return True
         return False

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.federation.dispatch import Answerer
-from afed_lightning.federation.requests import Answer, Arguments, Question
+from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Arguments, Request, Response
 from afed_lightning.federation.wire import BadMessage, checked, from_bytes
 from afed_lightning.privacy.secure_sum import Masker, flatten
 from afed_lightning.sites.consent import Consent
 from afed_lightning.sites.job import Refusal
-from afed_lightning.sites.response_log import AnswerLog
+from afed_lightning.sites.response_log import ResponseLog
 from afed_lightning.sites.roster import Roster
 
 
-class Gate:
-    def __init__(self, site: str, roster: Roster, consent: Consent, answerer: Answerer, log: AnswerLog) -> None:
-        self.site, self.roster, self.consent, self.answerer, self.log = site, roster, consent, answerer, log
+class PolicyFilter:
+    def __init__(self, site: str, roster: Roster, consent: Consent, handler: Handler, log: ResponseLog) -> None:
+        self.site, self.roster, self.consent, self.handler, self.log = site, roster, consent, handler, log
         self.masker = Masker(site)
         # Consent to a new roster lets a run go on that has lost a site for good. A private job's stored answers
         # keep their noise, so they stay tied to their sites even then.
@@ -28,9 +28,9 @@ class Gate:
 
     def begin_session(self) -> None:
         """Every notice will be told again. Old ones would make this site's digests differ from a newcomer's."""
-        self._notices: dict[str, str] = {}
+        self._broadcasts: dict[str, str] = {}
         #: The latest answer. When a sum is made again without a site, the others do not train or draw noise again.
-        self._latest: tuple[tuple[str, str], Answer] | None = None
+        self._latest: tuple[tuple[str, str], Response] | None = None
         #: The sum that is masked and not yet abandoned: its name, its question's digest, and its members.
         self._open: tuple[str, str, list[str]] | None = None
 
@@ -56,11 +56,11 @@ class Gate:
         self._take_notices(request)
         question, arguments = self._admit(request["question"])
         # The notices count as arguments: they hold the weights that a question is about.
-        asked = [*self._scope, sorted(self._notices.items()), hashlib.sha256(request["question"]).hexdigest()]
+        asked = [*self._scope, sorted(self._broadcasts.items()), hashlib.sha256(request["question"]).hexdigest()]
         digest, sites = hashlib.sha256(json.dumps(asked).encode()).hexdigest(), sorted(request["members"])
         # The work is done even if the answer stays here, so that a replayed round leaves the site as it did before.
         if self._latest is None or self._latest[0] != (request["exchange"], digest):
-            self._latest = (request["exchange"], digest), self.answerer.answer(question.name, arguments)
+            self._latest = (request["exchange"], digest), self.handler.handle(question.name, arguments)
         if (earlier := self.log.summed_over.get(digest, sites)) != sites:
             self.log.write("refusal", question=question.name, digest=digest, sites=sites, answered_for=earlier)
             return {"digest": digest, "only": earlier}
@@ -91,15 +91,15 @@ class Gate:
         return name
 
     def _take_notices(self, request: dict[str, Any]) -> None:
-        for content in checked(request, notices=[np.uint8])["notices"]:
-            notice, arguments = self._admit(content)
-            if notice.fields:
-                raise Refusal(f"The coordinator sent the question {notice.name!r} as a notice.")
-            self.answerer.answer(notice.name, arguments)
-            if notice not in self.consent.setup:
-                self._notices[notice.name] = hashlib.sha256(content).hexdigest()
+        for content in checked(request, broadcasts=[np.uint8])["notices"]:
+            broadcast, arguments = self._admit(content)
+            if broadcast.fields:
+                raise Refusal(f"The coordinator sent the question {broadcast.name!r} as a notice.")
+            self.handler.handle(broadcast.name, arguments)
+            if broadcast not in self.consent.setup:
+                self._broadcasts[broadcast.name] = hashlib.sha256(content).hexdigest()
 
-    def _admit(self, content: np.ndarray) -> tuple[Question, Arguments]:
+    def _admit(self, content: np.ndarray) -> tuple[Request, Arguments]:
         message = checked(from_bytes(content.tobytes()), name=str, arguments=dict)
         return self.consent.admit(message["name"], message["arguments"]), message["arguments"]
 

@@ -4,28 +4,28 @@ import hashlib
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
 
-from afed_lightning.federation.requests import Answer, Arguments, Question
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.transport import Transport
 from afed_lightning.federation.wire import BadMessage, from_bytes, to_bytes
 
 
-class Replay(Link):
+class Replay(Transport):
     """Passes on every notice, but only the questions whose answers it has not stored."""
 
-    def __init__(self, link: Link, stored: MutableMapping[str, bytes]) -> None:
+    def __init__(self, transport: Transport, stored: MutableMapping[str, bytes]) -> None:
         super().__init__()
-        self.link, self.stored = link, stored
-        self._notices = hashlib.sha256()
+        self.transport, self.stored = transport, stored
+        self._broadcasts = hashlib.sha256()
 
-    def tell(self, notice: Question, arguments: Arguments) -> None:
-        self._notices.update(to_bytes([notice.name, dict(arguments)]))
-        self.link.tell(notice, arguments)
+    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
+        self._broadcasts.update(to_bytes([broadcast.name, dict(arguments)]))
+        self.transport.broadcast(broadcast, arguments)
 
-    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
-        key = hashlib.sha256(self._notices.digest() + to_bytes([question.name, dict(arguments)])).hexdigest()
+    def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
+        key = hashlib.sha256(self._broadcasts.digest() + to_bytes([request.name, dict(arguments)])).hexdigest()
         # A kill can cut a file short.
         with suppress(KeyError, BadMessage):
             return dict(from_bytes(self.stored[key]))
-        answer = self.link.exchange(question, arguments, sites)
-        self.stored[key] = to_bytes(answer)
-        return answer
+        response = self.transport.exchange(request, arguments, sites)
+        self.stored[key] = to_bytes(response)
+        return response

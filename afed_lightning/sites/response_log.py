@@ -14,7 +14,7 @@ ANSWERS = "answers.jsonl"
 MAX_VALUES = 256
 
 
-class AnswerLog:
+class ResponseLog:
     def __init__(self, path: Path) -> None:
         self.path = path
         #: By a question's digest, the sites over which this one has helped to unmask its sum.

@@ -14,8 +14,8 @@ import numpy as np
 
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.requests import Answer, Arguments, Question
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.transport import Transport
 from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.privacy import secure_sum
 from afed_lightning.sites import keys
@@ -31,7 +31,7 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def open_link(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -> Iterator["SitesLink"]:
+def open_transport(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -> Iterator["SitesTransport"]:
     """Listen for the roster's sites. The first question waits for them, and a clean exit ends their part."""
     if not config.keys or not config.address:
         raise InputError("A job across real sites needs both serve.keys and serve.address.")
@@ -46,7 +46,7 @@ def open_link(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -
 
     hub = Hub(roster, replace(job, min_sites=config.min_sites), config, say)
     hub.reasons |= {site: f"has a certificate that {reason}" for site, reason in lapsed.items()}
-    link = SitesLink(hub, folder / ROSTER)
+    transport = SitesTransport(hub, folder / ROSTER)
     with open_cell(
         config.address, roster, keys.coordinator_certificate(key, roster), folder / keys.KEY, hub.receive
     ) as send:
@@ -54,8 +54,8 @@ def open_link(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -
         say(f"Roster fingerprint: {roster.fingerprint}")
         say(" ".join([f"Listening at {config.address} for {', '.join(roster.sites)}.", *advice]))
         try:
-            yield link
-            link.finish()
+            yield transport
+            transport.finish()
         except BaseException as error:
             if job.resumable and not isinstance(error, InputError):
                 hub.close("pause", "The coordinator stopped.")
@@ -65,7 +65,7 @@ def open_link(config: ServeConfig, job: Job, say: Callable[[str], None] = say) -
             raise
 
 
-class SitesLink(Link):
+class SitesTransport(Transport):
     def __init__(self, hub: Hub, roster: Path) -> None:
         super().__init__()
         self.hub, self.sites = hub, sorted(hub.roster.sites)
@@ -73,24 +73,24 @@ class SitesLink(Link):
         self.round_trips = 0
         self._roster, self._roster_time = roster, roster.stat().st_mtime_ns
         #: By name in first-told order: how many notices had been told when it was, and its bytes.
-        self._notices: dict[str, tuple[int, np.ndarray]] = {}
+        self._broadcasts: dict[str, tuple[int, np.ndarray]] = {}
         self._told = 0
         #: Each sum by its question's digest, in case it is needed again when its sites are not all there.
         self.sums: MutableMapping[str, bytes] = {}
         #: The digests of the sums that were given, in order.
         self.given: list[str] = []
 
-    def tell(self, notice: Question, arguments: Arguments) -> None:
+    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
         self._told += 1
-        self._notices[notice.name] = self._told, _packed(notice, arguments)
+        self._broadcasts[broadcast.name] = self._told, _packed(broadcast, arguments)
 
-    def exchange(self, question: Question, arguments: Arguments, sites: Sequence[str] | None) -> Answer:
+    def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
         if not self.round_trips:
             self.hub.gather()
         self._ban_removed()
         # Every attempt bears the same name, so a site works out its answer once.
-        ask = {"step": "ask", "exchange": secrets.token_hex(8), "question": _packed(question, arguments)}
-        summed = any(field.seen == "sum" for field in question.fields.values())
+        ask = {"step": "ask", "exchange": secrets.token_hex(8), "question": _packed(request, arguments)}
+        summed = any(field.seen == "sum" for field in request.fields.values())
         apart: dict[str, dict[str, Any]] = {}
         without_sum: set[str] = set()
         fixed: list[str] = []
@@ -101,26 +101,26 @@ class SitesLink(Link):
                 if (sites is None or site in sites) and site not in without_sum and (not fixed or site in fixed)
             }
             if summed and len(members) < max(self.hub.job.min_sites, len(fixed)):
-                return self._answer(question, {}, {s: apart[s] for s in without_sum}, without_sum, sites)
-            replies = self._ask(question, ask | {"sum": secrets.token_hex(16)}, members)
+                return self._answer(request, {}, {s: apart[s] for s in without_sum}, without_sum, sites)
+            replies = self._ask(request, ask | {"sum": secrets.token_hex(16)}, members)
             digest = next((reply["digest"] for reply in replies.values()), "")
             if earlier := next((reply["only"] for reply in replies.values() if "only" in reply), None):
-                if not set(earlier) <= members.keys() and (answer := self._stored(digest)):
-                    return answer
+                if not set(earlier) <= members.keys() and (response := self._stored(digest)):
+                    return response
                 fixed = earlier
                 continue
             apart |= {site: reply["apart"] for site, reply in replies.items()}
             without_sum |= {site for site, reply in replies.items() if "masked" not in reply}
             if not summed or without_sum >= members.keys() == replies.keys():
-                return self._answer(question, {}, apart, set(apart), sites)
+                return self._answer(request, {}, apart, set(apart), sites)
             complete = all("masked" in replies.get(site, ()) for site in members)
             if complete and (sums := self._unmask(members, replies)) is not None:
                 answered = {site: apart[site] for site in (*members, *without_sum)}
-                answer = self._answer(question, sums, answered, set(members), sites)
-                self.sums[digest] = to_bytes([answer, self.absent])
+                response = self._answer(request, sums, answered, set(members), sites)
+                self.sums[digest] = to_bytes([response, self.absent])
                 self.given.append(digest)
-                return answer
-        raise TrainingError(f"No sum of {question.name!r} could be completed, as sites kept dropping out.")
+                return response
+        raise TrainingError(f"No sum of {request.name!r} could be completed, as sites kept dropping out.")
 
     def finish(self) -> None:
         """Deliver the last notices, which may hold the model."""
@@ -132,28 +132,28 @@ class SitesLink(Link):
         if missing := sorted(self.hub.roster.sites.keys() - replies.keys()):
             self.hub.say(f"The job ended without {', '.join(missing)}.")
 
-    def _stored(self, digest: str) -> Answer | None:
+    def _stored(self, digest: str) -> Response | None:
         try:
-            answer, self.absent = from_bytes(self.sums[digest])
+            response, self.absent = from_bytes(self.sums[digest])
         except (KeyError, BadMessage):
             return None
         self.given.append(digest)
-        return dict(answer)
+        return dict(response)
 
-    def _ask(self, question: Question, ask: dict[str, Any], members: dict[str, Session]) -> dict[str, Any]:
+    def _ask(self, request: Request, ask: dict[str, Any], members: dict[str, Session]) -> dict[str, Any]:
         """The well-formed replies. A site that differs from most is dismissed, since its masks would not cancel."""
         signed = {site: session.signed_key for site, session in members.items()}
         replies = self._request(members, lambda site: ask | {"members": signed, "notices": self._news(members[site])})
-        self._keep_valid(replies, lambda site, reply: _check_answer(question, reply, set(members) - {site}))
+        self._keep_valid(replies, lambda site, reply: _check_answer(request, reply, set(members) - {site}))
         for entry, fault in (("digest", "after other notices"), ("layout", "in another shape")):
             found = {site: repr(reply[entry]) for site, reply in replies.items() if entry in reply}
             for usual, _ in Counter(found.values()).most_common(1):
                 for site in [site for site, own in found.items() if own != usual]:
-                    self.hub.dismiss(site, f"answered {question.name!r} {fault} than the others")
+                    self.hub.dismiss(site, f"answered {request.name!r} {fault} than the others")
                     del replies[site]
         return replies
 
-    def _unmask(self, members: dict[str, Session], masked: dict[str, Any]) -> Answer | None:
+    def _unmask(self, members: dict[str, Session], masked: dict[str, Any]) -> Response | None:
         """The sums, or None if so many sites have gone that their seeds cannot be recovered."""
         names = sorted(members)
         replies = self._request(members, lambda site: {"step": "reveal"})
@@ -175,8 +175,8 @@ class SitesLink(Link):
         return secure_sum.unflatten(total, masked[names[0]]["layout"])
 
     def _answer(
-        self, question: Question, sums: Answer, apart: dict[str, Any], counted: set[str], sites: Sequence[str] | None
-    ) -> Answer:
+        self, request: Request, sums: Response, apart: dict[str, Any], counted: set[str], sites: Sequence[str] | None
+    ) -> Response:
         """The sums with the per-site fields, which are filed under the names that TLS vouches for."""
         wanted = self.sites if sites is None else sites
         self.absent = {
@@ -201,9 +201,9 @@ class SitesLink(Link):
 
     def _news(self, session: Session) -> list[np.ndarray]:
         """The notices that a site has not had. A new session gets the latest of each name, in first-told order."""
-        news = [notice for notice in self._notices.values() if notice[0] > session.told]
+        news = [broadcast for broadcast in self._broadcasts.values() if broadcast[0] > session.told]
         if session.told:
-            news.sort(key=lambda notice: notice[0])
+            news.sort(key=lambda broadcast: broadcast[0])
         session.told = self._told
         return [content for _, content in news]
 
@@ -217,19 +217,19 @@ class SitesLink(Link):
                         self.hub.ban(site)
 
 
-def _packed(question: Question, arguments: Arguments) -> np.ndarray:
+def _packed(request: Request, arguments: Arguments) -> np.ndarray:
     """As bytes of its own: the arguments may change later, and a site tells questions apart by their hash."""
-    return np.frombuffer(to_bytes({"name": question.name, "arguments": dict(arguments)}), np.uint8)
+    return np.frombuffer(to_bytes({"name": request.name, "arguments": dict(arguments)}), np.uint8)
 
 
-def _check_answer(question: Question, reply: dict[str, Any], peers: set[str]) -> None:
+def _check_answer(request: Request, reply: dict[str, Any], peers: set[str]) -> None:
     if not re.fullmatch(r"[0-9a-f]{64}", checked(reply, digest=str)["digest"]):
         raise BadMessage("An answer does not name its question.")
     if "only" in reply:
         checked(reply, only=[str])
         return
-    summed = {name for name, field in question.fields.items() if field.seen == "sum"}
-    if not checked(reply, apart=dict)["apart"].keys() <= question.fields.keys() - summed:
+    summed = {name for name, field in request.fields.items() if field.seen == "sum"}
+    if not checked(reply, apart=dict)["apart"].keys() <= request.fields.keys() - summed:
         raise BadMessage("An answer holds a field that is not declared.")
     if "masked" in reply:
         checked(reply, masked=np.uint64, layout=[list], sealed={str: str})

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from afed_lightning.config.layers import Layer
 from afed_lightning.config.privacy import PrivacyConfig
-from afed_lightning.privacy.accountant import Terms, together
+from afed_lightning.privacy.accountant import PrivacyBudget, together
 from afed_lightning.reports.wording import counted
 
 
 def privacy_spent(runs: Sequence[Layer]) -> list[str]:
     """One note for the runs that have these keys; none if no run is private."""
     settings = [PrivacyConfig(epsilon=keys.get("privacy.epsilon"), delta=keys.get("privacy.delta")) for keys in runs]
-    private = [terms for terms in map(Terms.of, settings) if terms]
+    private = [terms for terms in map(PrivacyBudget.of, settings) if terms]
     if not private:
         return []
     total = together(private)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from afed_callbacks.callback import Callback
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
     from afed_lightning.federation.snapshot import Snapshot
 
 #: However large the state, saving it takes no more than this share of a run.
@@ -14,14 +14,14 @@ _SHARE_OF_TIME = 0.05
 
 
 class Checkpoints(Callback):
-    def on_run_start(self, run: "Orchestrator") -> None:
+    def on_run_start(self, run: "Run") -> None:
         self._due = time.monotonic() + run.config.train.checkpoint_seconds
 
-    def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
+    def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:
         if time.monotonic() >= self._due:
             run.request_snapshot()
 
-    def on_snapshot(self, run: "Orchestrator", snapshot: "Snapshot") -> None:
+    def on_snapshot(self, run: "Run", snapshot: "Snapshot") -> None:
         # This imports torch, and callbacks are assembled before the config has been checked against the data.
         from afed_lightning.runs.checkpoint import save_checkpoint
 

@@ -9,7 +9,7 @@ from afed_lightning.files import write_text
 from afed_lightning.runs.folder import HISTORY
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
 
 
 class History(Callback):
@@ -18,18 +18,18 @@ class History(Callback):
     def __init__(self) -> None:
         self._columns: list[str] = []
 
-    def on_run_start(self, run: "Orchestrator") -> None:
+    def on_run_start(self, run: "Run") -> None:
         if run.history:
             self._rewrite(run)
 
-    def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
+    def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:
         if record.keys() - set(self._columns):
             self._rewrite(run)
             return
         with (run.folder / HISTORY).open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, self._columns, lineterminator="\n").writerow(record)
 
-    def _rewrite(self, run: "Orchestrator") -> None:
+    def _rewrite(self, run: "Run") -> None:
         self._columns = list(dict.fromkeys(name for record in run.history for name in record))
         text = io.StringIO()
         writer = csv.DictWriter(text, self._columns, lineterminator="\n")

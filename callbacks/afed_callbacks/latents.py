@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from afed_lightning.data.columns.schema import Schema
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
     from afed_lightning.learners.neural.latents import Sample
 
 PICTURES = LATENTS, INPUTS = ("latents.png", "inputs.png")
@@ -39,7 +39,7 @@ def check_ready(config: LatentsConfig) -> None:
 class LatentPlot(Callback):
     """Writes `latents.png` when the run ends, and for a table of two numbers `inputs.png` too (Fig. 1)."""
 
-    def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
+    def on_run_end(self, run: "Run", summary: dict[str, Any]) -> None:
         from afed_lightning.learners.neural.latents import joined, latents_of, sample_rows
 
         settings, attribute = run.config.latents, " + ".join(summary["sensitive"])
@@ -47,7 +47,7 @@ class LatentPlot(Callback):
             [f"{attribute} {group}" for group in summary["groups"]],
             [f"{summary['label']} {value}" for value in summary["classes"]],
         )
-        by_site, schema = sample_rows(run.server, settings.rows), run.survey.schema
+        by_site, schema = sample_rows(run.server, settings.rows), run.profile.schema
         rows = joined(by_site)
         with drawing([*names[0], *names[1], *by_site, *(column.name for column in schema.inputs[:2])], *_STYLE):
             figure = plot_latents(latents_of(run.server, rows), *names, settings.plot, run.config.seed)

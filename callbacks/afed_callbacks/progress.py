@@ -12,7 +12,7 @@ from afed_callbacks.callback import Callback
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
 
 _LINES = 10
 
@@ -20,24 +20,24 @@ _LINES = 10
 class Progress(Callback):
     _bar: bars.Progress | None = None
 
-    def on_run_start(self, run: "Orchestrator") -> None:
-        config, survey = run.config, run.survey
+    def on_run_start(self, run: "Run") -> None:
+        config, profile = run.config, run.profile
         self._console = _console()
         self._left_out: dict[str, tuple[int, str]] = {}
         resumed = f", from round {run.round}" if run.round else ""
-        rows, sites = int(survey.totals[0].sum()), len(survey.sites)
+        rows, sites = int(profile.totals[0].sum()), len(profile.sites)
         self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
         if self._console.is_terminal:
             self._bar = _bar(self._console)
             self._task = self._bar.add_task("round", total=config.train.rounds, completed=run.round, status="")
             self._bar.start()
 
-    def on_client_dropped(self, run: "Orchestrator", site: str, reason: str) -> None:
+    def on_client_dropped(self, run: "Run", site: str, reason: str) -> None:
         said, self._left_out[site] = self._left_out.get(site), (run.round, reason)
         if said != (run.round - 1, reason) and (reason != "dropped out" or len(run.dropped) <= _LINES):
             self._console.print(f"round {run.round + 1}: {site} {reason}, and is left out.")
 
-    def on_round_end(self, run: "Orchestrator", record: dict[str, Any]) -> None:
+    def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:
         rounds, gap = run.config.train.rounds, f"{run.config.method.fairness}_gap"
         accuracy, value = record["validation_accuracy"], record[f"validation_{gap}"]
         status = "" if accuracy is None else f"validation accuracy {accuracy:.1%}"
@@ -49,7 +49,7 @@ class Progress(Callback):
             left = timedelta(seconds=round(sum(recent) / len(recent) * (rounds - run.round)))
             self._console.print(f"round {run.round}/{rounds}  {status}  {left} left")
 
-    def on_run_exit(self, run: "Orchestrator") -> None:
+    def on_run_exit(self, run: "Run") -> None:
         if self._bar:
             self._bar.stop()
 

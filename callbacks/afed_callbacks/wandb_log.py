@@ -15,7 +15,7 @@ from afed_lightning.config.layers import to_dict
 if TYPE_CHECKING:
     import wandb
 
-    from afed_lightning.federation.loop import Orchestrator
+    from afed_lightning.federation.loop import Run
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class WandbLog(Callback):
     _log: "wandb.Run | None" = None
     _failed = False
 
-    def on_run_start(self, run: "Orchestrator") -> None:
+    def on_run_start(self, run: "Run") -> None:
         self._failed = False
         with self._at_no_cost():
             try:
@@ -48,21 +48,21 @@ class WandbLog(Callback):
         for record in run.history:
             self.on_round_end(run, record)
 
-    def on_round_end(self, run: "Orchestrator", record: dict[str, float | None]) -> None:
+    def on_round_end(self, run: "Run", record: dict[str, float | None]) -> None:
         if self._log is None or self._failed:
             return
         values = record | {"validation_gap": record.get(f"validation_{run.config.method.fairness}_gap")}
         with self._at_no_cost():
             self._log.log({name: value for name, value in values.items() if value is not None})
 
-    def on_run_end(self, run: "Orchestrator", summary: dict[str, Any]) -> None:
+    def on_run_end(self, run: "Run", summary: dict[str, Any]) -> None:
         if self._log is None or self._failed:
             return
         with self._at_no_cost():
             wandb_settings.log_media(self._log, _tables(run, summary))
             self._log.summary.update(_figures(summary))
 
-    def on_run_exit(self, run: "Orchestrator") -> None:
+    def on_run_exit(self, run: "Run") -> None:
         if self._log is None:
             return
         with self._at_no_cost():
@@ -83,7 +83,7 @@ class WandbLog(Callback):
             self._failed = True
 
 
-def _start(run: "Orchestrator", settings: WandbConfig) -> "wandb.Run":
+def _start(run: "Run", settings: WandbConfig) -> "wandb.Run":
     method, setting = run.config.method.name, _setting(run.config)
     return wandb_settings.start(
         settings,
@@ -110,7 +110,7 @@ def _figures(summary: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if value is not None}
 
 
-def _tables(run: "Orchestrator", summary: dict[str, Any]) -> dict[str, Any]:
+def _tables(run: "Run", summary: dict[str, Any]) -> dict[str, Any]:
     import wandb
 
     def table(rows: list[dict[str, Any]], /, **columns: str) -> wandb.Table:
@@ -131,7 +131,7 @@ def _tables(run: "Orchestrator", summary: dict[str, Any]) -> dict[str, Any]:
     return tables
 
 
-def _pictures(run: "Orchestrator") -> dict[str, Any]:
+def _pictures(run: "Run") -> dict[str, Any]:
     import wandb
 
     paths = [run.folder / name for name in PICTURES]

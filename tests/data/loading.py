@@ -6,9 +6,9 @@ import pandas as pd
 from afed_lightning.config import Config, DataConfig, PartitionConfig
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
-from afed_lightning.data.preprocessor import Preparation
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.transport import Link, combine
+from afed_lightning.data.preprocessor import Preprocessor
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.transport import Transport, combine
 from afed_lightning.federation.wire import from_bytes, to_bytes
 
 LOANS = {"label": "approved", "sensitive": ["sex"], "site": "branch"}
@@ -25,24 +25,24 @@ def load(source, partition=None, seed=0, **keys):
     return load_dataset(*configured(source, partition, seed, **keys))
 
 
-class Wire(Link):
+class Wire(Transport):
     """To a holder for each source. Every message goes as bytes, and each holder's answers are kept."""
 
     def __init__(self, sources, real=False, **keys):
         super().__init__()
         self.holders = [
-            Preparation(*configured(source, **keys), name=f"holder {i}", real=real) for i, source in enumerate(sources)
+            Preprocessor(*configured(source, **keys), name=f"holder {i}", real=real) for i, source in enumerate(sources)
         ]
         self.config, self.sent = self.holders[0].config, []
 
-    def tell(self, notice, arguments):
-        self.exchange(notice, arguments, None)
+    def broadcast(self, broadcast, arguments):
+        self.exchange(broadcast, arguments, None)
 
-    def exchange(self, question, arguments, sites):
+    def exchange(self, request, arguments, sites):
         asked = to_bytes(arguments)
-        answers = [to_bytes(Responder(holder).answer(question.name, from_bytes(asked))) for holder in self.holders]
-        self.sent.append((question, arguments, answers))
-        return combine(question, map(from_bytes, answers))
+        responses = [to_bytes(Dispatcher(holder).handle(request.name, from_bytes(asked))) for holder in self.holders]
+        self.sent.append((request, arguments, responses))
+        return combine(request, map(from_bytes, responses))
 
 
 def dense(holder):

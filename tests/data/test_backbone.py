@@ -86,8 +86,8 @@ def test_a_run_predicts_and_exports_once_its_backbone_is_gone(keys, freeze, tmp_
     assert [weight.equal(first) for weight in tuned] == ([] if freeze else [False])
     model, faces = load(run.folder.rename(tmp_path / "moved")), keys["data"]["path"]
     assert model.evaluate(faces)["accuracy"] > 0.95
-    pixels = dense(one_chunk(model.scorer.schema, faces))
-    session = onnxruntime.InferenceSession(to_onnx(model.scorer).SerializeToString())
+    pixels = dense(one_chunk(model.predictor.schema, faces))
+    session = onnxruntime.InferenceSession(to_onnx(model.predictor).SerializeToString())
     np.testing.assert_allclose(session.run(["score"], {"file": pixels})[0], model.predict(faces).score, atol=1e-4)
     assert model.predict(pd.DataFrame({"file": []})).empty
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from afed_lightning.data import requests as questions
-from afed_lightning.data.profiling import survey
+from afed_lightning.data import requests
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
 from afed_lightning.federation.wire import from_bytes
 from tests.data import made_up
@@ -14,8 +14,8 @@ FRAME = made_up.loans(900).drop(columns="branch")
 
 
 def surveyed(sources, **keys):
-    link = Wire(sources, **{"site": None} | keys)
-    return survey(link, link.config), link
+    transport = Wire(sources, **{"site": None} | keys)
+    return infer_schema(transport, transport.config), transport
 
 
 def host(folder, sites, frame=FRAME):
@@ -46,12 +46,12 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
     made_up.loans(100, seed=1).drop(columns="branch").assign(customer=1).to_csv("test.csv")
     whole = load(host(tmp_path / "all", range(4)), site=None, **keys)
     first, second = host(tmp_path / "a", [1]), host(tmp_path / "b", [0, 2, 3])
-    found, link = surveyed([first, second, second], **keys)
+    found, transport = surveyed([first, second, second], **keys)
     assert (found.schema, found.sites, found.digest) == (whole.schema, whole.sites, whole.digest)
     assert found.warnings == whole.warnings
     np.testing.assert_array_equal(found.counts, whole.counts)
 
-    parts = [holder.holding for holder in link.holders]
+    parts = [holder.dataset for holder in transport.holders]
     assert [list(part.held) for part in parts] == [["site5"], *[["site0", "site10", "site15"]] * 2]
     for part in parts:
         for site, splits in part.held.items():
@@ -61,9 +61,9 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
 
 def test_processes_that_share_one_table_count_it_once():
     alone = load(FRAME, {"by": "cell"}, site=None)
-    found, link = surveyed([FRAME, FRAME], partition={"by": "cell"})
+    found, transport = surveyed([FRAME, FRAME], partition={"by": "cell"})
     assert found.digest == alone.digest
-    assert [list(holder.holding.held) for holder in link.holders] == [alone.sites] * 2
+    assert [list(holder.dataset.held) for holder in transport.holders] == [alone.sites] * 2
 
 
 def test_two_versions_of_one_site_are_refused(tmp_path):
@@ -89,17 +89,17 @@ def test_the_exchanges_of_a_survey_do_not_grow_with_the_columns(numeric):
     wide = FRAME.join([inputs.sample(frac=1, random_state=i, ignore_index=True).add_suffix(f" {i}") for i in range(6)])
     (few, narrow), (many, broad) = (surveyed([frame], real=True, numeric=numeric) for frame in (FRAME, wide))
     assert len(many.schema.inputs) == 7 * len(few.schema.inputs)
-    assert [question for question, *_ in narrow.sent] == [question for question, *_ in broad.sent]
+    assert [request for request, *_ in narrow.sent] == [request for request, *_ in broad.sent]
     assert broad.exchanges <= 25
 
 
 def test_a_large_site_sends_no_more_than_a_small_one():
     frames = [made_up.loans(rows, seed=rows).assign(remark=lambda rows: rows.index.map(hex)) for rows in (60, 6000)]
-    _, link = surveyed(frames, real=True, numeric="standard", unit="remark")
-    for question, _, (small, large) in link.sent:
-        assert question in questions.AT_REAL_SITES
+    _, transport = surveyed(frames, real=True, numeric="standard", unit="remark")
+    for request, _, (small, large) in transport.sent:
+        assert request in requests.AT_REAL_SITES
         # Only the digits of its size and counts may be longer.
-        assert len(large) <= len(small) + 16, question.name
+        assert len(large) <= len(small) + 16, request.name
 
 
 def leaves(message):
@@ -113,8 +113,8 @@ def test_a_real_site_shows_no_number_rare_value_or_free_text():
     frame = FRAME.assign(remark=[f"patient {i}" for i in range(900)], income=FRAME.income.round() + 0.37)
     frame.loc[[0, 4], ["job title", "sex"]] = "astronaut", "undisclosed"
     frame.loc[2:20:2, "income"] = 7_654_321 + np.arange(10) * 1e6
-    found, link = surveyed([frame[::2], frame[1::2]], real=True, numeric="standard")
-    sent = {leaf for *_, answers in link.sent for answer in answers for leaf in leaves(from_bytes(answer))}
+    found, transport = surveyed([frame[::2], frame[1::2]], real=True, numeric="standard")
+    sent = {leaf for *_, responses in transport.sent for response in responses for leaf in leaves(from_bytes(response))}
     seen = sent | set(leaves(found.schema.to_json())) | set(found.warnings)
     assert "clerk" in sent
     assert seen.isdisjoint(frame.income)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from afed_lightning.data.columns.schema import Schema
-from afed_lightning.data.profiling import survey
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
 from tests.data import made_up
@@ -74,8 +74,8 @@ def test_naming_the_label_as_categorical_makes_each_value_a_class():
 
 
 def test_a_real_site_leaves_out_the_rows_of_a_class_too_rare_to_name():
-    link = Wire([labelled(["a", "b", "c"] * 39 + ["secret"] * 3)], real=True)
-    found = survey(link, link.config)
+    transport = Wire([labelled(["a", "b", "c"] * 39 + ["secret"] * 3)], real=True)
+    found = infer_schema(transport, transport.config)
     assert (found.schema.classes, found.totals.sum()) == (["a", "b", "c"], 117)
     assert said(found, "too rare to be named")
 

@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from afed_lightning.config.privacy import SURVEY_SHARE
-from afed_lightning.data import requests as questions
-from afed_lightning.data.preprocessor import Preparation
-from afed_lightning.data.profiling import survey
+from afed_lightning.config.privacy import SCHEMA_SHARE
+from afed_lightning.data import requests
+from afed_lightning.data.preprocessor import Preprocessor
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.transport import LocalLink
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.privacy import noise
-from afed_lightning.privacy.accountant import Terms
-from afed_lightning.privacy.mechanism import Guard
-from afed_lightning.privacy.release_log import Journal
-from afed_lightning.privacy.transport import PrivateLink
+from afed_lightning.privacy.accountant import PrivacyBudget
+from afed_lightning.privacy.mechanism import GaussianMechanism
+from afed_lightning.privacy.release_log import ReleaseLog
+from afed_lightning.privacy.transport import PrivateTransport
 from tests.data import made_up
 from tests.data.loading import column, configured, said
 
@@ -36,16 +36,18 @@ class Recorder:
     def __init__(self, frame, **keys):
         config, _ = configured(frame, **keys)
         config.privacy.epsilon = 1.0
-        self.preparation, self.asked = Preparation(config, frame, name="here"), []
+        self.preprocessor, self.asked = Preprocessor(config, frame, name="here"), []
 
-    def answer(self, name, arguments):
+    def handle(self, name, arguments):
         self.asked.append((name, arguments))
-        return Responder(self.preparation).answer(name, arguments)
+        return Dispatcher(self.preprocessor).handle(name, arguments)
 
-    def survey(self, epsilon):
-        self.journal = Journal(Terms(epsilon))
-        link = PrivateLink(LocalLink(Guard(self, Journal(Terms(epsilon)))), self.journal)
-        return survey(link, self.preparation.config)
+    def infer_schema(self, epsilon):
+        self.release_log = ReleaseLog(PrivacyBudget(epsilon))
+        transport = PrivateTransport(
+            LocalTransport(GaussianMechanism(self, ReleaseLog(PrivacyBudget(epsilon)))), self.release_log
+        )
+        return infer_schema(transport, self.preprocessor.config)
 
 
 def graded(rows):
@@ -56,7 +58,7 @@ def graded(rows):
 @pytest.fixture(scope="module")
 def asked():
     recorder = Recorder(graded(1500), **THOROUGH)
-    recorder.survey(50)
+    recorder.infer_schema(50)
     return recorder.asked
 
 
@@ -66,7 +68,7 @@ def flat(value):
 
 def exact_answers(frame, asked):
     recorder = Recorder(frame, **THOROUGH)
-    return [recorder.answer(name, arguments) for name, arguments in asked]
+    return [recorder.handle(name, arguments) for name, arguments in asked]
 
 
 # Cells that can be read in two ways, so that a row which settled them would move many others.
@@ -79,12 +81,12 @@ CELL = st.sampled_from(ODD) | st.text(max_size=5) | st.floats().map(str)
 @given(cells=st.dictionaries(st.sampled_from(list(BASE)), CELL), copied=st.integers(0, 39), place=st.integers(0, 40))
 def test_one_row_more_moves_a_survey_answer_by_at_most_its_bound(asked, cells, copied, place):
     longer = pd.concat([BASE[:place], BASE[copied : copied + 1].assign(**cells), BASE[place:]], ignore_index=True)
-    declared = {question.name: question for question in questions.UNDER_PRIVACY}
-    for (name, arguments), *answers in zip(
+    declared = {request.name: request for request in requests.UNDER_PRIVACY}
+    for (name, arguments), *responses in zip(
         asked, exact_answers(BASE, asked), exact_answers(longer, asked), strict=True
     ):
         for key, field in declared[name].fields.items():
-            without, with_row = (answer[key] for answer in answers)
+            without, with_row = (response[key] for response in responses)
             if field.bound(arguments):
                 assert np.linalg.norm(flat(with_row) - flat(without)) <= field.bound(arguments)
             else:
@@ -93,15 +95,15 @@ def test_one_row_more_moves_a_survey_answer_by_at_most_its_bound(asked, cells, c
 
 def test_the_survey_spends_no_more_than_its_share():
     words = Recorder(graded(1500).assign(grade=["> 1", "low"] * 750), **THOROUGH | {"positive": "> 1"})
-    words.survey(50)
-    assert 0.9 * SURVEY_SHARE < words.journal.spent <= SURVEY_SHARE
+    words.infer_schema(50)
+    assert 0.9 * SCHEMA_SHARE < words.release_log.spent <= SCHEMA_SHARE
 
 
 def test_common_values_are_found_and_rare_ones_appear_nowhere():
     frame = made_up.loans(6000).astype({"approved": str})
     frame.loc[:6, ["job title", "sex", "branch"]] = "astronaut", "Undisclosed", "Atlantis"
     frame.loc[7:9, "approved"], frame.loc[10, "income"] = "withdrawn", 987_654_321
-    found = Recorder(frame).survey(4)
+    found = Recorder(frame).infer_schema(4)
     assert column(found, "job title").categories == ["café owner", "clerk", "driver, bus", 'the "boss"']
     assert (found.schema.classes, found.schema.groups) == ([0, 1], ["Female", "Male"])
     edges = column(found, "income").edges
@@ -118,15 +120,15 @@ def test_a_column_that_noise_drowns_is_left_out():
     frame = made_up.loans(3000).assign(
         scattered=np.geomspace(1e-25, 1e95, 3000), remark=lambda rows: rows.index.map(hex)
     )
-    found = Recorder(frame).survey(4)
+    found = Recorder(frame).infer_schema(4)
     assert all("privacy.epsilon" in found.roles[name] for name in ("scattered", "remark"))
 
 
 def test_more_than_two_classes_are_refused():
     with pytest.raises(InputError, match="two classes only"):
-        Recorder(graded(1500), label="grade").survey(50)
+        Recorder(graded(1500), label="grade").infer_schema(50)
 
 
 def test_too_few_rows_for_epsilon_are_refused_with_that_reason():
     with pytest.raises(InputError, match=r"privacy\.epsilon may be too small"):
-        Recorder(made_up.loans(100)).survey(0.5)
+        Recorder(made_up.loans(100)).infer_schema(0.5)

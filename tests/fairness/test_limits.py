@@ -40,7 +40,7 @@ def test_the_limits_in_force_are_those_named(keys, limits):
 @pytest.mark.parametrize("site_budget", [None, 0.05])
 def test_counts_leave_a_site_apart_only_under_a_limit_at_each_site(site_budget):
     config = resolve({"method.budget": 0.02, "method.site_budget": site_budget})
-    fields = [field for question in registry.method_of("budget").asks(config) for field in question.fields.values()]
+    fields = [field for request in registry.method_of("budget").asks(config) for field in request.fields.values()]
     assert any(field.seen == "site" for field in fields) == (site_budget is not None)
 
 

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import norm
-from tests.methods.test_solver import grouping
 from torch.testing import assert_close
 
 from afed_lightning.config.methods import AFedGANConfig
-from afed_lightning.fairness.adaptive import Steering
+from afed_lightning.fairness.adaptive import AdaptiveLambda
 from afed_lightning.fairness.constraints import constraints
 from afed_lightning.methods.penalties import Cells, pair_weights
 from afed_lightning.metrics.scores import EDGES
 from afed_lightning.runs.resolve import resolve
+from tests.fairness.test_solver import grouping
 from tests.training import applicants, train
 
 ROWS = np.array([[[3000, 2000], [2000, 3000], [0, 0]]])
 
 
-def steering(rounds=200):
-    return Steering(constraints(AFedGANConfig(budget=0.05), grouping(2), ROWS), rounds, {})
+def adaptive(rounds=200):
+    return AdaptiveLambda(constraints(AFedGANConfig(budget=0.05), grouping(2), ROWS), rounds, {})
 
 
 def decisions(gap, lead):
@@ -36,7 +36,7 @@ def test_lambda_is_steered_unless_it_is_given():
 
 
 def test_steering_settles_on_the_lambda_that_meets_the_budget():
-    control, gap = steering(), 0.25
+    control, gap = adaptive(), 0.25
     for _ in range(200):
         lam = control.update(decisions(gap, 0.5))["lam"]
         gap += 0.2 * (0.25 - 0.4 * lam - gap)
@@ -45,7 +45,7 @@ def test_steering_settles_on_the_lambda_that_meets_the_budget():
 
 
 def test_steering_backs_off_when_the_model_loses_its_lead_over_chance():
-    control = steering()
+    control = adaptive()
     for _ in range(30):
         before = control.update(decisions(0.2, 0.5))
     for _ in range(30):
@@ -85,7 +85,7 @@ def test_the_closing_threshold_meets_the_limit_where_it_can_and_never_by_a_colla
         logits = np.log(EDGES[1:-1] / (1 - EDGES[1:-1]))
         means = np.array([[-0.5, 0.5], [-0.5 + shift, 0.5 + shift], [0, 0]])[..., None]
         histogram = np.diff(norm.cdf(logits - means), prepend=0, append=1) * np.array([1000, 1000, 0])[:, None, None]
-        threshold = steering().threshold(histogram)
+        threshold = adaptive().threshold(histogram)
         rates = norm.sf(np.log(threshold / (1 - threshold)) - means[:2, :, 0])
         return np.ptp(rates.mean(1)), rates.mean()
 

@@ -5,15 +5,15 @@ import pytest
 from lightning.fabric import Fabric
 
 from afed_lightning import InputError, Method, load, register
-from afed_lightning.data.preprocessor import Preparation
-from afed_lightning.data.profiling import survey
+from afed_lightning.data.preprocessor import Preprocessor
+from afed_lightning.data.profiling import infer_schema
 from afed_lightning.data.requests import AT_REAL_SITES
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.transport import Link, combine
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.transport import Transport, combine
 from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.jobs.choices import settle
 from afed_lightning.jobs.serving import run_server
-from afed_lightning.learners.neural.requests import START, questions_of
+from afed_lightning.learners.neural.requests import START, requests_of
 from afed_lightning.learners.neural.site import Site
 from afed_lightning.methods import registry
 from afed_lightning.runs.folder import RunFolder
@@ -25,37 +25,37 @@ SIZES = (120, 300, 1200)
 SEEN_BY_SITE = {"fairfed": {"counts"}, "afed_g": {"weights"}}
 
 
-class BytesLink(Link):
+class BytesLink(Transport):
     def __init__(self, sites):
         super().__init__()
         self.sites, self.log = sites, []
 
-    def tell(self, notice, arguments):
-        self.exchange(notice, arguments, None)
+    def broadcast(self, broadcast, arguments):
+        self.exchange(broadcast, arguments, None)
 
-    def exchange(self, question, arguments, sites):
-        message = to_bytes([question.name, arguments])
-        answers = [from_bytes(to_bytes(site.answer(*from_bytes(message)))) for site in self.sites]
-        self.log.append((question, answers))
-        return combine(question, answers)
+    def exchange(self, request, arguments, sites):
+        message = to_bytes([request.name, arguments])
+        responses = [from_bytes(to_bytes(site.handle(*from_bytes(message)))) for site in self.sites]
+        self.log.append((request, responses))
+        return combine(request, responses)
 
 
 def site_with(folder, config, name, rows):
     (folder / name).mkdir()
     rows.drop(columns="office").to_csv(folder / name / "rows.csv", index=False)
     own = resolve(config, {"data.path": folder / name / "rows.csv"})
-    files = Preparation(own, name=name, real=True)
+    files = Preprocessor(own, name=name, real=True)
     fabric = Fabric(accelerator="cpu", devices=1)
-    return Responder(files, Site(fabric, own, lambda: files.holding, name=name, folder=folder / name))
+    return Dispatcher(files, Site(fabric, own, lambda: files.dataset, name=name, folder=folder / name))
 
 
 def whole_job(folder, layer):
     config = resolve(SMALL, {"data.site": None, "train.stack": False}, layer)
-    link = BytesLink([site_with(folder, config, name, rows) for name, rows in applicants(SIZES).groupby("office")])
-    found, fabric = survey(link, config), Fabric(accelerator="cpu", devices=1)
+    transport = BytesLink([site_with(folder, config, name, rows) for name, rows in applicants(SIZES).groupby("office")])
+    found, fabric = infer_schema(transport, config), Fabric(accelerator="cpu", devices=1)
     (folder / "run").mkdir()
-    run_server(fabric, settle(config, found, 1, False), found, link, folder / "run", signal=int)
-    return config, link
+    run_server(fabric, settle(config, found, 1, False), found, transport, folder / "run", signal=int)
+    return config, transport
 
 
 def size(value):
@@ -66,26 +66,26 @@ def size(value):
 
 @pytest.mark.parametrize("method", FEDERATED)
 def test_a_whole_job_needs_only_declared_fields_whose_size_ignores_the_rows(tmp_path, method):
-    config, link = whole_job(tmp_path, {"method.name": method})
+    config, transport = whole_job(tmp_path, {"method.name": method})
     assert RunFolder(tmp_path / "run").summary()["test"]["rows"] > 100
     assert load(tmp_path / "run").classes == ["no", "yes"]
 
-    assert {question for question, _ in link.log} <= {*AT_REAL_SITES, *questions_of(config)}
-    for question, answers in link.log:
-        assert all(answer.keys() <= question.fields.keys() for answer in answers)
-        assert len({size(answer) for answer in answers}) == 1, question.name
+    assert {request for request, _ in transport.log} <= {*AT_REAL_SITES, *requests_of(config)}
+    for request, responses in transport.log:
+        assert all(response.keys() <= request.fields.keys() for response in responses)
+        assert len({size(response) for response in responses}) == 1, request.name
 
-    training = link.log[[question for question, _ in link.log].index(START) :]
-    needed = {name for question, answers in training for name in answers[0] if question.fields[name].seen == "site"}
+    training = transport.log[[request for request, _ in transport.log].index(START) :]
+    needed = {name for request, responses in training for name in responses[0] if request.fields[name].seen == "site"}
     assert needed == SEEN_BY_SITE.get(method, set())
 
 
 def test_a_limit_at_each_site_is_solved_over_bytes_and_takes_no_latecomer(tmp_path):
-    _, link = whole_job(tmp_path, {"method.site_budget": 0.3})
+    _, transport = whole_job(tmp_path, {"method.site_budget": 0.3})
     assert "site" in {limit["kind"] for limit in RunFolder(tmp_path / "run").summary()["limits"]}
     start = {"sites": ["office1", "office2"], "counts": np.ones((1, 3, 2)), "stack": False, "threads": 1}
     with pytest.raises(InputError, match="none can join later"):
-        link.sites[0].answer(START.name, start)
+        transport.sites[0].handle(START.name, start)
 
 
 def test_no_function_travels_to_real_sites(tmp_path, monkeypatch):

@@ -35,5 +35,5 @@ def test_a_measurement_may_share_a_built_in_ones_name():
         return {"positives": rows.y}
 
     run = orchestrator({"method.name": "fedavg"})
-    assert run.server.measure(scores)["positives"].sum() == run.survey.totals[0, :, 1].sum()
-    assert run.server.measure(measurements.scores)["histogram"].sum() == run.survey.totals[0].sum()
+    assert run.server.measure(scores)["positives"].sum() == run.profile.totals[0, :, 1].sum()
+    assert run.server.measure(measurements.scores)["histogram"].sum() == run.profile.totals[0].sum()

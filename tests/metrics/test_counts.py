@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from afed_lightning import GroupCounts
-from afed_lightning.metrics.figures import figures, point_estimates
 from afed_lightning.metrics.limits import judge
+from afed_lightning.metrics.rates import figures, point_estimates
 from afed_lightning.metrics.scores import BINS, score_bin, threshold_for, with_scores
 
 

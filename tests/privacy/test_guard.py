@@ -6,22 +6,22 @@ from scipy import stats
 
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.requests import QUESTIONS, Field, Question
-from afed_lightning.federation.transport import Link, LocalLink, combine
-from afed_lightning.privacy.accountant import Terms, epsilon_of, together
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import REQUESTS, Field, Request
+from afed_lightning.federation.transport import LocalTransport, Transport, combine
+from afed_lightning.privacy.accountant import PrivacyBudget, epsilon_of, together
 from afed_lightning.privacy.ledger import Ledger
-from afed_lightning.privacy.mechanism import Guard
+from afed_lightning.privacy.mechanism import GaussianMechanism
 from afed_lightning.privacy.noise import gaussian
-from afed_lightning.privacy.release_log import Journal
-from afed_lightning.privacy.transport import PrivateLink
+from afed_lightning.privacy.release_log import ReleaseLog
+from afed_lightning.privacy.transport import PrivateTransport
 from tests.privacy.formula import epsilon_by_formula
 
-ONE = Terms(1.0)
-CELLS = Question("cells", "", {"rows": Field("Rows.", bound=lambda _: 1), "own": Field("Own.", "shared")})
-NAMES = Question("names", "", {"names": Field("Names.", "site", bound=lambda _: 1)})
-HEADER = Question("header", "", {"columns": Field("Columns.", "site", bound=lambda _: 0)})
-LOOSE = Question("loose", "", {"rows": Field("Rows.", bound=lambda _: 1), "most": Field("The largest value.")})
+ONE = PrivacyBudget(1.0)
+CELLS = Request("cells", "", {"rows": Field("Rows.", bound=lambda _: 1), "own": Field("Own.", "shared")})
+NAMES = Request("names", "", {"names": Field("Names.", "site", bound=lambda _: 1)})
+HEADER = Request("header", "", {"columns": Field("Columns.", "site", bound=lambda _: 0)})
+LOOSE = Request("loose", "", {"rows": Field("Rows.", bound=lambda _: 1), "most": Field("The largest value.")})
 
 
 class Site:
@@ -34,24 +34,24 @@ class Site:
 
 @pytest.fixture(autouse=True)
 def toy_questions(monkeypatch):
-    for question in (CELLS, NAMES, HEADER, LOOSE):
-        monkeypatch.setitem(QUESTIONS, question.name, question)
+    for request in (CELLS, NAMES, HEADER, LOOSE):
+        monkeypatch.setitem(REQUESTS, request.name, request)
 
 
-def guard(journal=None, parts=1):
-    return Guard(Responder(Site()), journal or Journal(ONE), parts)
+def mechanism(release_log=None, parts=1):
+    return GaussianMechanism(Dispatcher(Site()), release_log or ReleaseLog(ONE), parts)
 
 
-class Several(Link):
-    def __init__(self, guards):
+class Several(Transport):
+    def __init__(self, mechanisms):
         super().__init__()
-        self.guards = guards
+        self.mechanisms = mechanisms
 
-    def tell(self, notice, arguments):
+    def broadcast(self, broadcast, arguments):
         raise NotImplementedError
 
-    def exchange(self, question, arguments, sites):
-        return combine(question, [one.answer(question.name, arguments) for one in self.guards])
+    def exchange(self, request, arguments, sites):
+        return combine(request, [one.handle(request.name, arguments) for one in self.mechanisms])
 
 
 def test_noise_is_normal_and_ignores_the_seed():
@@ -63,67 +63,72 @@ def test_noise_is_normal_and_ignores_the_seed():
 
 
 @pytest.mark.parametrize(("parts", "guards"), [(1, 1), (2, 2), (3, 3), (3, 5)])
-def test_a_sum_has_the_noise_that_the_link_states_and_never_less_than_the_accountant_needs(parts, guards):
-    link = PrivateLink(Several([guard(parts=parts) for _ in range(guards)]), Journal(ONE), parts, guards)
+def test_a_sum_has_the_noise_that_the_link_states_and_never_less_than_the_accountant_needs(parts, mechanisms):
+    transport = PrivateTransport(
+        Several([mechanism(parts=parts) for _ in range(mechanisms)]), ReleaseLog(ONE), parts, mechanisms
+    )
     arguments = {"size": 50_000, "share": 0.25}
-    noise = link.ask(CELLS, arguments)["rows"] - 100 * guards
-    assert noise.std() == pytest.approx(link.noise(CELLS, arguments)["rows"], rel=0.03)
+    noise = transport.request(CELLS, arguments)["rows"] - 100 * mechanisms
+    assert noise.std() == pytest.approx(transport.noise(CELLS, arguments)["rows"], rel=0.03)
     # 3.7306 is the analytic Gaussian mechanism's σ at ε = 1 and δ = 10⁻⁵.
-    assert noise.std() == pytest.approx(2 * 3.7306 * math.sqrt(guards / parts), rel=0.03)
+    assert noise.std() == pytest.approx(2 * 3.7306 * math.sqrt(mechanisms / parts), rel=0.03)
 
 
 def test_rounding_does_not_remove_one_sites_small_part_of_the_noise():
-    assert guard(Journal(Terms(100)), parts=50).answer("cells", {"size": 5000, "share": 1})["rows"].std() > 1.8
+    assert (
+        mechanism(ReleaseLog(PrivacyBudget(100)), parts=50).handle("cells", {"size": 5000, "share": 1})["rows"].std()
+        > 1.8
+    )
 
 
 def test_shared_fields_are_withheld_and_public_ones_are_free():
-    site = guard()
-    assert site.answer("header", {}) == {"columns": {"north": ["age"]}}
-    assert site.journal.spent == 0
-    assert site.answer("cells", {"share": 0.1}).keys() == {"rows"}
+    site = mechanism()
+    assert site.handle("header", {}) == {"columns": {"north": ["age"]}}
+    assert site.release_log.spent == 0
+    assert site.handle("cells", {"share": 0.1}).keys() == {"rows"}
 
 
 @pytest.mark.parametrize(("question", "field"), [("loose", "most"), ("names", "names")])
-def test_a_field_that_is_no_bounded_sum_cannot_be_sent(question, field):
+def test_a_field_that_is_no_bounded_sum_cannot_be_sent(request, field):
     with pytest.raises(TrainingError, match=f"{field}' is no sum with a bound"):
-        guard().answer(question, {"share": 0.1})
+        mechanism().handle(request, {"share": 0.1})
 
 
 @pytest.mark.parametrize("share", [None, 0, -0.5, 1.5, math.nan, "0.1", 1e-300])
 def test_a_share_that_gives_no_sound_noise_is_refused(share):
     with pytest.raises(TrainingError):
-        guard().answer("cells", {"share": share})
+        mechanism().handle("cells", {"share": share})
 
 
 def test_a_site_spends_no_more_than_the_jobs_epsilon_whatever_is_asked():
-    site = guard()
+    site = mechanism()
     for size in (1, 2, 3):
-        site.answer("cells", {"size": size, "share": 0.3})
+        site.handle("cells", {"size": size, "share": 0.3})
     with pytest.raises(TrainingError, match="would spend more"):
-        site.answer("cells", {"size": 4, "share": 0.3})
+        site.handle("cells", {"size": 4, "share": 0.3})
 
 
 def test_a_repeated_question_gets_the_stored_answer_after_a_restart(tmp_path):
-    first = guard(Journal(ONE, tmp_path)).answer("cells", {"share": 0.6})
-    again = guard(Journal(ONE, tmp_path))
-    assert (again.answer("cells", {"share": 0.6})["rows"] == first["rows"]).all()
-    assert again.journal.spent == 0.6
+    first = mechanism(ReleaseLog(ONE, tmp_path)).handle("cells", {"share": 0.6})
+    again = mechanism(ReleaseLog(ONE, tmp_path))
+    assert (again.handle("cells", {"share": 0.6})["rows"] == first["rows"]).all()
+    assert again.release_log.spent == 0.6
     with pytest.raises(InputError, match="began with ε = 1"):
-        Journal(Terms(2), tmp_path)
+        ReleaseLog(PrivacyBudget(2), tmp_path)
 
 
 def test_the_account_lists_each_kind_of_release_once_and_no_repeated_question():
-    link = PrivateLink(LocalLink(guard()), Journal(ONE))
+    transport = PrivateTransport(LocalTransport(mechanism()), ReleaseLog(ONE))
     for size in (1, 2, 1):
-        link.ask(CELLS, {"share": 0.25, "size": size})
-    assert [(kind["name"], kind["times"], kind["share"]) for kind in link.account()["releases"]] == [
+        transport.request(CELLS, {"share": 0.25, "size": size})
+    assert [(kind["name"], kind["times"], kind["share"]) for kind in transport.account()["releases"]] == [
         ("cells.rows", 2, 0.5)
     ]
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-12), (0.5, 1e-5), (1, 1e-5), (8, 1e-7), (100, 0.01)])
 def test_the_whole_budget_comes_to_the_named_epsilon(epsilon, delta):
-    terms = Terms(epsilon, delta)
+    terms = PrivacyBudget(epsilon, delta)
     assert 0.9999 * epsilon < epsilon_by_formula(terms.mu, delta) <= epsilon
     assert epsilon_of([(terms, 0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
 
@@ -150,11 +155,11 @@ def file(tmp_path):
 
 
 def spend(ledger, job, share=1.0, size=8):
-    guard(ledger.journal(job, ONE)).answer("cells", {"share": share, "size": size})
+    mechanism(ledger.release_log(job, ONE)).handle("cells", {"share": share, "size": size})
 
 
 def test_the_ledger_refuses_the_job_that_would_pass_the_sites_limit(tmp_path, file):
-    spend(Ledger(tmp_path / "ledger", [file], Terms(1.5)), "first")
+    spend(Ledger(tmp_path / "ledger", [file], PrivacyBudget(1.5)), "first")
     restarted = Ledger(tmp_path / "ledger", [file])
     assert "spent ε = 1 of this file. With this one it is 1.47, of the 1.5" in restarted.admit("second", ONE)
     spend(restarted, "second")
@@ -180,7 +185,7 @@ def test_an_edited_or_moved_file_keeps_its_spending_and_another_file_has_its_own
 
 
 def test_two_processes_of_one_job_share_its_budget(tmp_path, file):
-    one, other = (guard(Ledger(tmp_path / "ledger", [file]).journal("job", ONE)) for _ in range(2))
-    one.answer("cells", {"share": 0.6})
+    one, other = (mechanism(Ledger(tmp_path / "ledger", [file]).release_log("job", ONE)) for _ in range(2))
+    one.handle("cells", {"share": 0.6})
     with pytest.raises(InputError, match="has spent its ε"):
-        other.answer("cells", {"share": 0.6})
+        other.handle("cells", {"share": 0.6})

@@ -117,7 +117,7 @@ def test_a_resumed_run_draws_noise_only_for_what_was_not_yet_answered(tmp_path, 
 
 class Nosy(Callback):
     def on_run_start(self, run):
-        assert not hasattr(run.survey, "features")
+        assert not hasattr(run.profile, "features")
         run.server.measure(measurements.scores)
 
 

@@ -113,7 +113,7 @@ def test_a_picture_model_predicts_a_folder_and_names_what_it_cannot_read(tmp_pat
 
 def test_a_table_is_scored_on_one_thread_and_the_callers_setting_comes_back(run):
     model, before, seen = load(run), torch.get_num_threads(), set()
-    model.scorer.classifier.nets.extractor.register_forward_hook(
+    model.predictor.classifier.nets.extractor.register_forward_hook(
         lambda _, __, z: seen.add(torch.get_num_threads()) if len(z) > 1 else None
     )
     torch.set_num_threads(2)

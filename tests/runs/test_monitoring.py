@@ -11,8 +11,8 @@ import pytest
 from afed_lightning import InputError, load
 from afed_lightning.cli import main
 from afed_lightning.config import DataConfig
-from afed_lightning.federation.dispatch import Responder
-from afed_lightning.federation.transport import LocalLink
+from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.metrics.drift import drift
 from afed_lightning.reports.card import card_page
@@ -146,22 +146,22 @@ def test_a_private_model_names_a_large_drift_and_says_that_exact_figures_are_out
     model = train(tmp_path, {"method.name": "fedavg", "privacy.epsilon": 8}, data=people(0)).model
     found = model.evaluate(NEW.assign(age=NEW.age * 12))
     assert (found["drift"][0]["column"], found["drift"][0]["moved"]) == ("age", True)
-    assert model.scorer.schema.noisy_rows == pytest.approx(1400, abs=200)
+    assert model.predictor.schema.noisy_rows == pytest.approx(1400, abs=200)
     assert "outside the guarantee" in found["warnings"][-1]
     assert "ε = 8" in card_page(tmp_path)
 
 
 def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_figures(run):
-    class InBytes(LocalLink):
-        def tell(self, notice, arguments):
-            super().tell(notice, from_bytes(to_bytes(arguments)))
+    class InBytes(LocalTransport):
+        def broadcast(self, broadcast, arguments):
+            super().broadcast(broadcast, from_bytes(to_bytes(arguments)))
 
-        def exchange(self, question, arguments, sites):
-            return from_bytes(to_bytes(super().exchange(question, from_bytes(to_bytes(arguments)), sites)))
+        def exchange(self, request, arguments, sites):
+            return from_bytes(to_bytes(super().exchange(request, from_bytes(to_bytes(arguments)), sites)))
 
     rows, data = NEW[NEW.office == "east"], DataConfig(sensitive=["race"])
     site = EvaluationSite(rows, data, "east")
-    found = load(run).evaluate_at_sites(InBytes(Responder(site)), 0.05, data)
+    found = load(run).evaluate_at_sites(InBytes(Dispatcher(site)), 0.05, data)
     assert found == load(run).evaluate(rows, budget=0.05, sensitive="race")
     assert site.own_evaluation()["by_group"] == found["by_group"]
 

@@ -10,7 +10,7 @@ import time
 from importlib import import_module
 
 from afed_lightning.cli import main
-from afed_lightning.federation.loop import Orchestrator
+from afed_lightning.federation.loop import Run
 from afed_lightning.sites import keys
 from tests.processes import free_port
 from tests.training import applicants
@@ -85,14 +85,14 @@ def afed(*arguments, typed=None, at_round=None):
     """`at_round` is a round and a signal, which the coordinator then sends itself."""
     sys.stdin = io.StringIO(typed)
     if at_round:
-        step = Orchestrator._step
+        step = Run._step
 
         def interrupted(run):
             if run.round == at_round[0]:
                 os.kill(os.getpid(), at_round[1])
             return step(run)
 
-        Orchestrator._step = interrupted
+        Run._step = interrupted
     return main(list(arguments))
 
 

@@ -85,10 +85,10 @@ def test_a_site_is_shown_the_job_its_columns_and_what_will_leave(trained):
 
 def test_a_site_logs_each_answer_and_sends_no_weight_under_its_name(trained):
     log = [json.loads(line) for line in (trained.folder / "south/joint/answers.jsonl").read_text().splitlines()]
-    answers = [entry for entry in log if entry["event"] == "answer"]
+    responses = [entry for entry in log if entry["event"] == "answer"]
     assert (log[0]["event"], log[-1]["event"]) == ("consent", "end")
-    assert sum(entry["question"] == "train" for entry in answers) == 6
-    assert {field for entry in answers for field in entry["apart"]} == {"holder", "common", "sizes"}
+    assert sum(entry["question"] == "train" for entry in responses) == 6
+    assert {field for entry in responses for field in entry["apart"]} == {"holder", "common", "sizes"}
 
 
 def test_an_evaluation_across_sites_equals_that_of_the_pooled_rows(trained, tmp_path):
@@ -123,9 +123,9 @@ def test_a_private_job_sends_only_noisy_sums_and_each_site_counts_what_it_has_sp
     assert summary["privacy"]["epsilon"] == own["privacy"]["epsilon"] == 4
     assert own["test"]["auc"] > 0.8
     log = map(json.loads, (tmp_path / "north/joint/answers.jsonl").read_text().splitlines())
-    answers = {entry["question"]: entry for entry in log if entry["event"] == "answer"}
-    assert {field for entry in answers.values() for field in entry["apart"]} == {"holder"}
-    assert answers["count_rows"]["masked"]["totals"][0] != own["sites"][0]["makeup"]
+    responses = {entry["question"]: entry for entry in log if entry["event"] == "answer"}
+    assert {field for entry in responses.values() for field in entry["apart"]} == {"holder"}
+    assert responses["count_rows"]["masked"]["totals"][0] != own["sites"][0]["makeup"]
 
 
 @pytest.mark.parametrize(

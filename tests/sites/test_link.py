@@ -16,7 +16,7 @@ from afed_lightning.federation.wire import from_bytes
 from afed_lightning.sites import keys
 from afed_lightning.sites.hub import Hub
 from afed_lightning.sites.job import Job
-from afed_lightning.sites.transport import open_link
+from afed_lightning.sites.transport import open_transport
 from tests.sites.consortium import THREE, Consortium
 from tests.sites.toy import ADD, ROWS, SCALE, SHIFT
 
@@ -29,24 +29,24 @@ class Toys(Consortium):
         return [self.join(site, **options) for site in sites]
 
     @contextmanager
-    def link(self, sites=0, job=None, **settings):
+    def transport(self, sites=0, job=None, **settings):
         """Yields once so many sites are present. Only then do the settings apply, so a slow start fails no test."""
         self.said, config = [], ServeConfig(keys=str(self.hub), address=self.address)
-        with open_link(config, job or Job("fit", {}), self.said.append) as link:
-            wait_for_sites(link, sites)
-            link.hub.gather = lambda: None
+        with open_transport(config, job or Job("fit", {}), self.said.append) as transport:
+            wait_for_sites(transport, sites)
+            transport.hub.gather = lambda: None
             vars(config).update(settings)
-            yield link
+            yield transport
 
 
-def wait_for_sites(link, count):
-    link.hub._changed.acquire()
-    link.hub._changed.wait_for(lambda: len(link.hub.present()) >= count, 300)
-    link.hub._changed.release()
+def wait_for_sites(transport, count):
+    transport.hub._changed.acquire()
+    transport.hub._changed.wait_for(lambda: len(transport.hub.present()) >= count, 300)
+    transport.hub._changed.release()
 
 
-def total(link, times=1, sites=None):
-    return link.ask(ADD, {"times": times}, sites)["total"][0]
+def total(transport, times=1, sites=None):
+    return transport.request(ADD, {"times": times}, sites)["total"][0]
 
 
 @pytest.fixture
@@ -67,11 +67,11 @@ def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, m
     job = Job("fit", {})
     for _ in range(2):
         received.append([])
-        with toys.link(job=job) as link:
+        with toys.transport(job=job) as transport:
             sites = toys.join_all()
-            wait_for_sites(link, 3)
-            assert total(link, -(2**50)) == -321 * 2**50
-            assert link.round_trips == 2
+            wait_for_sites(transport, 3)
+            assert total(transport, -(2**50)) == -321 * 2**50
+            assert transport.round_trips == 2
         assert [site.status() for site in sites] == [0, 0, 0]
 
     first, second = ({peer: got["masked"] for peer, got in run if "masked" in got} for run in received)
@@ -87,13 +87,13 @@ def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, m
 
 
 def test_a_site_opens_no_port_logs_its_answers_and_shares_no_small_count(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         north, *_ = toys.join("north", share=True), toys.join("south", share=True), toys.join("east")
-        wait_for_sites(link, 3)
-        answer = link.ask(ADD, {"times": 2})
+        wait_for_sites(transport, 3)
+        response = transport.request(ADD, {"times": 2})
         assert [c.status for c in psutil.Process(north.pid).net_connections()] == [psutil.CONN_ESTABLISHED]
-    assert {site: own.tolist() for site, own in answer["own"].items()} == {"south": [0, 20, 9]}
-    assert link.absent == {"west": "has not joined"}
+    assert {site: own.tolist() for site, own in response["own"].items()} == {"south": [0, 20, 9]}
+    assert transport.absent == {"west": "has not joined"}
     assert north.status() == 0
     assert toys.said[0] in north.output
     log = [json.loads(line) for line in (toys.folder / "north/answers.jsonl").read_text().splitlines()]
@@ -103,107 +103,107 @@ def test_a_site_opens_no_port_logs_its_answers_and_shares_no_small_count(toys):
 
 @pytest.mark.parametrize(("step", "expected"), [("ask", 321), ("reveal", 4321)])
 def test_the_sum_is_exact_when_a_site_is_killed_in_a_phase(toys, step, expected):
-    with toys.link() as link:
+    with toys.transport() as transport:
         toys.join_all(), toys.join("west", fault="SIGKILL", at=step)
-        wait_for_sites(link, 4)
-        answer = link.ask(ADD, {"times": 1})
-        assert answer["total"].tolist() == [expected] * 4
-        assert set(answer["calls"].values()) == {"1×"}
-        assert total(link, 2) == 642
-        assert link.absent == {"west": "lost its connection"}
+        wait_for_sites(transport, 4)
+        response = transport.request(ADD, {"times": 1})
+        assert response["total"].tolist() == [expected] * 4
+        assert set(response["calls"].values()) == {"1×"}
+        assert total(transport, 2) == 642
+        assert transport.absent == {"west": "lost its connection"}
     assert "west is left out: it lost its connection." in toys.said
 
 
 def test_a_sum_that_cannot_be_unmasked_waits_for_the_same_sites(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         toys.join_all(THREE[:2]), toys.join("east", fault="SIGKILL", at="unseal")
         toys.join("west", fault="SIGKILL", at="reveal")
-        wait_for_sites(link, 4)
+        wait_for_sites(transport, 4)
         pending = ["east", "west"]
-        link.hub.interrupt = lambda: pending and toys.join(pending.pop(0))
-        assert total(link) == 4321
+        transport.hub.interrupt = lambda: pending and toys.join(pending.pop(0))
+        assert total(transport) == 4321
 
 
 def test_a_site_that_hangs_is_left_out_and_comes_back(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         _, west = toys.join_all(), toys.join("west", fault="SIGSTOP", at="ask")
-        wait_for_sites(link, 4)
-        link.hub.config.timeout = 3
-        link.tell(SCALE, {"by": 2})
-        assert total(link) == 642
-        assert link.absent == {"west": "did not answer within 3 s"}
-        link.hub.config.timeout = 60
-        link.tell(SHIFT, {"by": 1})
+        wait_for_sites(transport, 4)
+        transport.hub.config.timeout = 3
+        transport.broadcast(SCALE, {"by": 2})
+        assert total(transport) == 642
+        assert transport.absent == {"west": "did not answer within 3 s"}
+        transport.hub.config.timeout = 60
+        transport.broadcast(SHIFT, {"by": 1})
         os.kill(west.pid, signal.SIGCONT)
-        wait_for_sites(link, 4)
-        assert total(link) == 4321 * 2 + 4
+        wait_for_sites(transport, 4)
+        assert total(transport) == 4321 * 2 + 4
 
 
 def test_a_late_site_gets_the_latest_notices_in_first_told_order(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         toys.join_all()
-        wait_for_sites(link, 3)
-        link.tell(SHIFT, {"by": 5}), link.tell(SCALE, {"by": 10})
-        assert total(link) == (321 + 15) * 10
-        link.tell(SHIFT, {"by": 1})
+        wait_for_sites(transport, 3)
+        transport.broadcast(SHIFT, {"by": 5}), transport.broadcast(SCALE, {"by": 10})
+        assert total(transport) == (321 + 15) * 10
+        transport.broadcast(SHIFT, {"by": 1})
         toys.join("west")
-        wait_for_sites(link, 4)
-        assert total(link) == (4321 + 4) * 10
+        wait_for_sites(transport, 4)
+        assert total(transport) == (4321 + 4) * 10
 
 
 def test_one_question_is_never_summed_over_two_sets_of_sites(toys):
     job = Job("fit", {})
-    with pytest.raises(KeyboardInterrupt), toys.link(job=job) as link:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), toys.transport(job=job) as transport:  # noqa: PT012
         north, *_ = toys.join_all()
-        wait_for_sites(link, 3)
-        assert total(link) == 321
+        wait_for_sites(transport, 3)
+        assert total(transport) == 321
         west = toys.join("west")
-        wait_for_sites(link, 4)
-        assert (total(link), link.absent) == (321, {"west": "could not be part of the sum"})
-        assert total(link, 2) == 8642
+        wait_for_sites(transport, 4)
+        assert (total(transport), transport.absent) == (321, {"west": "could not be part of the sum"})
+        assert total(transport, 2) == 8642
         west.process.kill()
         west.status()
-        assert total(link, 2) == 8642
+        assert total(transport, 2) == 8642
         raise KeyboardInterrupt
 
     # The rule outlives the coordinator and the site's own process.
     north.wait_for("The coordinator is away")
     north.process.kill()
     toys.join("north")
-    with toys.link(3, job, wait=0.2) as link:
+    with toys.transport(3, job, wait=0.2) as transport:
         with pytest.raises(TrainingError, match="answered this question with west before"):
-            total(link, 2)
-        assert total(link, 3) == 963
+            total(transport, 2)
+        assert total(transport, 3) == 963
 
 
 def test_too_few_sites_pause_the_run_and_then_end_it(toys):
-    with toys.link(wait=0.2) as link:
+    with toys.transport(wait=0.2) as transport:
         toys.join_all(THREE[:2]), toys.join("east", fault="SIGKILL", at="ask")
-        wait_for_sites(link, 3)
+        wait_for_sites(transport, 3)
         with pytest.raises(TrainingError, match=r"needs 3 sites .* there are 2: east lost its connection"):
-            total(link)
+            total(transport)
     assert any(line.startswith("Paused") for line in toys.said)
 
 
 def test_a_site_refuses_a_sum_over_too_few_whatever_the_coordinator_says(toys):
-    with toys.link(wait=0.2) as link:
+    with toys.transport(wait=0.2) as transport:
         north, *_ = toys.join_all()
-        wait_for_sites(link, 3)
-        assert "total" not in link.ask(ADD, {"times": 1}, ["north", "south"])
-        link.hub.job = Job("fit", {}, min_sites=2)
+        wait_for_sites(transport, 3)
+        assert "total" not in transport.request(ADD, {"times": 1}, ["north", "south"])
+        transport.hub.job = Job("fit", {}, min_sites=2)
         with pytest.raises(TrainingError):
-            total(link, sites=["north", "south"])
+            total(transport, sites=["north", "south"])
     assert north.status() == 2
     assert "a sum over fewer than 3 sites" in north.output
 
 
 def test_a_question_outside_the_job_is_refused(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         north, *_ = toys.join_all()
-        wait_for_sites(link, 3)
-        link.hub.config.wait = 0.2
-        assert link.ask(ROWS) == {"rows": {}}
-        assert "'rows', which is not part of the job" in link.absent["north"]
+        wait_for_sites(transport, 3)
+        transport.hub.config.wait = 0.2
+        assert transport.request(ROWS) == {"rows": {}}
+        assert "'rows', which is not part of the job" in transport.absent["north"]
     assert north.status() == 2
 
 
@@ -212,16 +212,16 @@ def test_a_question_outside_the_job_is_refused(toys):
     [("cell", "shown only at the site"), ("shape", "another shape"), ("fails", "could not be part of the sum")],
 )
 def test_a_site_with_a_bad_answer_is_left_out_of_the_sum(toys, fault, reason):
-    with toys.link() as link:
+    with toys.transport() as transport:
         _, west = toys.join_all(), toys.join("west", fault=fault)
-        wait_for_sites(link, 4)
-        answer = link.ask(ADD, {"times": 1})
-        assert answer["total"][0] == 321
-        assert ("west" in answer["calls"]) == (fault == "fails")
-        assert reason in link.absent["west"]
+        wait_for_sites(transport, 4)
+        response = transport.request(ADD, {"times": 1})
+        assert response["total"][0] == 321
+        assert ("west" in response["calls"]) == (fault == "fails")
+        assert reason in transport.absent["west"]
     assert west.status() == {"cell": 2, "shape": 1, "fails": 0}[fault]
     assert ("Jane Doe" in west.output) == (fault == "cell")
-    assert "Jane Doe" not in repr([toys.said, link.absent])
+    assert "Jane Doe" not in repr([toys.said, transport.absent])
 
 
 def test_each_site_that_does_not_belong_is_told_why(toys, tmp_path):
@@ -231,7 +231,7 @@ def test_each_site_that_does_not_belong_is_told_why(toys, tmp_path):
     keys.admit(toys.hub, [keys.new_site(tmp_path / "new-west", "west")])
     keys.new_coordinator(tmp_path / "other", "localhost")
     keys.admit(tmp_path / "other", [tmp_path / "east/request.pem"])
-    with toys.link() as link:
+    with toys.transport() as transport:
         sites = {
             "not on the coordinator's roster": toys.join("west", old),
             "needs the coordinator's current roster.json": toys.join("north", old),
@@ -240,25 +240,25 @@ def test_each_site_that_does_not_belong_is_told_why(toys, tmp_path):
         }
         for message, site in sites.items():
             assert (site.status(), message in site.output) == (2, True), site.output
-        assert not link.hub.sessions
+        assert not transport.hub.sessions
     assert all(any(message in line for line in toys.said) for message in list(sites)[:3])
 
 
 def test_a_site_that_is_removed_during_a_job_is_out_at_once(toys):
-    with toys.link() as link:
+    with toys.transport() as transport:
         *_, west = toys.join_all(toys.sites)
-        wait_for_sites(link, 4)
+        wait_for_sites(transport, 4)
         keys.remove(toys.hub, "west")
-        assert (total(link), link.absent) == (321, {"west": "was removed from the roster"})
+        assert (total(transport), transport.absent) == (321, {"west": "was removed from the roster"})
     assert west.status() == 1
 
 
 def test_a_site_does_not_follow_the_coordinator_into_another_job(toys):
-    with pytest.raises(KeyboardInterrupt), toys.link() as link:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), toys.transport() as transport:  # noqa: PT012
         north = toys.join("north")
-        wait_for_sites(link, 1)
+        wait_for_sites(transport, 1)
         raise KeyboardInterrupt
-    with toys.link():
+    with toys.transport():
         assert north.status() == 2
     assert "another job" in north.output
 
@@ -272,13 +272,13 @@ def test_a_site_gives_up_when_no_coordinator_answers(toys):
 def test_a_port_in_use_is_named(toys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         toys.address = f"127.0.0.1:{taken.getsockname()[1]}"
-        with pytest.raises(InputError, match=f"{toys.address}: address already in use"), toys.link():
+        with pytest.raises(InputError, match=f"{toys.address}: address already in use"), toys.transport():
             pass
 
 
 def test_an_expired_certificate_is_named_on_both_sides(toys):
     keys.admit(toys.hub, [toys.folder / site / "request.pem" for site in ("east", "west")], days=-0.5)
-    with pytest.raises(InputError, match=r"has 2 that can join\. The certificate of east expired on"), toys.link():
+    with pytest.raises(InputError, match=r"has 2 that can join\. The certificate of east expired on"), toys.transport():
         pass
     with pytest.raises(InputError, match=r"certificate of 'east' .* expired on"):
         keys.open_site(toys.folder / "east", toys.roster)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from afed_lightning.cli import main
-from afed_lightning.data import requests as questions
-from afed_lightning.federation.requests import Field, Question
+from afed_lightning.data import requests
+from afed_lightning.federation.requests import Field, Request
 from afed_lightning.jobs.tasks.fit import Fit
 from afed_lightning.learners.neural.requests import TRAIN
 from afed_lightning.sites.consent import Consent
@@ -101,20 +101,20 @@ def test_a_site_refuses_a_job_whatever_the_coordinator_checked(offices, settings
 @pytest.mark.parametrize(
     ("question", "arguments"),
     [
-        (questions.ADOPT_LABEL, {"label": {"column": "degree"}}),
-        (questions.ADOPT_GROUPS, {"grouping": {"attributes": [{"column": "sex"}, {"column": "degree"}]}}),
-        (questions.FIND_COPIES, {"columns": ["skill"], "originals": ["Height"]}),
+        (requests.ADOPT_LABEL, {"label": {"column": "degree"}}),
+        (requests.ADOPT_GROUPS, {"grouping": {"attributes": [{"column": "sex"}, {"column": "degree"}]}}),
+        (requests.FIND_COPIES, {"columns": ["skill"], "originals": ["Height"]}),
         (TRAIN, {"factors": {"south": 0, "east": 0}}),
     ],
     ids=["another label", "other groups", "a column kept out", "weights that single it out"],
 )
-def test_a_site_refuses_arguments_that_go_beyond_the_job(offices, question, arguments):
+def test_a_site_refuses_arguments_that_go_beyond_the_job(offices, request, arguments):
     with pytest.raises(Refusal):
-        task(offices).check(question, arguments)
+        task(offices).check(request, arguments)
 
 
 def test_no_count_under_five_leaves_under_a_sites_name():
-    question = Question("counts", "", {"needed": Field("", "site"), "own": Field("", "shared")})
+    request = Request("counts", "", {"needed": Field("", "site"), "own": Field("", "shared")})
     counts = {"north": np.array([0, 1, 2, 3, 4, 5, 6])}
-    _, apart = Consent(Job("fit", {}), [], share=True).divide(question, {"needed": counts, "own": counts}, "north")
+    _, apart = Consent(Job("fit", {}), [], share=True).divide(request, {"needed": counts, "own": counts}, "north")
     assert {name: value.tolist() for name, value in apart.items()} == {"needed": [0, 0, 0, 5, 5, 5, 6]}

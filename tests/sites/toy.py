@@ -6,15 +6,15 @@ import signal
 import numpy as np
 
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.requests import Field, Question
+from afed_lightning.federation.requests import Field, Request
 from afed_lightning.sites import member
 from afed_lightning.sites.consent import Consent
-from afed_lightning.sites.policy_filter import Gate
-from afed_lightning.sites.response_log import AnswerLog
+from afed_lightning.sites.policy_filter import PolicyFilter
+from afed_lightning.sites.response_log import ResponseLog
 
-SCALE = Question("scale", "", {})
-SHIFT = Question("shift", "", {})
-ADD = Question(
+SCALE = Request("scale", "", {})
+SHIFT = Request("shift", "", {})
+ADD = Request(
     "add",
     "",
     {
@@ -23,24 +23,24 @@ ADD = Question(
         "own": Field("Its own counts", "shared"),
     },
 )
-ROWS = Question("rows", "", {"rows": Field("Its rows", "site")})
+ROWS = Request("rows", "", {"rows": Field("Its rows", "site")})
 NUMBERS = {"north": 1, "south": 20, "east": 300, "west": 4000}
 
 
 class Toy:
     def __init__(self, site, fault):
-        self.site, self.fault, self.notices, self.calls = site, fault, {}, 0
+        self.site, self.fault, self.broadcasts, self.calls = site, fault, {}, 0
 
-    def answer(self, name, arguments):
+    def handle(self, name, arguments):
         if name != "add":
-            self.notices[name] = arguments["by"]
+            self.broadcasts[name] = arguments["by"]
             return {}
         self.calls += 1
         if self.fault == "cell":
             raise InputError("Line 7 has 'Jane Doe' for a number.")
         value = NUMBERS[self.site]
-        for notice, by in self.notices.items():
-            value = value * by if notice == "scale" else value + by
+        for broadcast, by in self.broadcasts.items():
+            value = value * by if broadcast == "scale" else value + by
         apart = {"calls": {self.site: f"{self.calls}×"}, "own": {self.site: np.array([0, NUMBERS[self.site], 9])}}
         length = 5 if self.fault == "shape" else 4
         return apart if self.fault == "fails" else apart | {"total": np.full(length, value * arguments["times"])}
@@ -51,17 +51,17 @@ def site(address, folder, roster, fault=None, at=None, share=False, wait=300):
     if fault == "version":
         member.VERSION = "0.0.1"
     if at:
-        reply, pending = Gate.reply, [fault]
+        reply, pending = PolicyFilter.reply, [fault]
 
-        def interrupted(gate, request):
+        def interrupted(policy_filter, request):
             if request["step"] == at and pending:
                 os.kill(os.getpid(), signal.Signals[pending.pop()])
-            return reply(gate, request)
+            return reply(policy_filter, request)
 
-        Gate.reply = interrupted
+        PolicyFilter.reply = interrupted
     try:
         own = member.Member(address, folder, roster, wait)
-        log = AnswerLog(folder / "answers.jsonl")
+        log = ResponseLog(folder / "answers.jsonl")
         own.take_part(lambda job: (Consent(job, [SCALE, SHIFT, ADD], share), Toy(own.site, fault)), log)
     except (InputError, TrainingError) as error:
         print(error)

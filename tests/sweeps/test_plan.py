@@ -12,7 +12,7 @@ from afed_lightning.cli import main
 from afed_lightning.config.layers import shipped_configs
 from afed_lightning.errors import InputError
 from afed_lightning.methods import registry
-from afed_lightning.privacy.accountant import Terms, together
+from afed_lightning.privacy.accountant import PrivacyBudget, together
 from afed_lightning.sweeps import sweep as sweeping
 from afed_lightning.sweeps.inputs import Inputs
 from tests.sweeps.samples import TINY, people
@@ -255,7 +255,7 @@ PRIVATE = TINY | {"privacy.epsilon": 1, "methods": ["fedavg", "budget"], "seeds"
 
 def test_a_private_sweep_says_what_its_runs_spend_together_with_earlier_ones():
     def spent(runs):
-        return f"With its {runs} private runs, this sweep spends ε = {together([Terms(1.0)] * runs).epsilon:.3g} and"
+        return f"With its {runs} private runs, this sweep spends ε = {together([PrivacyBudget(1.0)] * runs).epsilon:.3g} and"
 
     plan, folder = prepare([PRIVATE])
     assert plan.notes[0].startswith(spent(4))

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from afed_lightning.config import DataConfig
+from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Numeric
-from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION
 from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.federation.requests import Answer
+from afed_lightning.federation.requests import Response
 
 #: A rate measured on fewer rows than this has a 95% interval wider than ±0.18.
 _FEW_ROWS = 30
@@ -26,16 +26,16 @@ def check_named_columns(data: DataConfig, columns: Mapping[str, str]) -> None:
         raise InputError(f"{columns[min(both)]!r} is in both data.categorical and data.continuous. Keep one.")
 
 
-def check_trainable(totals: np.ndarray, inquiry: Inquiry) -> None:
+def check_trainable(totals: np.ndarray, context: SchemaContext) -> None:
     """Refuse a training set with one class or one group."""
-    advice = f"Hold out fewer rows, or add more.{inquiry.hidden_by_noise}"
+    advice = f"Hold out fewer rows, or add more.{context.hidden_by_noise}"
     if not totals[TRAIN].any():
         raise InputError(f"No rows are left to train on. {advice}")
     if np.count_nonzero(totals[TRAIN].sum(axis=0)) < 2:
         if np.count_nonzero(totals.sum(axis=(0, 1))) > 1:
-            raise InputError(f"All training rows have the same {inquiry.data.label!r}. {advice}")
-        raise InputError(f"data.positive leaves all rows with the same {inquiry.data.label!r}. Choose another.")
-    if inquiry.data.sensitive and np.count_nonzero(totals[TRAIN, :-1].sum(axis=1)) < 2:
+            raise InputError(f"All training rows have the same {context.data.label!r}. {advice}")
+        raise InputError(f"data.positive leaves all rows with the same {context.data.label!r}. Choose another.")
+    if context.data.sensitive and np.count_nonzero(totals[TRAIN, :-1].sum(axis=1)) < 2:
         raise InputError(f"The training rows have only one group. {advice}")
 
 
@@ -64,7 +64,7 @@ def of_counts(totals: np.ndarray, by_site: Mapping[str, np.ndarray], schema: Sch
     return warnings
 
 
-def of_review(review: Answer, schema: Schema, data: DataConfig) -> list[str]:
+def of_review(review: Response, schema: Schema, data: DataConfig) -> list[str]:
     """Warnings on the rows that were left out, and on the inputs."""
     notes = list(review["notes"].values())
     warnings = list(dict.fromkeys(note for own in notes for note in own["files"]))

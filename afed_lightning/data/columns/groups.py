@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from afed_lightning.data import limits
-from afed_lightning.data import requests as questions
+from afed_lightning.data import limits, requests
 from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.context import MOST_VALUES, SchemaContext, denoised
 from afed_lightning.data.columns.encoding import with_notation
-from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
 from afed_lightning.data.columns.quantities import describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
 from afed_lightning.data.columns.values import common_values, count_hashes
@@ -120,8 +119,8 @@ class Grouping:
         return replace(cls(**stored), attributes=[Attribute(**with_notation(entry)) for entry in stored["attributes"]])
 
 
-def settle_groups(inquiry: Inquiry) -> Grouping:
-    data = inquiry.data
+def infer_groups(context: SchemaContext) -> Grouping:
+    data = context.data
     for key, columns in (("groups", data.groups), ("cuts", data.cuts)):
         for name in columns:
             if name_key(name) not in map(name_key, data.sensitive):
@@ -129,18 +128,18 @@ def settle_groups(inquiry: Inquiry) -> Grouping:
     if not data.sensitive:
         return Grouping([], [])
     cuts = {name: sorted(set(points)) for name in data.sensitive if (points := _given_for(name, data.cuts))}
-    attributes = _cut(inquiry, cuts) | _by_values(inquiry, [name for name in data.sensitive if name not in cuts])
+    attributes = _cut(context, cuts) | _by_values(context, [name for name in data.sensitive if name not in cuts])
     grouping = Grouping([attributes[name] for name in data.sensitive], [], data.separate and len(attributes) > 1)
 
     where, fix = f"data.sensitive ({listing(data.sensitive)})", "Merge some with data.groups."
     limits.check(math.prod(grouping.shape), MOST_VALUES, "possible intersections", where, fix)
-    counts, noise = inquiry.sum(questions.COUNT_GROUPS, grouping=asdict(grouping))
+    counts, noise = context.sum(requests.COUNT_GROUPS, grouping=asdict(grouping))
     grouping = grouping.with_rows(denoised(counts, noise))
     names = grouping.names
     limits.check(len(names), _MOST_SEPARATE if grouping.separate else limits.GROUPS, "groups", where, fix)
     if len(names) < 2:
         found_only = f"only one group, {names[0]!r}" if names else "no groups"
-        raise InputError(f"{where} gives {found_only}. A gap needs at least two.{inquiry.hidden_by_noise}")
+        raise InputError(f"{where} gives {found_only}. A gap needs at least two.{context.hidden_by_noise}")
     return grouping
 
 
@@ -148,17 +147,17 @@ def _given_for(name: str, settings: dict[str, T]) -> T | None:
     return next((value for other, value in settings.items() if name_key(other) == name_key(name)), None)
 
 
-def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attribute]:
+def _cut(context: SchemaContext, columns: Mapping[str, list[float]]) -> dict[str, Attribute]:
     if not columns:
         return {}
-    cells = describe(inquiry, list(columns), training=False)
+    cells = describe(context, list(columns), training=False)
     for name, cuts in columns.items():
         if cells[name].type() != "number" or not np.isfinite(cuts).all():
             raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
-    quantities = settle_quantities(inquiry, {name: ("number", cells[name]) for name in columns}, training=False)
+    quantities = settle_quantities(context, {name: ("number", cells[name]) for name in columns}, training=False)
     reach = dict(columns)
-    if inquiry.data.format_1:
-        sketches = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
+    if context.data.format_1:
+        sketches = sketched(context, {name: quantity.notation for name, quantity in quantities.items()})
         reach = {name: list(sketch.span) for name, sketch in sketches.items()}
 
     found = {}
@@ -166,9 +165,9 @@ def _cut(inquiry: Inquiry, columns: Mapping[str, list[float]]) -> dict[str, Attr
         between = [f"{low:.10g} ≤ {name} < {high:.10g}" for low, high in pairwise(cuts)]
         parts = [f"{name} < {cuts[0]:.10g}", *between, f"{name} ≥ {cuts[-1]:.10g}"]
         found[name] = Attribute(name, parts, cuts=cuts, notation=quantities[name].up_to(np.abs(reach[name]).max()))
-        if (merged := _given_for(name, inquiry.data.groups)) and not inquiry.data.format_1:
+        if (merged := _given_for(name, context.data.groups)) and not context.data.format_1:
             keys = {_interval_key(name, part): part for part in parts}
-            joined = _merge(inquiry, name, keys, merged, lambda text, name=name: _interval_key(name, text))  # type: ignore[misc]
+            joined = _merge(context, name, keys, merged, lambda text, name=name: _interval_key(name, text))  # type: ignore[misc]
             found[name] = replace(found[name], parts=joined.parts, intervals=[joined.members[key] for key in keys])
     return found
 
@@ -179,26 +178,26 @@ def _interval_key(column: str, text: str) -> str:
     return re.sub(r"^(.*)\+$", r">=\1", re.sub(r"(?<=\d)[-–]", "<=<", text))
 
 
-def _by_values(inquiry: Inquiry, names: list[str]) -> dict[str, Attribute]:
+def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]:
     if not names:
         return {}
-    data, columns = inquiry.data, count_hashes(inquiry, names, training=False)
+    data, columns = context.data, count_hashes(context, names, training=False)
     advice = 'Give cut points, as in --data.cuts "{{{}: [25, 60]}}", or merge values with data.groups.'.format
     for name, hashed in columns.items():
         limits.check(hashed.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
     found = {}
-    for name, spellings in common_values(inquiry, columns, training=False).items():
+    for name, spellings in common_values(context, columns, training=False).items():
         values = commonest({(value_key(text), text): count for text, count in spellings.items()})
         if not na_is_a_value(name, values):
             values.pop("na", None)
         merged = _given_for(name, data.groups) or {}
         if not merged and name_key(name) not in map(name_key, data.categorical) and continuous(list(values)):
             raise InputError(f"The sensitive column {name!r} is a number with {len(values):,} values. {advice(name)}")
-        found[name] = _merge(inquiry, name, values, merged, value_key)
+        found[name] = _merge(context, name, values, merged, value_key)
         unnamed = columns[name].filled - spellings.total()
         if unnamed > 0 and found[name].rest is None:
-            inquiry.warnings.append(
-                f"{name!r} has values too rare to be named, in {'about ' * inquiry.private}{counted(unnamed, 'row')}. "
+            context.warnings.append(
+                f"{name!r} has values too rare to be named, in {'about ' * context.private}{counted(unnamed, 'row')}. "
                 "They count towards no gap, unless data.groups lists them or has a group that takes the rest."
             )
     return found
@@ -212,7 +211,11 @@ def continuous(keys: list[str]) -> bool:
 
 
 def _merge(
-    inquiry: Inquiry, name: str, values: dict[str, str], merged: dict[str, list[str]], key_of: Callable[[str], str]
+    context: SchemaContext,
+    name: str,
+    values: dict[str, str],
+    merged: dict[str, list[str]],
+    key_of: Callable[[str], str],
 ) -> Attribute:
     """The parts that `merged` names, in its order, and then one for each value that it leaves."""
     parts, members = list(merged), dict[str, int]()
@@ -220,7 +223,7 @@ def _merge(
         for value in listed:
             if key_of(value) not in values:
                 hint = nearest(value, values.values()) or f" It has {listing(values.values(), 10)}."
-                inquiry.warnings.append(f"data.groups lists {value!r}, which was not found in {name!r}.{hint}")
+                context.warnings.append(f"data.groups lists {value!r}, which was not found in {name!r}.{hint}")
             if members.setdefault(key_of(value), part) != part:
                 raise InputError(f"data.groups puts {value!r} in two groups of {name!r}.")
     open_parts = [part for part, listed in enumerate(merged.values()) if not listed]

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from afed_lightning.data import limits
-from afed_lightning.data import requests as questions
+from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import quantiles
+from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
-from afed_lightning.data.columns.inquiry import Inquiry
 from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, settle_quantities
 from afed_lightning.data.columns.sketch import sketched
 from afed_lightning.data.columns.values import HashCounts, common_values, count_hashes
@@ -32,7 +31,7 @@ _MOST_PRIVATE_BINS = 16
 class Inference:
     """Settles all inputs together, in a number of exchanges that does not depend on how many there are."""
 
-    inquiry: Inquiry
+    context: SchemaContext
     #: The number of training rows.
     rows: int
     #: What each column that is no input is for, or why it is left out.
@@ -40,24 +39,24 @@ class Inference:
 
     def inputs(self, names: list[str], reserved: list[str]) -> list[Input]:
         """`reserved` are the columns that may not be inputs, and nor may their copies."""
-        inquiry, data = self.inquiry, self.inquiry.data
+        context, data = self.context, self.context.data
         cut = set(map(name_key, data.cuts))
         codes = _among(names, [*data.categorical, *(name for name in data.sensitive if name_key(name) not in cut)])
         declared = _among(names, data.continuous)
         names = self._without_copies(names, reserved, codes | declared)
 
         open_names = [name for name in names if name in declared or not (name in codes or _ID_NAME.search(name))]
-        cells = describe(inquiry, open_names, training=True)
+        cells = describe(context, open_names, training=True)
         typed: dict[str, tuple[Type, Cells]] = {}
         for name in open_names:
             if type := cells[name].type(declared=name in declared):
                 typed[name] = type, cells[name]
             elif name in declared:
                 raise InputError(f"data.continuous names {name!r}, but no cell of it is a number or a date.")
-        texts = count_hashes(inquiry, [name for name in names if name not in typed], training=True)
+        texts = count_hashes(context, [name for name in names if name not in typed], training=True)
         for name, hashed in list(texts.items()):
-            many = inquiry.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)
-            if name in cells and cells[name].numbers_among_words and many and not inquiry.data.format_1:
+            many = context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)
+            if name in cells and cells[name].numbers_among_words and many and not context.data.format_1:
                 typed[name] = "number", cells[name]
                 del texts[name]
 
@@ -68,19 +67,19 @@ class Inference:
         inputs = [column for name in names if isinstance(column := fitted.get(name), Input)]
         if not inputs:
             reasons = "".join(f" {name!r} is {why}." for name, why in list(self.roles.items())[:5])
-            raise InputError(f"No column is left to predict from.{reasons}{inquiry.hidden_by_noise}")
+            raise InputError(f"No column is left to predict from.{reasons}{context.hidden_by_noise}")
         limits.check(width_of(inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns.")
         return inputs
 
     def _without_copies(self, names: list[str], reserved: list[str], wanted: set[str]) -> list[str]:
         """Leave out `sex.1` beside `sex`, and any column that repeats a reserved one cell by cell."""
-        if self.inquiry.data.format_1:
+        if self.context.data.format_1:
             return names
         suspects = [name for name in names if name not in wanted]
         originals = {name_key(name): name for name in reserved}
         copied = {name: originals.get(re.sub(r"\.\d+$", "", name_key(name))) for name in suspects}
-        if not self.inquiry.private:
-            differs = self.inquiry.ask(questions.FIND_COPIES, columns=suspects, originals=reserved)["differs"]
+        if not self.context.private:
+            differs = self.context.request(requests.FIND_COPIES, columns=suspects, originals=reserved)["differs"]
             for name, row in zip(suspects, differs, strict=True):
                 if not row.all():
                     copied[name] = [*reserved, re.sub(r"\.\d+$", "", name)][row.argmin()]
@@ -93,39 +92,39 @@ class Inference:
         self.roles[name] = f"left out: {reason}"
         if keeping_key:
             advice = f"Naming it in data.{keeping_key} keeps it."
-            self.inquiry.warnings.append(f"{name!r} looks like {reason}, and is left out. {advice}")
+            self.context.warnings.append(f"{name!r} looks like {reason}, and is left out. {advice}")
 
     def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], declared: set[str]) -> dict[str, Input | str]:
-        inquiry = self.inquiry
-        quantities = settle_quantities(inquiry, columns, training=True)
-        if inquiry.data.format_1:
-            histograms = sketched(inquiry, {name: quantity.notation for name, quantity in quantities.items()})
+        context = self.context
+        quantities = settle_quantities(context, columns, training=True)
+        if context.data.format_1:
+            histograms = sketched(context, {name: quantity.notation for name, quantity in quantities.items()})
         else:
-            histograms = quantiles.histograms(inquiry, quantities)
+            histograms = quantiles.histograms(context, quantities)
         return {name: self._fit_numbers(name, quantities[name], histograms[name], name in declared) for name in columns}
 
     def _fit_numbers(
         self, name: str, quantity: Quantity, histogram: quantiles.Histogram, declared: bool
     ) -> Numeric | str:
         """The column's encoding, or why it is left out."""
-        inquiry, data = self.inquiry, self.inquiry.data
+        context, data = self.context, self.context.data
         (low, high), gaps = histogram.span, histogram.gaps
         row_number = quantity.unrepeated >= _ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
         if not declared and quantity.whole and row_number:
             return _IDENTIFIER
         values, counts = histogram.within_span()
         if not len(values):
-            return "too thinly spread for privacy.epsilon" if inquiry.private else "empty"
+            return "too thinly spread for privacy.epsilon" if context.private else "empty"
         if len(values) == 1 and not gaps:
-            nearly = inquiry.private or len(histogram.values) > 1
+            nearly = context.private or len(histogram.values) > 1
             return f"the same in {'nearly ' * nearly}every row"
 
-        bins = min(data.bins, _MOST_PRIVATE_BINS) if inquiry.private else data.bins
+        bins = min(data.bins, _MOST_PRIVATE_BINS) if context.private else data.bins
         edges = quantiles.bin_edges(values, counts, bins)
         median = float(quantiles.quantile(values, counts, 0.5))
         mean, scale = (histogram.mean, histogram.deviation or 1.0) if data.numeric == "standard" else (None, None)
         binned = np.bincount(np.searchsorted(edges, histogram.values, side="right"), histogram.counts, len(edges) + 1)
-        tally = None if inquiry.data.format_1 else [*binned.astype(int).tolist(), gaps]
+        tally = None if context.data.format_1 else [*binned.astype(int).tolist(), gaps]
         notation = quantity.up_to(max(-low, high))
         return Numeric(name, notation, edges.tolist(), median, bool(gaps), mean, scale, tally)
 
@@ -139,16 +138,16 @@ class Inference:
                 self._leave_out(name, "an identifier or free text", "categorical")
                 continue
             kept[name] = hashed
-        named = common_values(self.inquiry, kept, training=True)
+        named = common_values(self.context, kept, training=True)
         return {name: self._fit_categories(name, hashed, named[name]) for name, hashed in kept.items()}
 
     def _fit_categories(self, name: str, hashed: HashCounts, named: Counter[str]) -> Categorical | str:
-        inquiry, fewest = self.inquiry, self.inquiry.data.min_count
+        context, fewest = self.context, self.context.data.min_count
         limits.check(len(named), limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
         na = 0 if na_is_a_value(name, named) else named.pop("na", 0)
         gaps = hashed.gaps + na
         categories = sorted(key for key, count in named.items() if count >= fewest)
-        if not categories and inquiry.private:
+        if not categories and context.private:
             return "no value is common enough for privacy.epsilon"
         if not categories:
             return f"no value is in {fewest} training rows" if hashed.filled > na else "empty"
@@ -156,9 +155,9 @@ class Inference:
         # An `NA` that is a value, but a rare one, is encoded as missing.
         missing = gaps + named["na"] * ("na" not in categories)
         others = max(self.rows - sum(counts) - missing, 0)
-        if hashed.distinct == 1 and not gaps and not inquiry.private:
+        if hashed.distinct == 1 and not gaps and not context.private:
             return "the same in every row"
-        return Categorical(name, categories, bool(gaps), None if inquiry.data.format_1 else [*counts, others, missing])
+        return Categorical(name, categories, bool(gaps), None if context.data.format_1 else [*counts, others, missing])
 
 
 def _among(names: list[str], listed: list[str]) -> set[str]:

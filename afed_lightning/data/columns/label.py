@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 
 from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.groups import continuous
-from afed_lightning.data.columns.inquiry import Inquiry
-from afed_lightning.data.columns.quantities import settle_quantity
+from afed_lightning.data.columns.quantities import infer_quantity
 from afed_lightning.data.columns.values import common_values, count_hashes, count_values
 from afed_lightning.data.spelling import commonest, counted, listing, name_key, value_key
 from afed_lightning.data.table import Column
@@ -27,8 +27,8 @@ _COMPARISON = re.compile(r"\s*(<=|>=|<|>|≤|≥)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:
 _SIGNS = {">": (operator.gt, "<="), ">=": (operator.ge, "<"), "<": (operator.lt, ">="), "<=": (operator.le, ">")}
 
 
-def _key(key: str, answers: bool) -> str:
-    return "" if key == "na" else _ANSWERS.get(key, key) if answers else key
+def _key(key: str, responses: bool) -> str:
+    return "" if key == "na" else _ANSWERS.get(key, key) if responses else key
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Label:
     #: What becomes of any other value.
     others: Literal["refused", "negative", "missing"] = "refused"
     #: Whether `yes`, `Y` and `T` are spellings of 1, and their opposites of 0.
-    answers: bool = True
+    responses: bool = True
     #: For a label of numbers, the sign and the bound of those that are positive.
     comparison: list[Any] | None = None
     notation: Notation | None = None
@@ -49,12 +49,12 @@ class Label:
     def read(self, column: Column) -> np.ndarray:
         """Each row's index into `classes`, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
-        new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
+        new = [i for i, key in enumerate(column.keys) if _key(key, self.responses) not in index]
         if new and self.others == "refused":
             found = listing(column.text.take(new).to_pylist())
             raise InputError(f"The label {self.column!r} has {found}, but the model knows {listing(self.classes)}.")
         other = 0 if self.others == "negative" else MISSING
-        label = column.lookup(lambda key: index.get(_key(key, self.answers), other))
+        label = column.lookup(lambda key: index.get(_key(key, self.responses), other))
         if self.comparison and self.notation:
             values, (sign, bound) = self.notation.read(column), self.comparison
             return np.where(np.isnan(values), label, _SIGNS[sign][0](values, bound))
@@ -66,36 +66,36 @@ class Label:
         return cls(**in_format_1 | with_notation(stored))
 
 
-def settle_label(inquiry: Inquiry, *, many: bool = False) -> Label:
+def infer_label(context: SchemaContext, *, many: bool = False) -> Label:
     """With two classes. Under `many`, a label of more values and no `data.positive` has a class for each."""
-    name, positive = str(inquiry.data.label), inquiry.data.positive
-    if isinstance(positive, str) and (label := _compared(inquiry, name, positive)):
+    name, positive = str(context.data.label), context.data.positive
+    if isinstance(positive, str) and (label := _compared(context, name, positive)):
         return label
-    hashed = count_hashes(inquiry, [name], training=False)[name]
+    hashed = count_hashes(context, [name], training=False)[name]
     if hashed.distinct > _MOST_VALUES:
         raise InputError(
             f"The label {name!r} has over {_MOST_VALUES:,} values. It must name a class, "
             "or be a number with a comparison, as in --data.positive '>=10'."
         )
-    found = common_values(inquiry, {name: hashed}, training=False)[name]
+    found = common_values(context, {name: hashed}, training=False)[name]
     unnamed = max(hashed.filled - found.total(), 0)
-    answers = _are_answers({value_key(text) for text in found} - {"na"}, inquiry.data.format_1)
-    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), answers))}
+    responses = _are_answers({value_key(text) for text in found} - {"na"}, context.data.format_1)
+    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), responses))}
     values = commonest(spellings)
     shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")
     if len(values) < 2:
         found_only = f"only one value, {shown}" if values else "no values"
-        raise InputError(f"The label {name!r} has {found_only}, so there is nothing to learn.{inquiry.hidden_by_noise}")
+        raise InputError(f"The label {name!r} has {found_only}, so there is nothing to learn.{context.hidden_by_noise}")
 
     if positive is not None:
-        chosen = _chosen(inquiry, name, positive, values, answers)
+        chosen = _chosen(context, name, positive, values, responses)
     elif (obvious := _obvious_positive(list(values))) and not unnamed:
         chosen = [obvious]
     else:
         rows = {key: sum(count for (own, _), count in spellings.items() if own == key) for key in values}
-        doubt = _doubt_about_classes(inquiry, rows) if many and len(values) > 2 else ""
+        doubt = _doubt_about_classes(context, rows) if many and len(values) > 2 else ""
         if doubt is None:
-            return _classes(inquiry, values, rows, unnamed)
+            return _classes(context, values, rows, unnamed)
         raise InputError(
             f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected, "
             f"to several, or to a comparison such as '>0'. {doubt}".strip()
@@ -105,16 +105,16 @@ def settle_label(inquiry: Inquiry, *, many: bool = False) -> Label:
         raise InputError(f"data.positive takes every value of the label {name!r}, so there is nothing to learn.")
     selected = " or ".join(values[key] for key in chosen)
     if len(rest) > 1 or unnamed:
-        return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", answers)
+        return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", responses)
     # Under privacy one odd row may not end the job, since that would show that it is there.
-    others: Literal["refused", "missing"] = "missing" if inquiry.private else "refused"
-    return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, answers)
+    others: Literal["refused", "missing"] = "missing" if context.private else "refused"
+    return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, responses)
 
 
-def _doubt_about_classes(inquiry: Inquiry, rows: dict[str, int]) -> str | None:
+def _doubt_about_classes(context: SchemaContext, rows: dict[str, int]) -> str | None:
     """Why these values, given with their rows, may not each be a class."""
-    data, (_, second, third, *_) = inquiry.data, sorted(rows.values(), reverse=True)
-    if inquiry.private:
+    data, (_, second, third, *_) = context.data, sorted(rows.values(), reverse=True)
+    if context.private:
         return "privacy.epsilon covers two classes only."
     if len(rows) > _MOST_CLASSES:
         return f"A model has at most {_MOST_CLASSES} classes."
@@ -132,28 +132,28 @@ def _doubt_about_classes(inquiry: Inquiry, rows: dict[str, int]) -> str | None:
     return f"It looks like {looks}. If each value is a class, name the label in data.categorical."
 
 
-def _classes(inquiry: Inquiry, values: dict[str, str], rows: dict[str, int], unnamed: int) -> Label:
-    name, typed = str(inquiry.data.label), dict(zip(values, _typed(*values.values()), strict=True))
+def _classes(context: SchemaContext, values: dict[str, str], rows: dict[str, int], unnamed: int) -> Label:
+    name, typed = str(context.data.label), dict(zip(values, _typed(*values.values()), strict=True))
     keys = list(values) if isinstance(next(iter(typed.values())), str) else sorted(values, key=typed.__getitem__)
     commonest_two = sorted(rows, key=rows.__getitem__)[-2:]
     yes_and_no = _obvious_positive([_key(key, True) for key in commonest_two]) and not all(map(str.isdigit, keys))
     if yes_and_no or sum(rows[key] for key in commonest_two) > 0.9 * sum(rows.values()):
-        inquiry.warnings.append(
+        context.warnings.append(
             f"The label {name!r} is taken as {len(keys)} classes: {listing(typed[key] for key in keys)}. "
             "If it is a yes or a no, set data.positive."
         )
     if unnamed:
-        inquiry.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
+        context.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
     classes = [typed[key] for key in keys]
-    return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", answers=False)
+    return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", responses=False)
 
 
-def _compared(inquiry: Inquiry, name: str, positive: str) -> Label | None:
+def _compared(context: SchemaContext, name: str, positive: str) -> Label | None:
     """The label that a comparison gives, unless it is a value that the column really has."""
     found = _COMPARISON.fullmatch(positive)
-    if not found or count_values(inquiry, {name: [positive.strip()]}, training=False)[name]:
+    if not found or count_values(context, {name: [positive.strip()]}, training=False)[name]:
         return None
-    quantity = settle_quantity(inquiry, name)
+    quantity = infer_quantity(context, name)
     if quantity is None or quantity.notation.type != "number":
         return None
     sign, bound = found[1].replace("≤", "<=").replace("≥", ">="), found[2]
@@ -171,9 +171,11 @@ def _are_answers(keys: Collection[str], format_1: bool) -> bool:
     return merged <= {"0", "1"} and (len(letters) == 4 or not (letters >= set("nf") or letters >= set("yt")))
 
 
-def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict[str, str], answers: bool) -> list[str]:
+def _chosen(
+    context: SchemaContext, name: str, positive: str | list[str], values: dict[str, str], responses: bool
+) -> list[str]:
     def key_of(value: str) -> str:
-        return _key(value_key(value), answers)
+        return _key(value_key(value), responses)
 
     if isinstance(positive, str):
         positive = [positive] if key_of(positive) in values else [*map(str.strip, positive.strip("[]").split(","))]
@@ -183,8 +185,8 @@ def _chosen(inquiry: Inquiry, name: str, positive: str | list[str], values: dict
         hint = nearest(absent[0], values.values()) + " A comparison takes a plain number, as in '>=2500.5'." * compares
         problem = f"data.positive has {listing(absent)}, but the label {name!r} has {listing(values.values())}.{hint}"
         if len(absent) == len(positive):
-            raise InputError(problem + inquiry.hidden_by_noise)
-        inquiry.warnings.append(problem)
+            raise InputError(problem + context.hidden_by_noise)
+        context.warnings.append(problem)
         values |= {key_of(value): value for value in absent if key_of(value)}
     return [key for key in values if key in map(key_of, positive)]
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.data import requests as questions
-from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
+from afed_lightning.data import requests
+from afed_lightning.data.columns.context import MOST_VALUES, SchemaContext, denoised
 from afed_lightning.data.columns.quantities import Quantity
 
 _POWERS = np.array([float(f"1e{exponent}") for exponent in range(-30, 101)])
@@ -42,31 +42,31 @@ class Histogram:
         return values, np.bincount(index, self.counts)
 
 
-def histograms(inquiry: Inquiry, quantities: Mapping[str, Quantity]) -> dict[str, Histogram]:
+def histograms(context: SchemaContext, quantities: Mapping[str, Quantity]) -> dict[str, Histogram]:
     grids = dict.fromkeys(quantities, _FIRST_GRID)
     points = min(_MOST_POINTS, MOST_VALUES // (4 * max(len(grids), 1)))
     counts: dict[str, np.ndarray] = {}
     noise = 0.0
-    for deviations in _PRIVATE_COUNTS if inquiry.private else _EXACT_COUNTS:
+    for deviations in _PRIVATE_COUNTS if context.private else _EXACT_COUNTS:
         for name, rows in counts.items():
-            parts = _parts(grids[name], rows[:-1], quantities[name].whole, points, inquiry.data.min_count, noise)
+            parts = _parts(grids[name], rows[:-1], quantities[name].whole, points, context.data.min_count, noise)
             grids[name] = _refined(grids[name], rows[:-1], parts)
         columns = {name: {"notation": asdict(quantities[name].notation), "grid": grids[name]} for name in grids}
-        sums, noise = inquiry.sum(questions.COUNT_INTERVALS, columns=columns)
+        sums, noise = context.sum(requests.COUNT_INTERVALS, columns=columns)
         counts = {name: denoised(sums[name], noise, deviations) for name in grids}
-    found = {name: _histogram(grids[name], counts[name], inquiry.data.min_count) for name in grids}
-    return _with_moments(inquiry, quantities, found) if inquiry.data.numeric == "standard" else found
+    found = {name: _histogram(grids[name], counts[name], context.data.min_count) for name in grids}
+    return _with_moments(context, quantities, found) if context.data.numeric == "standard" else found
 
 
 def _with_moments(
-    inquiry: Inquiry, quantities: Mapping[str, Quantity], rough: Mapping[str, Histogram]
+    context: SchemaContext, quantities: Mapping[str, Quantity], rough: Mapping[str, Histogram]
 ) -> dict[str, Histogram]:
     """With the mean and the deviation of the values themselves, not of the grid's points."""
     columns: dict[str, dict[str, Any]] = {
         name: {"notation": asdict(quantities[name].notation), "centre": own.mean, "scale": own.deviation or 1.0}
         for name, own in rough.items()
     }
-    sums, found = inquiry.ask(questions.SUM_MOMENTS, columns=columns)["moments"], {}
+    sums, found = context.request(requests.SUM_MOMENTS, columns=columns)["moments"], {}
     for name, own in rough.items():
         mean, square = (sums[name] / max(own.counts.sum(), 1)).tolist()
         scale = columns[name]["scale"]

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from afed_lightning.data import requests as questions
+from afed_lightning.data import requests
 from afed_lightning.data.cells.dates import last_year
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks, matches, percentages
 from afed_lightning.data.cells.readings import Readings
-from afed_lightning.data.columns.inquiry import Inquiry, denoised
+from afed_lightning.data.columns.context import SchemaContext, denoised
 from afed_lightning.errors import InputError
 
 Type = Literal["number", "date"]
@@ -89,9 +89,9 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
     return np.array([*kinds, *marks, three_digits, (size > 0) & (size < 1), size > 1, uneven])
 
 
-def describe(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
-    training = training and not inquiry.data.format_1
-    sums, noise = inquiry.sum(questions.DESCRIBE_CELLS, columns=list(names), training=training)
+def describe(context: SchemaContext, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
+    training = training and not context.data.format_1
+    sums, noise = context.sum(requests.DESCRIBE_CELLS, columns=list(names), training=training)
     return {name: Cells(*denoised(sums[name], noise).tolist()) for name in names}
 
 
@@ -110,19 +110,19 @@ class Quantity:
 
 
 def settle_quantities(
-    inquiry: Inquiry, columns: Mapping[str, tuple[Type, Cells]], *, training: bool
+    context: SchemaContext, columns: Mapping[str, tuple[Type, Cells]], *, training: bool
 ) -> dict[str, Quantity]:
     """How each of these columns is written. One that can be read in two ways is refused."""
     numeric = {name: cells for name, (type, cells) in columns.items() if type == "number"}
-    found = _numbers(inquiry, numeric) | {
-        name: _dates(inquiry, cells) for name, (type, cells) in columns.items() if type == "date"
+    found = _numbers(context, numeric) | {
+        name: _dates(context, cells) for name, (type, cells) in columns.items() if type == "date"
     }
     undecided = [
         name
         for name, quantity in found.items()
         if quantity.notation.decimal_comma is None and quantity.notation.day_first is None and not quantity.assumed
     ]
-    if inquiry.private:
+    if context.private:
         for name in undecided:
             type, cells = columns[name]
             if cells.either_mark if type == "number" else cells.either_order:
@@ -130,16 +130,16 @@ def settle_quantities(
         return {name: replace(quantity, whole=not columns[name][1].uneven) for name, quantity in found.items()}
 
     notations = {name: asdict(quantity.notation) for name, quantity in found.items()}
-    training = training and not inquiry.data.format_1
-    answer = inquiry.ask(questions.INSPECT_QUANTITIES, columns=notations, undecided=undecided, training=training)
+    training = training and not context.data.format_1
+    response = context.request(requests.INSPECT_QUANTITIES, columns=notations, undecided=undecided, training=training)
     for name, quantity in found.items():
         if name in numeric:
-            fractions, repeats, rows = answer["numbers"][name].tolist()
+            fractions, repeats, rows = response["numbers"][name].tolist()
             # 1.000 is whole only because it was taken to have a point, and must not become 1000 later.
-            whole = not fractions and (inquiry.data.format_1 or not quantity.assumed)
+            whole = not fractions and (context.data.format_1 or not quantity.assumed)
             found[name] = replace(quantity, whole=whole, unrepeated=0 if repeats else rows)
-        elif not inquiry.data.format_1:
-            found[name] = Quantity(replace(quantity.notation, last_year=last_year(answer["years"][name])))
+        elif not context.data.format_1:
+            found[name] = Quantity(replace(quantity.notation, last_year=last_year(response["years"][name])))
     return found
 
 
@@ -148,15 +148,15 @@ def _agreed(first: int, second: int) -> bool | None:
     return None if bool(first) == bool(second) else bool(second)
 
 
-def _dates(inquiry: Inquiry, cells: Cells) -> Quantity:
-    given = inquiry.data.day_first
+def _dates(context: SchemaContext, cells: Cells) -> Quantity:
+    given = context.data.day_first
     day_first = _agreed(cells.month_first, cells.day_first) if given is None else given
-    return Quantity(Notation("date", day_first=day_first, last_year=None if inquiry.data.format_1 else _LAST_YEAR))
+    return Quantity(Notation("date", day_first=day_first, last_year=None if context.data.format_1 else _LAST_YEAR))
 
 
-def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quantity]:
+def _numbers(context: SchemaContext, columns: Mapping[str, Cells]) -> dict[str, Quantity]:
     """The decimal mark is the one given, else the one that a column's own cells show, else the other columns'."""
-    given = inquiry.data.decimal
+    given = context.data.decimal
     points, commas = (sum(getattr(cells, mark) for cells in columns.values()) for mark in ("point", "comma"))
     found = {}
     for name, cells in columns.items():
@@ -164,7 +164,7 @@ def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quanti
         elsewhere = _agreed(points - cells.point, commas - cells.comma)
         # A lone cell may be a slip, so the other columns outvote it.
         open_to_others = (
-            cells.either_mark and cells.point + cells.comma <= 1 and not given and not inquiry.data.format_1
+            cells.either_mark and cells.point + cells.comma <= 1 and not given and not context.data.format_1
         )
         if open_to_others and elsewhere is not None:
             comma = elsewhere
@@ -183,8 +183,8 @@ def _numbers(inquiry: Inquiry, columns: Mapping[str, Cells]) -> dict[str, Quanti
     return found
 
 
-def settle_quantity(inquiry: Inquiry, name: str) -> Quantity | None:
+def infer_quantity(context: SchemaContext, name: str) -> Quantity | None:
     """For one column that is needed before the rows are split. None if it holds neither numbers nor dates."""
-    cells = describe(inquiry, [name], training=False)[name]
+    cells = describe(context, [name], training=False)[name]
     type = cells.type()
-    return settle_quantities(inquiry, {name: (type, cells)}, training=False)[name] if type else None
+    return settle_quantities(context, {name: (type, cells)}, training=False)[name] if type else None

@@ -6,25 +6,25 @@ from dataclasses import asdict
 
 import numpy as np
 
-from afed_lightning.data import requests as questions
+from afed_lightning.data import requests
 from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.columns.inquiry import Inquiry
+from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.quantiles import Histogram
 
 #: A site's sketch is exact up to this many distinct values, and never has more than twice as many points.
 _RESOLUTION = 512
 
 
-def sketched(inquiry: Inquiry, notations: Mapping[str, Notation]) -> dict[str, Histogram]:
+def sketched(context: SchemaContext, notations: Mapping[str, Notation]) -> dict[str, Histogram]:
     def pooled(centres: dict[str, float]) -> dict[str, list[np.ndarray]]:
         columns = {name: asdict(notation) for name, notation in notations.items()}
-        holders = inquiry.ask(questions.SKETCH_NUMBERS, columns=columns, centres=centres)["sketches"].values()
+        holders = context.request(requests.SKETCH_NUMBERS, columns=columns, centres=centres)["sketches"].values()
         return {name: [*map(np.concatenate, zip(*(own[name] for own in holders), strict=True))] for name in columns}
 
     first = pooled({})
     rows = {name: float(points[:, 1].sum()) or 1.0 for name, (points, *_) in first.items()}
     means = {name: math.fsum(sums) / rows[name] for name, (_, sums, *_) in first.items()}
-    second = pooled(means) if inquiry.data.numeric == "standard" else first
+    second = pooled(means) if context.data.numeric == "standard" else first
     found = {}
     for name, (points, _, squares, extremes, gaps) in second.items():
         values, index = np.unique(points[:, 0] + 0.0, return_inverse=True)

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from afed_lightning.data import requests as questions
-from afed_lightning.data.columns.inquiry import MOST_VALUES, Inquiry, denoised
+from afed_lightning.data import requests
+from afed_lightning.data.columns.context import MOST_VALUES, SchemaContext, denoised
 from afed_lightning.data.spelling import value_key
 
 #: For each column, the `modulus` and the `residues` of the hashes that are asked about.
@@ -65,11 +65,11 @@ class HashCounts:
         return int(self.counts.sum())
 
 
-def count_hashes(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> dict[str, HashCounts]:
-    buckets = _parts(len(names), _PRIVATE_BUCKETS if inquiry.private else _MOST_BUCKETS)
-    buckets = _FORMAT_1_BUCKETS if inquiry.data.format_1 else buckets
+def count_hashes(context: SchemaContext, names: Sequence[str], *, training: bool) -> dict[str, HashCounts]:
+    buckets = _parts(len(names), _PRIVATE_BUCKETS if context.private else _MOST_BUCKETS)
+    buckets = _FORMAT_1_BUCKETS if context.data.format_1 else buckets
     everything = {name: {"modulus": 1, "residues": np.zeros(1, np.int64)} for name in names}
-    sums, noise = inquiry.sum(questions.COUNT_HASHES, columns=everything, parts=buckets, training=training)
+    sums, noise = context.sum(requests.COUNT_HASHES, columns=everything, parts=buckets, training=training)
     found = {}
     for name in names:
         # A bucket that noise made up is harmless among the inputs, but would pass for a further label or group.
@@ -77,26 +77,30 @@ def count_hashes(inquiry: Inquiry, names: Sequence[str], *, training: bool) -> d
         taken = int(np.count_nonzero(counts[:-1]))
         # Linear counting (Whang et al. 1990) allows for values that share a bucket.
         distinct = round(-buckets * math.log1p(-taken / buckets)) if taken < buckets else int(counts[:-1].sum())
-        found[name] = HashCounts(counts[:-1], int(counts[-1]), taken if inquiry.data.format_1 else distinct)
+        found[name] = HashCounts(counts[:-1], int(counts[-1]), taken if context.data.format_1 else distinct)
     return found
 
 
-def common_values(inquiry: Inquiry, columns: Mapping[str, HashCounts], *, training: bool) -> dict[str, Counter[str]]:
+def common_values(
+    context: SchemaContext, columns: Mapping[str, HashCounts], *, training: bool
+) -> dict[str, Counter[str]]:
     """Training rows by key, for the common keys. Or else all rows by spelling, with the rare ones that sites share."""
     common: Buckets = {
-        name: {"modulus": len(hashed.counts), "residues": np.flatnonzero(hashed.counts >= inquiry.data.min_count)}
+        name: {"modulus": len(hashed.counts), "residues": np.flatnonzero(hashed.counts >= context.data.min_count)}
         for name, hashed in columns.items()
     }
-    if inquiry.private:
+    if context.private:
         rows = {name: columns[name].counts[buckets["residues"]] for name, buckets in common.items()}
-        return _spelt(inquiry, common, rows, training)
-    return count_values(inquiry, _named(inquiry, common, training), training=training)
+        return _spelt(context, common, rows, training)
+    return count_values(context, _named(context, common, training), training=training)
 
 
-def count_values(inquiry: Inquiry, columns: Mapping[str, Iterable[str]], *, training: bool) -> dict[str, Counter[str]]:
+def count_values(
+    context: SchemaContext, columns: Mapping[str, Iterable[str]], *, training: bool
+) -> dict[str, Counter[str]]:
     """Training rows by these keys, or else all rows by these spellings."""
     listed = {name: sorted(values) for name, values in columns.items()}
-    sums, noise = inquiry.sum(questions.COUNT_VALUES, columns=listed, training=training)
+    sums, noise = context.sum(requests.COUNT_VALUES, columns=listed, training=training)
     return {
         name: +Counter(dict(zip(values, denoised(sums[name], noise).tolist(), strict=True)))
         for name, values in listed.items()
@@ -108,23 +112,25 @@ def _parts(cells: int, most: int) -> int:
     return min(most, 2 ** max(int(math.log2(MOST_VALUES / max(cells, 1))), 1))
 
 
-def _named(inquiry: Inquiry, coarse: Buckets, training: bool) -> dict[str, set[str]]:
+def _named(context: SchemaContext, coarse: Buckets, training: bool) -> dict[str, set[str]]:
     parts = _parts(sum(len(buckets["residues"]) for buckets in coarse.values()), _MOST_PARTS)
-    sums = inquiry.ask(questions.COUNT_HASHES, columns=coarse, parts=parts, training=training)["counts"]
+    sums = context.request(requests.COUNT_HASHES, columns=coarse, parts=parts, training=training)["counts"]
     fine = {}
     for name, buckets in coarse.items():
-        bucket, part = np.divmod(np.flatnonzero(sums[name][:-1] >= inquiry.data.min_count), parts)
+        bucket, part = np.divmod(np.flatnonzero(sums[name][:-1] >= context.data.min_count), parts)
         residues = buckets["residues"][bucket] + buckets["modulus"] * part
         fine[name] = {"modulus": buckets["modulus"] * parts, "residues": residues}
-    answer = inquiry.ask(questions.NAME_VALUES, columns=fine, training=training)
-    lists = [*answer["common"].values(), *answer["rare"].values()]
+    response = context.request(requests.NAME_VALUES, columns=fine, training=training)
+    lists = [*response["common"].values(), *response["rare"].values()]
     # `NA` is counted however rare it is, since it may be a gap.
     always = {"na"} if training else set()
     return {name: always.union(*(own[name] for own in lists)) for name in coarse}
 
 
-def _spelt(inquiry: Inquiry, common: Buckets, rows: dict[str, np.ndarray], training: bool) -> dict[str, Counter[str]]:
-    sums, _ = inquiry.sum(questions.SPELL_VALUES, columns=common, sizes=rows, training=training)
+def _spelt(
+    context: SchemaContext, common: Buckets, rows: dict[str, np.ndarray], training: bool
+) -> dict[str, Counter[str]]:
+    sums, _ = context.sum(requests.SPELL_VALUES, columns=common, sizes=rows, training=training)
     found = {}
     for name, buckets in common.items():
         texts = [_read_spelling(letters) for letters in sums[name]]

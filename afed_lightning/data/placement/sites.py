@@ -12,7 +12,7 @@ from afed_lightning.data.placement import draws, partition, splits
 from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.spelling import value_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Answer
+from afed_lightning.federation.requests import Response
 
 
 class Placement:
@@ -26,7 +26,7 @@ class Placement:
     #: For pictures, a digest of each one in the files.
     digests: np.ndarray | None = None
 
-    def name_sites(self) -> Answer:
+    def name_sites(self) -> Response:
         """The sites that its rows name, in every spelling."""
         texts, keys, codes, _ = self._site_cells()
         used = range(len(texts)) if self.private else np.unique(codes)
@@ -49,7 +49,7 @@ class Placement:
         limits.check(len(column.distinct), 2 * limits.SITES, "values", repr(column.name), "Is it the site?")
         return column.text.to_pylist(), column.keys, column.codes, table.rows_with(self.data.site)
 
-    def count_units(self) -> Answer:
+    def count_units(self) -> Response:
         unit = self._units()
         assert unit is not None
         buckets = unit[(self.rows.split == OPEN) & self.rows.counted] % splits.UNIT_BUCKETS
@@ -87,7 +87,7 @@ class Placement:
         if not rows.sites:
             self._simulate()
 
-    def count_sites(self) -> Answer:
+    def count_sites(self) -> Response:
         rows = self.rows
         held = np.bincount(rows.site[rows.site != OPEN], minlength=len(rows.sites))
         return {"trained": rows.tally(rows.site, len(rows.sites), rows.training), "held": {self.name: held}}

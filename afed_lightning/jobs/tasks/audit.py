@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from afed_lightning.config.layers import Layer
-from afed_lightning.federation.dispatch import Responder
+from afed_lightning.federation.dispatch import Dispatcher
 from afed_lightning.files import write_json
 from afed_lightning.jobs.tasks.task import EVALUATION, Task
-from afed_lightning.runs.audit import QUESTIONS, Audited, AuditSite
+from afed_lightning.runs.audit import REQUESTS, Audited, AuditSite
 from afed_lightning.sites.job import Job
 from afed_lightning.sites.settings import site_config
 
 
 class Audit(Task):
     purpose = "Measure the gaps of predictions that are already in the sites' files."
-    questions = QUESTIONS
+    requests = REQUESTS
 
     def __init__(self, job: Job, site: str, own: Layer, *_: Any) -> None:
         settings = dict(job.settings)
@@ -23,7 +23,7 @@ class Audit(Task):
         named = {"Prediction": audited.prediction, "Score": audited.score, "Label": data.label, "Unit": data.unit}
         self.columns = {use: [column] for use, column in named.items() if column} | {"Groups": data.sensitive}
         self._site = AuditSite(str(data.path), data, audited, site)
-        self.answerer = Responder(self._site)
+        self.handler = Dispatcher(self._site)
 
     def save(self, folder: Path) -> dict[str, Any]:
         write_json(folder / EVALUATION, found := self._site.own_evaluation())

@@ -7,8 +7,8 @@ from typing import Any
 
 from afed_lightning.data.requests import NAME_VALUES
 from afed_lightning.data.spelling import name_key
-from afed_lightning.federation.dispatch import Answerer
-from afed_lightning.federation.requests import Arguments, Field, Question
+from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Arguments, Field, Request
 from afed_lightning.sites.job import Refusal
 
 #: A site's own figures from an audit or an evaluation.
@@ -22,13 +22,13 @@ class Task(ABC):
     purpose: str
     #: The columns that it uses, by what they are for.
     columns: dict[str, list[str]]
-    questions: Collection[Question]
+    requests: Collection[Request]
     #: See `Consent` for these two.
-    setup: Collection[Question] = ()
+    setup: Collection[Request] = ()
     withheld: Collection[Field] = (NAME_VALUES.fields["rare"],)
-    answerer: Answerer
+    handler: Handler
 
-    def check(self, question: Question, arguments: Arguments) -> None:
+    def check(self, request: Request, arguments: Arguments) -> None:
         """Refuse arguments that name another label or other groups than the site was shown."""
         if label := arguments.get("label"):
             self.allow([label["column"]], "Label")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afed_lightning.federation.transport import Link
-from afed_lightning.learners.additive import requests as questions
+from afed_lightning.federation.transport import Transport
+from afed_lightning.learners.additive import requests
 from afed_lightning.learners.additive.basis import CONSTANT, FEATURES_SQUARED, LABEL, STEPS, Basis, whitening
 
 #: Of the whole budget.
@@ -18,7 +18,7 @@ _RATE, _MOMENTUM, _DAMPING = 8.0, 0.8, 5.0
 class Descent:
     """Weights are [terms, outputs], for centred terms. All of it follows from the noisy answers, so none is saved."""
 
-    link: Link
+    transport: Transport
     basis: Basis
     #: Training rows by [group, label]; the last group is the rows that have none.
     counted: np.ndarray
@@ -31,7 +31,7 @@ class Descent:
         self._total = max(self.counted.sum(), 1)
         if self.basis.longest is None:
             arguments = {"most": self.basis.most, "share": COUNTS_SHARE}
-            self._rows = self.link.ask(questions.TERM_COUNTS, arguments)["rows"].clip(min=0)
+            self._rows = self.transport.request(requests.TERM_COUNTS, arguments)["rows"].clip(min=0)
             self._frequencies = self._squares = (self._rows / self._total).clip(0, 1)
         else:
             # Standardised features need no count: every row has each of them, with a mean of 0.
@@ -63,8 +63,8 @@ class Descent:
             "round": self.round,
             "share": (self.share - COUNTS_SHARE) / self.rounds,
         }
-        gradient = self.link.ask(questions.GRADIENT, arguments)["sum"]
-        noise = self.link.noise(questions.GRADIENT, arguments)["sum"]
+        gradient = self.transport.request(requests.GRADIENT, arguments)["sum"]
+        noise = self.transport.noise(requests.GRADIENT, arguments)["sum"]
 
         # Undo the site's scaling, roughly, to get the sum of residuals over each term's rows.
         centre, frequencies = self._centre / STEPS, self._frequencies

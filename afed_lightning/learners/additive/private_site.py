@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from afed_lightning.data.dataset import SPLITS, Holding, Split
-from afed_lightning.federation.requests import Answer
+from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
+from afed_lightning.federation.requests import Response
 from afed_lightning.learners.additive.basis import LABEL, STEPS, Basis, whitening
 from afed_lightning.learners.additive.requests import GRADIENT_UNITS
 from afed_lightning.metrics.evaluation import count
@@ -26,28 +26,28 @@ class Rows(NamedTuple):
 
 
 class PrivateSite:
-    """A part for a `Responder`. `weights` is [terms, outputs]: the label's logit, then any for the groups."""
+    """A part for a `Dispatcher`. `weights` is [terms, outputs]: the label's logit, then any for the groups."""
 
-    def __init__(self, holding: Callable[[], Holding]) -> None:
-        self._holding = holding
+    def __init__(self, dataset: Callable[[], LocalDataset]) -> None:
+        self._dataset = dataset
 
     @cached_property
     def _rows(self) -> dict[Split, Rows]:
-        holding, rows = self._holding(), {}
-        basis = Basis.under(holding.schema)
+        dataset, rows = self._dataset(), {}
+        basis = Basis.under(dataset.schema)
         for split in SPLITS:
-            own = np.concatenate([np.empty(0, np.int64), *(held[split] for held in holding.held.values())])
-            label, group = holding.label[own].astype(np.int64), holding.group[own].astype(np.int64)
-            terms = basis.terms(holding.features, own, holding.label)
+            own = np.concatenate([np.empty(0, np.int64), *(held[split] for held in dataset.held.values())])
+            label, group = dataset.label[own].astype(np.int64), dataset.group[own].astype(np.int64)
+            terms = basis.terms(dataset.features, own, dataset.label)
             rows[split] = Rows(terms, terms.power(2), label, group)
         return rows
 
-    def term_counts(self, most: float) -> Answer:
+    def term_counts(self, most: float) -> Response:
         """A row whose squared length is over `most` is left out, though the server's own value allows them all."""
         rows = self._rows["train"]
         return {"rows": ((rows.squares.sum(1) <= most * STEPS**2) @ rows.terms).astype(np.int64)}
 
-    def gradient(self, weights: np.ndarray, frequencies: np.ndarray, attribute_weight: float, round: int) -> Answer:
+    def gradient(self, weights: np.ndarray, frequencies: np.ndarray, attribute_weight: float, round: int) -> Response:
         """Σ over rows of (the whitened terms, at length 1) ⊗ (the residuals, at length 1 or less)."""
         rows = self._rows["train"]
         centre, scale = whitening(frequencies)
@@ -62,10 +62,10 @@ class PrivateSite:
         whole = np.trunc(residuals * ((GRADIENT_UNITS - 1) / length)[:, None])
         return {"sum": (scale[:, None] * (rows.terms.T @ whole - np.outer(centre, whole.sum(0)))).astype(np.int64)}
 
-    def rule_counts(self, weights: np.ndarray, gains: np.ndarray, step: int) -> Answer:
+    def rule_counts(self, weights: np.ndarray, gains: np.ndarray, step: int) -> Response:
         return {"rows": self.counts("train", weights, gains)}
 
-    def held_out_counts(self, weights: np.ndarray, gains: np.ndarray) -> Answer:
+    def held_out_counts(self, weights: np.ndarray, gains: np.ndarray) -> Response:
         return {"rows": np.stack([self.counts(split, weights, gains) for split in SPLITS[1:]])}
 
     def counts(self, split: Split, weights: np.ndarray, gains: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ class PrivateSite:
             for y, sign in enumerate((-1, 1)):
                 group = softmax(logits[:, 1:] + y * weights[LABEL, 1:], axis=1) if len(gains) > 1 else 1
                 margin += expit(sign * logits[:, 0]) * (group * gains[None, :, y]).sum(1)
-        return count(margin > 0, rows.label, rows.group, len(self._holding().schema.groups))["counts"]
+        return count(margin > 0, rows.label, rows.group, len(self._dataset().schema.groups))["counts"]
 
 
 def _unlabelled(rows: Rows, weights: np.ndarray) -> np.ndarray:

@@ -27,4 +27,4 @@ HELD_OUT_COUNTS = declare(
     rows=Field("Validation and test rows by group, label and prediction", bound=lambda _: 1),
 )
 
-QUESTIONS = (TERM_COUNTS, GRADIENT, RULE_COUNTS, HELD_OUT_COUNTS)
+REQUESTS = (TERM_COUNTS, GRADIENT, RULE_COUNTS, HELD_OUT_COUNTS)

@@ -15,7 +15,7 @@ from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.data.spelling import value_key
 from afed_lightning.learners.neural.classifier import Classifier
-from afed_lightning.learners.neural.predictor import Scorer
+from afed_lightning.learners.neural.predictor import Predictor
 from afed_lightning.learners.onnx import Graph, encode, lookup
 from afed_lightning.metrics.scores import chosen
 
@@ -50,26 +50,28 @@ class _Served(nn.Module):
         return scores.gather(1, prediction.unsqueeze(1)).squeeze(1), prediction, scores
 
 
-def to_onnx(scorer: Scorer) -> onnx.ModelProto:
+def to_onnx(predictor: Predictor) -> onnx.ModelProto:
     """Inputs are the model's columns, by name; outputs are `score`, `prediction`, and for many classes `scores`."""
-    outputs = _outputs(len(scorer.schema.classes))
-    schema, graph = scorer.schema, Graph(f"{_INNER}encoding/")
+    outputs = _outputs(len(predictor.schema.classes))
+    schema, graph = predictor.schema, Graph(f"{_INNER}encoding/")
     types = {c.name: TensorProto.DOUBLE if isinstance(c, Numeric) else TensorProto.STRING for c in schema.inputs}
     shapes = {}
     if schema.pictures:
         types[schema.pictures.column], shapes[schema.pictures.column] = TensorProto.UINT8, schema.pictures.shape
     site = schema.site or "site"
-    if scorer.needs_sites:
+    if predictor.needs_sites:
         types[site] = TensorProto.STRING
     # ONNX has one set of names for inputs and outputs.
     names = {column: f"{column} (input)" if column in outputs else column for column in types}
 
-    networks = onnx.compose.add_prefix(_traced(scorer, list(outputs)), _INNER)
+    networks = onnx.compose.add_prefix(_traced(predictor, list(outputs)), _INNER)
     x = names[schema.pictures.column] if schema.pictures else encode(graph, schema.inputs, names)
     graph("Identity", x, name=f"{_INNER}x")
-    if scorer.needs_sites:
-        count = len(scorer.classifier.sites)
-        number = lookup(graph, names[site], {value_key(s): n for n, s in enumerate(scorer.classifier.sites, start=1)})
+    if predictor.needs_sites:
+        count = len(predictor.classifier.sites)
+        number = lookup(
+            graph, names[site], {value_key(s): n for n, s in enumerate(predictor.classifier.sites, start=1)}
+        )
         # A site with no rule gets an index that is out of bounds, which the runtime refuses.
         graph("Mod", graph("Sub", number, 1), count + 1, name=f"{_INNER}site")
     graph.nodes += networks.graph.node
@@ -95,20 +97,20 @@ def _outputs(classes: int) -> dict[str, tuple[Any, list[Any]]]:
     return {"score": (TensorProto.DOUBLE, ["rows"]), "prediction": (TensorProto.INT64, ["rows"]), **each}
 
 
-def _traced(scorer: Scorer, outputs: list[str]) -> onnx.ModelProto:
-    classifier, pictures = deepcopy(scorer.classifier), scorer.schema.pictures
+def _traced(predictor: Predictor, outputs: list[str]) -> onnx.ModelProto:
+    classifier, pictures = deepcopy(predictor.classifier), predictor.schema.pictures
     # onnxruntime has no convolution in float64.
     served = _Served(
-        _Frozen(scorer.frozen.cpu(), scorer.schema.backbone)
-        if scorer.frozen and scorer.schema.backbone
+        _Frozen(predictor.frozen.cpu(), predictor.schema.backbone)
+        if predictor.frozen and predictor.schema.backbone
         else nn.Identity(),
         classifier.float() if pictures else classifier,
-        scorer.position(scorer.site) if classifier.sites and scorer.site is not None else None,
+        predictor.position(predictor.site) if classifier.sites and predictor.site is not None else None,
     )
     example = {
-        "x": torch.zeros(2, *(pictures or scorer.schema).shape, dtype=torch.uint8 if pictures else torch.float64)
+        "x": torch.zeros(2, *(pictures or predictor.schema).shape, dtype=torch.uint8 if pictures else torch.float64)
     }
-    if scorer.needs_sites:
+    if predictor.needs_sites:
         example["site"] = torch.zeros(2, dtype=torch.int64)
     traced = io.BytesIO()
     # Tracing passes over the branches that the networks take by a batch's size, which `torch.export` refuses.

@@ -28,7 +28,7 @@ def build_extractor(model: ModelConfig, shape: tuple[int, ...], custom: nn.Modul
         layers = _perceptron(shape[0], *model.hidden, model.latent)
     else:
         layers = _moon_network(model, shape[0]) if model.network == "moon" else _convolutions(model)
-    return PictureExtractor(layers) if pictures else layers
+    return ImageExtractor(layers) if pictures else layers
 
 
 def _perceptron(inputs: int, *widths: int) -> nn.Sequential:
@@ -81,7 +81,7 @@ class _BatchNorm(nn.BatchNorm2d):
         return nn.functional.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
 
 
-class PictureExtractor(nn.Module):
+class ImageExtractor(nn.Module):
     """uint8 [rows, size, size, 3] → z, in memory that does not grow with the batch.
 
     A large batch goes through in pieces, each normalised by its own statistics and recomputed for the backward pass.

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from afed_lightning.learners.neural import requests as questions
+from afed_lightning.learners.neural import requests
 from afed_lightning.learners.neural.server import Server
 
 Sample = dict[str, np.ndarray]
@@ -11,7 +11,7 @@ Sample = dict[str, np.ndarray]
 
 def sample_rows(server: Server, rows: int) -> dict[str, Sample]:
     """About this many training rows in all. By site: their encoded inputs `x`, `group` and `label`."""
-    found = server.link.ask(questions.SAMPLE_ROWS, {"share": rows / server.method.sizes.sum().item()})["rows"]
+    found = server.transport.request(requests.SAMPLE_ROWS, {"share": rows / server.method.sizes.sum().item()})["rows"]
     return {site: found[site] for site in server.sites if site in found}
 
 

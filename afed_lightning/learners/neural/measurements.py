@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.federation.requests import Field, Question, declare
+from afed_lightning.federation.requests import Field, Request, declare
 from afed_lightning.learners.neural.networks import Networks
 from afed_lightning.learners.neural.protocol import Bins, Scored
 from afed_lightning.metrics.scores import BINS, likeliest, score_bin
@@ -20,13 +20,13 @@ Function = Callable[..., Mapping[str, Tensor | Bins]]
 @dataclass(frozen=True)
 class Measurement:
     function: Function
-    summed: Question
-    by_site: Question | None
+    summed: Request
+    by_site: Request | None
     #: Whether the function gets all of a process's rows at once, and not piece by piece.
     whole: bool
 
     @property
-    def questions(self) -> list[Question]:
+    def requests(self) -> list[Request]:
         return [self.summed, *filter(None, [self.by_site])]
 
 
@@ -50,7 +50,7 @@ def measurement(
             own = {key: replace(field, seen=by_site) for key, field in fields.items()}
             apart = declare(f"{name}_by_site", when, via="measure", **own)
         declared = Measurement(function, declare(name, when, via="measure", **fields), apart, whole)
-        MEASUREMENTS.update({question.name: declared for question in declared.questions})
+        MEASUREMENTS.update({request.name: declared for request in declared.requests})
         return declared
 
     return register

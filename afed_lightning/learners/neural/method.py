@@ -12,11 +12,11 @@ from afed_lightning.config import Config, MethodConfig
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.federation.requests import Question
+from afed_lightning.federation.requests import Request
 from afed_lightning.learners.neural import measurements
 from afed_lightning.learners.neural.folds import members
 from afed_lightning.learners.neural.networks import LabelHead, Networks, Tensors
-from afed_lightning.learners.neural.protocol import Answers, Batch, Objective, Phase, Server
+from afed_lightning.learners.neural.protocol import Batch, Objective, Phase, RoundResults, Server
 from afed_lightning.metrics.scores import threshold_for
 
 S = TypeVar("S", bound=MethodConfig)
@@ -81,10 +81,10 @@ class Method(Generic[S]):
         self.class_weights[1] = weight
 
     @classmethod
-    def asks(cls, config: Config) -> list[Question]:
+    def asks(cls, config: Config) -> list[Request]:
         """The questions that its server half may put. A real site consents to these."""
         measures = (*cls.measures, measurements.predictions, measurements.scores, measurements.units)
-        return [question for measure in measures for question in measure.questions]
+        return [request for measure in measures for request in measure.requests]
 
     @classmethod
     def reads_weights(cls) -> bool:
@@ -188,7 +188,7 @@ class Method(Generic[S]):
         """How much each of these sites counts in the average. The loop normalises."""
         return self.sizes[sites]
 
-    def update(self, server: Server, answers: Answers) -> dict[str, float]:
+    def update(self, server: Server, responses: RoundResults) -> dict[str, float]:
         """Work on the server once the weights are combined. Returns figures for the history."""
         return {}
 

@@ -40,7 +40,7 @@ class _Unexpanded:
 
 
 @dataclass(frozen=True)
-class Scorer:
+class Predictor:
     classifier: Classifier
     schema: Schema
     #: The site that all rows are taken to be of.

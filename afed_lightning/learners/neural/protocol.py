@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from afed_lightning.data.dataset import Split
-from afed_lightning.federation.transport import Link
+from afed_lightning.federation.transport import Transport
 from afed_lightning.learners.neural.networks import Networks, Tensors
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ RowFunction = Callable[[Networks, Scored], Mapping[str, Tensor | Bins]]
 
 
 @dataclass
-class Answers:
+class RoundResults:
     """What the clients that finished a round sent back."""
 
     #: Their positions among all sites, in order.
@@ -114,7 +114,7 @@ class Server(Protocol):
     nets: Networks
     #: Rounds finished so far.
     round: int
-    link: Link
+    transport: Transport
 
     @property
     def decay(self) -> float:
@@ -124,12 +124,12 @@ class Server(Protocol):
         """Draws that depend on the seed and the round alone."""
 
     def measure(
-        self, question: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
+        self, request: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
     ) -> Tensors:
         """Ask all sites. Each answer is [groups + 1, label, ...], or [sites, groups + 1, label, ...], on the CPU.
 
         A plain function can be asked only in a simulation.
         """
 
-    def measure_by_site(self, question: "Measurement", split: Split = "train", **arguments: Any) -> dict[str, Tensors]:
+    def measure_by_site(self, request: "Measurement", split: Split = "train", **arguments: Any) -> dict[str, Tensors]:
         """The same for each site that answers, by its name."""

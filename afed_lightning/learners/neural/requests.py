@@ -1,7 +1,7 @@
 """What the server tells and asks the sites while they train. `site/site.py` answers; methods declare their own."""
 
 from afed_lightning.config import Config
-from afed_lightning.federation.requests import Field, Question, declare
+from afed_lightning.federation.requests import Field, Request, declare
 from afed_lightning.methods import registry
 
 #: A summed change in a weight must stay below this, so that it fits in 64 bits at its unit.
@@ -39,7 +39,7 @@ MEASURE_WITH_CODE = declare(
 SAMPLE_ROWS = declare("sample_rows", "For `latents.plot`", rows=Field("Single encoded rows", "site"))
 
 
-def questions_of(config: Config) -> list[Question]:
+def requests_of(config: Config) -> list[Request]:
     """Every question and notice of a job from its first round on. A real site refuses all others."""
     method = registry.method_for(config)
     apart = [TRAINED_WEIGHTS] if method.reads_weights() else []

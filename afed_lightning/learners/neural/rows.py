@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from afed_lightning.data.dataset import Holding, Split
+from afed_lightning.data.dataset import LocalDataset, Split
 from afed_lightning.federation.randomness import stream
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.nonzeros import with_nonzeros
@@ -24,19 +24,19 @@ _PIECE_VALUES = 2**19
 class SplitRows:
     """One split of some sites, one site after another. `sites` gives each one's index among all sites."""
 
-    def __init__(self, holding: Holding, split: Split, sites: dict[str, int], client: Client) -> None:
-        self._holding, self._split, self._seed = holding, split, client.method.config.seed
+    def __init__(self, dataset: LocalDataset, split: Split, sites: dict[str, int], client: Client) -> None:
+        self._dataset, self._split, self._seed = dataset, split, client.method.config.seed
         self.as_tensor, self.folds = client.as_tensor, client.method.folds
-        self.sizes = {site: len(holding.held[site][split]) for site in sites}
+        self.sizes = {site: len(dataset.held[site][split]) for site in sites}
         edges = np.cumsum([0, *self.sizes.values()]).tolist()
         self.spans = {site: slice(*ends) for site, ends in zip(sites, pairwise(edges), strict=True)}
-        self._numbers = np.concatenate([np.empty(0, np.int64), *(holding.held[site][split] for site in sites)])
-        self._width = prod(holding.schema.shape)
+        self._numbers = np.concatenate([np.empty(0, np.int64), *(dataset.held[site][split] for site in sites)])
+        self._width = prod(dataset.schema.shape)
         self._wholes: dict[str, Tensor] = {}
 
-        self.y, self.a = (self.as_tensor(values[self._numbers]).long() for values in (holding.label, holding.group))
+        self.y, self.a = (self.as_tensor(values[self._numbers]).long() for values in (dataset.label, dataset.group))
         self.site = self.as_tensor(np.repeat(list(sites.values()), list(self.sizes.values()))).long()
-        self._unit = None if holding.unit is None else self.as_tensor(holding.unit[self._numbers].view(np.int64))
+        self._unit = None if dataset.unit is None else self.as_tensor(dataset.unit[self._numbers].view(np.int64))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -70,7 +70,7 @@ class SplitRows:
 
     def blank(self) -> Tensor:
         """One row of zeros."""
-        schema = self._holding.schema
+        schema = self._dataset.schema
         return self.as_tensor(np.zeros((1, *schema.shape), np.float32 if len(schema.shape) == 1 else np.uint8))
 
     def whole(self, site: str) -> Tensor:
@@ -93,12 +93,12 @@ class SplitRows:
         return self._expand(slice(None)) if 0 < len(self) * self._width <= RESIDENT_VALUES else None
 
     def _expand(self, index: np.ndarray | slice) -> Tensor:
-        return self.as_tensor(self._holding.features[self._numbers[index]])
+        return self.as_tensor(self._dataset.features[self._numbers[index]])
 
 
-def pooled(holding: Holding, first: str) -> Holding:
+def pooled(dataset: LocalDataset, first: str) -> LocalDataset:
     """Move all training rows to the first site. Held-out rows stay, so results are still given by site."""
-    everything = np.concatenate([splits["train"] for splits in holding.held.values()])
-    held = {site: splits | {"train": everything[:0]} for site, splits in holding.held.items()}
+    everything = np.concatenate([splits["train"] for splits in dataset.held.values()])
+    held = {site: splits | {"train": everything[:0]} for site, splits in dataset.held.items()}
     held[first]["train"] = everything
-    return replace(holding, held=held)  # type: ignore[arg-type]
+    return replace(dataset, held=held)  # type: ignore[arg-type]

@@ -57,8 +57,10 @@ def count_selected(
     server: Server, gains: np.ndarray, split: Split, by_site: bool = False, members: int = 1
 ) -> np.ndarray:
     """One exchange, for many rules. Returns [rules, sites or 1, groups + 1, label, prediction]."""
-    answer = server.measure(selected_by_rules, split, by_site, gains=gains, members=members)
-    selected, rows = (answer[name].numpy() if by_site else answer[name].numpy()[None] for name in ("selected", "rows"))
+    response = server.measure(selected_by_rules, split, by_site, gains=gains, members=members)
+    selected, rows = (
+        response[name].numpy() if by_site else response[name].numpy()[None] for name in ("selected", "rows")
+    )
     selected = np.moveaxis(((selected + members // 2) // members).reshape(*rows.shape, len(gains), -1), -2, 0)
     selected = selected.clip(0, rows[..., None])
     return np.concatenate([(rows - selected.sum(-1))[..., None], selected], axis=-1)

@@ -11,10 +11,10 @@ from lightning.fabric import Fabric
 from torch import nn
 
 from afed_lightning.config import Config
-from afed_lightning.data.dataset import SPLITS, Holding, Split
+from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
 from afed_lightning.errors import InputError
 from afed_lightning.federation.randomness import stream
-from afed_lightning.federation.requests import QUESTIONS, Answer
+from afed_lightning.federation.requests import REQUESTS, Response
 from afed_lightning.learners.neural.building import first_networks, make_method
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.measurements import MEASUREMENTS
@@ -28,7 +28,7 @@ from afed_lightning.learners.neural.training import Round, Training
 
 
 class Site:
-    """A part for a `Responder`. `holding` is called once the columns are settled.
+    """A part for a `Dispatcher`. `dataset` is called once the columns are settled.
 
     With a `folder` the site saves its own state there. Without one, the state goes into the server's checkpoint.
     """
@@ -37,23 +37,23 @@ class Site:
         self,
         fabric: Fabric,
         config: Config,
-        holding: Callable[[], Holding],
+        dataset: Callable[[], LocalDataset],
         *,
         name: str = "rank 0",
         extractor: nn.Module | None = None,
         folder: Path | None = None,
     ) -> None:
-        self._fabric, self._config, self._holding = fabric, config, holding
+        self._fabric, self._config, self._dataset = fabric, config, dataset
         self._name, self._extractor, self._folder = name, extractor, folder
 
     def start(
         self, sites: list[str], counts: np.ndarray, stack: bool, threads: int, owners: dict[str, str] | None = None
     ) -> None:
         """`counts` is what the method is made from. `owners` divides the sites that several processes hold."""
-        holding = self._holding()
-        method = make_method(self._config, holding.schema, sites, counts)
-        holding = pooled(holding, sites[0]) if method.pooled else holding
-        if method.sited and not holding.held.keys() <= set(sites):
+        dataset = self._dataset()
+        method = make_method(self._config, dataset.schema, sites, counts)
+        dataset = pooled(dataset, sites[0]) if method.pooled else dataset
+        if method.sited and not dataset.held.keys() <= set(sites):
             raise InputError(
                 "This job's model has a rule for each site that was there at the start, so none can join later."
             )
@@ -63,8 +63,8 @@ class Site:
         self.client.join(self._fabric)
         # A site that came after the survey is numbered after the others.
         known = {site: position for position, site in enumerate(sites)}
-        own = {site: known.get(site, len(sites)) for site in holding.held if not owners or owners[site] == self._name}
-        rows = {split: SplitRows(holding, split, own, self.client) for split in SPLITS}
+        own = {site: known.get(site, len(sites)) for site in dataset.held if not owners or owners[site] == self._name}
+        rows = {split: SplitRows(dataset, split, own, self.client) for split in SPLITS}
         self.training = Training(self.client, rows["train"], own, stack)
         self.measuring = {split: Measuring(self.client, rows[split], stack) for split in SPLITS}
         if self._folder:
@@ -77,19 +77,19 @@ class Site:
 
     def train(
         self, round: int, sites: list[str] | None, briefing: dict[str, Any], decay: float, factors: dict[str, float]
-    ) -> Answer:
+    ) -> Response:
         return self.training.run(sites, Round(round, self._weights, self._tensors(briefing), decay, factors))
 
-    def trained_weights(self) -> Answer:
+    def trained_weights(self) -> Response:
         return {"weights": {sites[0]: _block(sites, weights) for sites, weights in self.training.trained}}
 
-    def validate(self) -> Answer:
+    def validate(self) -> Response:
         return {"counts": self.measuring["validation"].counts(self._weights)}
 
-    def measure(self, name: str, /, split: Split, **arguments: Any) -> Answer:
+    def measure(self, name: str, /, split: Split, **arguments: Any) -> Response:
         """Any measurement that a method has declared."""
         measurement = MEASUREMENTS[name]
-        by_site = QUESTIONS[name] is measurement.by_site
+        by_site = REQUESTS[name] is measurement.by_site
         arrays = {key: value for key, value in arguments.items() if isinstance(value, np.ndarray | torch.Tensor)}
         function = partial(measurement.function, **arguments | self._tensors(arrays))
         sums, _ = self.measuring[split].sums(function, self._weights, by_site=by_site, whole=measurement.whole)
@@ -97,7 +97,7 @@ class Site:
             return {field: total[0] for field, total in sums.items()}
         return {field: dict(zip(self.training.slots, stack, strict=True)) for field, stack in sums.items()}
 
-    def save_state(self, round: int) -> Answer:
+    def save_state(self, round: int) -> Response:
         sites, state = list(self.training.slots), self.training.state
         if self._folder and state:
             save_state(self._folder, round, state)
@@ -111,24 +111,24 @@ class Site:
         positions = list(self.training.positions.values())
         self._load({name: torch.as_tensor(stack)[positions] for name, stack in state.items()})
 
-    def held_sites(self) -> Answer:
-        return {"sites": {self._name: list(self._holding().held)}}
+    def held_sites(self) -> Response:
+        return {"sites": {self._name: list(self._dataset().held)}}
 
     def adopt_method(self, method: Method[Any]) -> None:
         """A user's loss may read what the server's half of the same method has stored."""
         vars(self.client.method).update(vars(method))
 
-    def measure_with_code(self, function: RowFunction, split: Split) -> Answer:
+    def measure_with_code(self, function: RowFunction, split: Split) -> Response:
         sites = list(self.training.slots)
         sums, fractions = self.measuring[split].sums(function, self._weights, by_site=True)
         return {"sums": {sites[0]: {"sites": sites, "stacks": sums, "fractions": fractions}}} if sites else {}
 
-    def sample_rows(self, share: float) -> Answer:
-        holding, samples = self._holding(), {}
+    def sample_rows(self, share: float) -> Response:
+        dataset, samples = self._dataset(), {}
         for site in self.training.slots:
-            rows = holding.held[site]["train"]
+            rows = dataset.held[site]["train"]
             rows = rows[stream(self._config.seed, 0, f"sample/{site}").random(len(rows)) < share]
-            samples[site] = {"x": holding.features[rows], "group": holding.group[rows], "label": holding.label[rows]}
+            samples[site] = {"x": dataset.features[rows], "group": dataset.group[rows], "label": dataset.label[rows]}
         return {"rows": samples}
 
     def _load(self, state: Tensors) -> None:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from afed_lightning.federation.randomness import stream
-from afed_lightning.federation.requests import Answer
+from afed_lightning.federation.requests import Response
 from afed_lightning.federation.transport import combine
 from afed_lightning.learners.neural.augmentation import augmented
+from afed_lightning.learners.neural.batching import client_batches
 from afed_lightning.learners.neural.client import Client
-from afed_lightning.learners.neural.cohorts import cohorts
 from afed_lightning.learners.neural.layout import is_transposed, select, working_copy
 from afed_lightning.learners.neural.networks import Tensors, part
 from afed_lightning.learners.neural.plans import batches, draw_plan
@@ -57,7 +57,7 @@ class Training:
         self._counts, self._all_rows = client.as_tensor(counts), self.method.sizes.sum().item()
         self._indices = client.as_tensor(np.array([positions[site] for site in self.slots], np.int64))
 
-    def run(self, sampled: list[str] | None, round: Round) -> Answer:
+    def run(self, sampled: list[str] | None, round: Round) -> Response:
         """Train those of the sampled sites that are held here. None stands for all that have rows."""
         wanted = self.slots if sampled is None else set(sampled)
         sizes = {site: size for site, size in self.rows.sizes.items() if size and site in wanted}
@@ -65,10 +65,10 @@ class Training:
         self.client.train()
         if not self.method.personal:
             self.client.take({name: value for name, value in round.weights.items() if name not in self.sent})
-        groups = cohorts(self.client, sizes) if self.stack else ([site] for site in sizes)
+        groups = client_batches(self.client, sizes) if self.stack else ([site] for site in sizes)
         return combine(TRAIN, (self._attempt(cohort, round) for cohort in groups))
 
-    def _attempt(self, sites: list[str], round: Round) -> Answer:
+    def _attempt(self, sites: list[str], round: Round) -> Response:
         try:
             return self._train(sites, round)
         except NotFinite:
@@ -78,10 +78,10 @@ class Training:
         if len(sites) == 1:
             return {"failure": {sites[0]: reason}}
         # One at a time finds the site at fault, and serves a loss that cannot be stacked.
-        answer = combine(TRAIN, (self._attempt([site], round) for site in sites))
-        return answer if "failure" in answer else answer | {"unstacked": {sites[0]: reason}}
+        response = combine(TRAIN, (self._attempt([site], round) for site in sites))
+        return response if "failure" in response else response | {"unstacked": {sites[0]: reason}}
 
-    def _train(self, sites: list[str], round: Round) -> Answer:
+    def _train(self, sites: list[str], round: Round) -> Response:
         client, seed = self.client, self.method.config.seed
         slots = client.as_tensor(np.array([self.slots[site] for site in sites]))
         if self.method.personal:
@@ -104,15 +104,15 @@ class Training:
             with quick_products(len(sites) * plans[0].batches.shape[1]):
                 reports |= client.train_phase(phase.objectives, steps, round.briefing, round.decay)
 
-        answer = self._sums(sites, start, reports, round)
+        response = self._sums(sites, start, reports, round)
         kept = client.state | self.method.remember(client.stack)
         for name, stack in self.state.items():
             stack.index_copy_(0, slots, kept[name])
         if apart := part(client.stack, *self._apart):
             self.trained.append((sites, {name: stack.clone() for name, stack in apart.items()}))
-        return answer
+        return response
 
-    def _sums(self, sites: list[str], start: Tensors, reports: Tensors, round: Round) -> Answer:
+    def _sums(self, sites: list[str], start: Tensors, reports: Tensors, round: Round) -> Response:
         """The cohort's part of each sum, in whole units."""
         shares = np.array([self.rows.sizes[site] for site in sites]) / self._all_rows
         weights = shares * [round.factors.get(site, 1) for site in sites]

@@ -12,10 +12,10 @@ from hypothesis.extra.numpy import arrays
 from afed_lightning.config import ModelConfig
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.encoding import Categorical, Encoded, Numeric, TableFeatures
-from afed_lightning.data.dataset import SPLITS, Holding
+from afed_lightning.data.dataset import SPLITS, LocalDataset
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.learners.additive import requests as questions
+from afed_lightning.learners.additive import requests
 from afed_lightning.learners.additive.basis import LABEL, STEPS, Basis
 from afed_lightning.learners.additive.packing import write_additive
 from afed_lightning.learners.additive.private_site import PrivateSite
@@ -38,10 +38,10 @@ ROWS = [
 ]
 
 
-def holding(rows):
+def dataset(rows):
     age, job, income, label, group, split = map(np.array, zip(*rows, strict=True))
     encoded = [INPUTS[0].encode(age), Encoded(None, job.astype(np.int32)), INPUTS[2].encode(income)]
-    return Holding(
+    return LocalDataset(
         schema=SimpleNamespace(inputs=INPUTS, backbone=None, groups=list("abc")),
         features=TableFeatures(INPUTS, encoded),
         label=label,
@@ -56,15 +56,15 @@ def anything(*shape):
 
 WEIGHTS = anything(len(BASIS), 1 + GROUPS)
 ARGUMENTS = {
-    questions.TERM_COUNTS: {"most": st.floats(0, 10)},
-    questions.GRADIENT: {
+    requests.TERM_COUNTS: {"most": st.floats(0, 10)},
+    requests.GRADIENT: {
         "weights": WEIGHTS | anything(len(BASIS), 1),
         "frequencies": anything(len(BASIS)),
         "attribute_weight": st.floats(0, 2) | st.floats(),
         "round": st.just(0),
     },
-    questions.RULE_COUNTS: {"weights": WEIGHTS, "gains": anything(GROUPS, 2), "step": st.just(0)},
-    questions.HELD_OUT_COUNTS: {"weights": WEIGHTS, "gains": anything(GROUPS, 2) | anything(1, 2)},
+    requests.RULE_COUNTS: {"weights": WEIGHTS, "gains": anything(GROUPS, 2), "step": st.just(0)},
+    requests.HELD_OUT_COUNTS: {"weights": WEIGHTS, "gains": anything(GROUPS, 2) | anything(1, 2)},
 }
 ROW = st.tuples(
     st.floats(),
@@ -76,16 +76,16 @@ ROW = st.tuples(
 )
 
 
-@pytest.mark.parametrize("question", questions.QUESTIONS, ids=lambda question: question.name)
+@pytest.mark.parametrize("question", requests.REQUESTS, ids=lambda request: request.name)
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(row=ROW, place=st.integers(0, len(ROWS)), data=st.data())
-def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(question, row, place, data):
-    arguments = data.draw(st.fixed_dictionaries(ARGUMENTS[question]))
+def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(request, row, place, data):
+    arguments = data.draw(st.fixed_dictionaries(ARGUMENTS[request]))
     without, with_row = (
-        getattr(PrivateSite(lambda rows=rows: holding(rows)), question.name)(**arguments)
+        getattr(PrivateSite(lambda rows=rows: dataset(rows)), request.name)(**arguments)
         for rows in (ROWS, [*ROWS[:place], row, *ROWS[place:]])
     )
-    for name, field in question.fields.items():
+    for name, field in request.fields.items():
         assert np.linalg.norm(with_row[name] - without[name]) * field.unit <= field.bound(arguments) * (1 + 1e-12)
 
 
@@ -93,21 +93,21 @@ def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(question, row
 def test_one_picture_adds_at_most_the_gradients_bound_whatever_its_features(row, weights, frequencies):
     schema = SimpleNamespace(backbone=Encoder("tiny", "", [0.0] * 5), groups=list("abc"))
     held = {"site": {name: np.arange(int(name == "train")) for name in SPLITS}}
-    rows = Holding(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
+    rows = LocalDataset(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
     with np.errstate(all="ignore"):
-        answer = PrivateSite(lambda: rows).gradient(weights, frequencies, 0.5, 0)
-    assert np.linalg.norm(answer["sum"]) <= questions.GRADIENT_UNITS
+        response = PrivateSite(lambda: rows).gradient(weights, frequencies, 0.5, 0)
+    assert np.linalg.norm(response["sum"]) <= requests.GRADIENT_UNITS
 
 
 def test_a_wrongly_scored_row_uses_nearly_all_of_the_gradients_bound():
-    site = PrivateSite(lambda: holding([(50.0, 1, 2e4, 1, 0, 0)]))
-    answer = site.gradient(np.zeros((len(BASIS), 1)), np.full(len(BASIS), 0.3), 0, 0)
-    assert 0.99 < np.linalg.norm(answer["sum"]) / questions.GRADIENT_UNITS <= 1
+    site = PrivateSite(lambda: dataset([(50.0, 1, 2e4, 1, 0, 0)]))
+    response = site.gradient(np.zeros((len(BASIS), 1)), np.full(len(BASIS), 0.3), 0, 0)
+    assert 0.99 < np.linalg.norm(response["sum"]) / requests.GRADIENT_UNITS <= 1
 
 
 def test_the_saved_networks_decide_as_the_sites_counted():
     # Numbers on the basis's own grid, so that its rounding plays no part.
-    rows = holding([(18 + 12 * (number % STEPS) / STEPS, row[1], 5e4, *row[3:]) for number, row in enumerate(ROWS)])
+    rows = dataset([(18 + 12 * (number % STEPS) / STEPS, row[1], 5e4, *row[3:]) for number, row in enumerate(ROWS)])
     weights, gains = RANDOM.normal(size=(len(BASIS), 1 + GROUPS)), RANDOM.normal(size=(GROUPS, 2))
     weights[-1] -= np.median(BASIS.terms(rows.features, np.arange(60), 0 * rows.label) @ weights / STEPS, axis=0)
     gains -= gains.mean()

@@ -12,8 +12,8 @@ from afed_callbacks import Callback
 from afed_lightning import TrainingError, fit
 from afed_lightning.config import ServerConfig
 from afed_lightning.federation.placement import place
+from afed_lightning.learners.neural.batching import client_batches
 from afed_lightning.learners.neural.client import Client
-from afed_lightning.learners.neural.cohorts import cohorts
 from afed_lightning.learners.neural.networks import Networks
 from afed_lightning.learners.neural.plans import PADDING, draw_plan
 from afed_lightning.learners.neural.protocol import Phase
@@ -31,7 +31,7 @@ FEDAVG = {"method.name": "fedavg", "train.optimizer": "adam", "server.optimizer"
 def test_fedavg_equals_a_plain_pytorch_loop(stack):
     whole = {"train.batch_size": None, "train.lr": 0.01, "train.stack": stack, "fabric.precision": "64-true"}
     run = orchestrator(FEDAVG, whole)
-    data, nets = run.survey, deepcopy(run.server.nets)
+    data, nets = run.profile, deepcopy(run.server.nets)
     model = torch.nn.Sequential(nets.extractor, nets.label_head.hidden, torch.nn.ReLU(), nets.label_head.output)
     sites = [data.held[site]["train"] for site in data.sites]
     copies = [deepcopy(model) for _ in sites]
@@ -71,13 +71,13 @@ def test_the_default_run_goes_through_lightning_torch_optim_and_torchmetrics(tmp
     for optimizer in (torch.optim.SGD, torch.optim.RMSprop):
         count(optimizer, "step")
     train(tmp_path, {"train.stack": stack, "train.rounds": 1, "method.gan_steps": 3})
-    cohorts = 1 if stack else 5
+    client_batches = 1 if stack else 5
     assert calls.pop("GroupCounts.update") >= 1
     assert calls == {
-        "Client.training_step": cohorts * (2 + 3),
-        "Client.manual_backward": cohorts * (2 + 2 * 3),
-        "SGD.step": cohorts * 2,
-        "RMSprop.step": cohorts * 2 * 3,
+        "Client.training_step": client_batches * (2 + 3),
+        "Client.manual_backward": client_batches * (2 + 2 * 3),
+        "SGD.step": client_batches * 2,
+        "RMSprop.step": client_batches * 2 * 3,
     }
 
 
@@ -105,7 +105,7 @@ def test_rows_too_many_to_keep_expanded_give_the_same_model(tmp_path, monkeypatc
 
 def test_small_sites_are_not_padded_up_to_a_huge_one():
     client = orchestrator({"train.batch_size": None}).site.client
-    assert list(cohorts(client, {0: 30, 1: 50_000, 2: 40, 3: 35})) == [[1], [2, 3, 0]]
+    assert list(client_batches(client, {0: 30, 1: 50_000, 2: 40, 3: 35})) == [[1], [2, 3, 0]]
 
 
 def test_sites_go_to_the_least_loaded_rank_that_holds_them():

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data import limits
-from afed_lightning.data import requests as questions
+from afed_lightning.data import limits, requests
 from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, year_counts
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.cells.numbers import blanks, percentages, read_numbers
@@ -21,7 +20,7 @@ from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Answer
+from afed_lightning.federation.requests import Response
 
 #: Columns that differ nearly always do so within this many rows, which spares comparing the rest.
 _FIRST_ROWS = 64
@@ -29,8 +28,8 @@ _FIRST_ROWS = 64
 _FAR = 50
 
 
-class Summaries:
-    """A part for `Responder` that answers `questions.FOR_OUTCOMES`, and the other questions on single columns.
+class ColumnStatistics:
+    """A part for `Dispatcher` that answers `questions.FOR_OUTCOMES`, and the other questions on single columns.
 
     A `real` site tells nothing about its rare values.
     """
@@ -69,7 +68,7 @@ class Summaries:
             self.rows.parsed[name] = under, values
         return values
 
-    def describe_cells(self, columns: list[str], training: bool) -> Answer:
+    def describe_cells(self, columns: list[str], training: bool) -> Response:
         kinds, rows = {}, self._among(training)
         for name in columns:
             column = self.column(name)
@@ -82,7 +81,7 @@ class Summaries:
                 self.rows.parsed[name] = None, numbers.values(False)
         return {"kinds": kinds}
 
-    def inspect_quantities(self, columns: Mapping[str, Any], undecided: list[str], training: bool) -> Answer:
+    def inspect_quantities(self, columns: Mapping[str, Any], undecided: list[str], training: bool) -> Response:
         numbers, years, rows = {}, {}, self._among(training)
         for name, stored in columns.items():
             notation = Notation(**stored)
@@ -100,15 +99,15 @@ class Summaries:
             numbers[name] = np.array([fractions, repeats, present.sum()])
         return {"numbers": numbers, "years": years}
 
-    def count_intervals(self, columns: Mapping[str, Any]) -> Answer:
+    def count_intervals(self, columns: Mapping[str, Any]) -> Response:
         counts, rows = {}, self.rows.training
         for name, asked in columns.items():
             ordered = np.sort(self.numbers(name, Notation(**asked["notation"]))[rows])
             counts[name] = np.append(np.diff(np.searchsorted(ordered, np.sort(asked["grid"]))), np.isnan(ordered).sum())
         return {"counts": counts}
 
-    def sum_moments(self, columns: Mapping[str, Any]) -> Answer:
-        moments, unit = {}, questions.SUM_MOMENTS.fields["moments"].unit
+    def sum_moments(self, columns: Mapping[str, Any]) -> Response:
+        moments, unit = {}, requests.SUM_MOMENTS.fields["moments"].unit
         for name, asked in columns.items():
             values = self.numbers(name, Notation(**asked["notation"]))[self.rows.training]
             score = np.clip((values[~np.isnan(values)] - asked["centre"]) / asked["scale"], -_FAR, _FAR)
@@ -116,7 +115,7 @@ class Summaries:
             moments[name] = np.rint(np.array([score, score**2]) / unit).astype(np.int64).sum(axis=1)
         return {"moments": moments}
 
-    def sketch_numbers(self, columns: Mapping[str, Any], centres: Mapping[str, float]) -> Answer:
+    def sketch_numbers(self, columns: Mapping[str, Any], centres: Mapping[str, float]) -> Response:
         if self.real:
             raise InputError("data.quantiles sketch shows a site's own values, so it is for simulation only.")
         counted, sketches = self.rows.counted, {}
@@ -126,7 +125,7 @@ class Summaries:
             sketches[name] = sketch.summarise(values, site, training, centres.get(name, 0.0))
         return {"sketches": {self.name: sketches}}
 
-    def count_hashes(self, columns: Buckets, parts: int, training: bool) -> Answer:
+    def count_hashes(self, columns: Buckets, parts: int, training: bool) -> Response:
         counts = {}
         for name, buckets in columns.items():
             column = self.column(name)
@@ -137,7 +136,7 @@ class Summaries:
             counts[name] = np.append(found, rows @ [not key for key in column.keys]).astype(np.int64)
         return {"counts": counts}
 
-    def name_values(self, columns: Buckets, training: bool) -> Answer:
+    def name_values(self, columns: Buckets, training: bool) -> Response:
         common, rare = {}, {}
         for name, buckets in columns.items():
             keys, names, rows = self._values(name, training)
@@ -146,7 +145,7 @@ class Summaries:
             rare[name] = [] if training else sorted({*names[held & ~asked]})
         return {"common": {self.name: common}, "rare": {} if self.real else {self.name: rare}}
 
-    def spell_values(self, columns: Buckets, sizes: Mapping[str, np.ndarray], training: bool) -> Answer:
+    def spell_values(self, columns: Buckets, sizes: Mapping[str, np.ndarray], training: bool) -> Response:
         """Each row adds a vector of one length. It puts most of that into its rarest values, which need it most."""
         rows, letters = self._among(training), {}
         places = {name: bucket_of(self.column(name).keys, **buckets) for name, buckets in columns.items()}
@@ -158,14 +157,14 @@ class Summaries:
         for name, bucket in places.items():
             names, codes = self._values(name, training)[1], self.column(name).codes[rows]
             spelt = [symbols_of(text) if place >= 0 else [] for text, place in zip(names, bucket, strict=True)]
-            each = questions.SPELLING_LENGTH * claim(name) / length / np.sqrt([len(own) or 1 for own in spelt])[codes]
+            each = requests.SPELLING_LENGTH * claim(name) / length / np.sqrt([len(own) or 1 for own in spelt])[codes]
             weights = np.bincount(codes, np.floor(each)).astype(np.int64)
             letters[name] = np.zeros((len(sizes[name]), *SPELLING_SHAPE), np.int64)
             for i in np.flatnonzero(weights):
                 letters[name][bucket[i], range(len(spelt[i])), spelt[i]] += weights[i]
         return {"letters": letters}
 
-    def count_values(self, columns: Mapping[str, list[str]], training: bool) -> Answer:
+    def count_values(self, columns: Mapping[str, list[str]], training: bool) -> Response:
         counts = {}
         for name, asked in columns.items():
             keys, names, rows = self._values(name, training)
@@ -175,12 +174,12 @@ class Summaries:
             counts[name] = np.bincount(places, rows, len(asked) + 1)[:-1].astype(np.int64)
         return {"counts": counts}
 
-    def count_groups(self, grouping: dict[str, Any]) -> Answer:
+    def count_groups(self, grouping: dict[str, Any]) -> Response:
         proposed = self.grouping(grouping)
         cells = proposed.cells(self.rows.table)[self.rows.counted]
         return {"counts": np.bincount(cells, minlength=int(np.prod(proposed.shape)))}
 
-    def find_copies(self, columns: list[str], originals: list[str]) -> Answer:
+    def find_copies(self, columns: list[str], originals: list[str]) -> Response:
         """[columns, originals + 1]. The last entry is for the column that has the same name, if there is one."""
         table = self.rows.table
         head = table.take(np.arange(len(table)) < _FIRST_ROWS)

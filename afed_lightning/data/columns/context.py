@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.config import DataConfig
-from afed_lightning.config.privacy import SURVEY_SHARE
-from afed_lightning.data import requests as questions
-from afed_lightning.federation.requests import Answer, Question
-from afed_lightning.federation.transport import Link
+from afed_lightning.config.privacy import SCHEMA_SHARE
+from afed_lightning.data import requests
+from afed_lightning.federation.requests import Request, Response
+from afed_lightning.federation.transport import Transport
 
 #: The most values that one sum should hold, over all columns. A secure sum of this many takes about a second.
 MOST_VALUES = 2**20
@@ -17,24 +17,24 @@ MOST_VALUES = 2**20
 #: Hundredths of the survey's privacy budget, by question and by whether it is on the inputs' training rows.
 #: Questions on all rows may come twice, for the label and for the groups, and the intervals are counted three times.
 _SHARES = {
-    (questions.COUNT_VALUES, False): 1,
-    (questions.DESCRIBE_CELLS, False): 1,
-    (questions.COUNT_HASHES, False): 3,
-    (questions.SPELL_VALUES, False): 6,
-    (questions.COUNT_GROUPS, False): 2,
-    (questions.COUNT_ROWS, False): 8,
-    (questions.COUNT_DEPTHS, False): 5,
-    (questions.SUM_FEATURES, False): 60,
-    (questions.DESCRIBE_CELLS, True): 3,
-    (questions.COUNT_HASHES, True): 10,
-    (questions.SPELL_VALUES, True): 26,
-    (questions.COUNT_INTERVALS, False): 10,
+    (requests.COUNT_VALUES, False): 1,
+    (requests.DESCRIBE_CELLS, False): 1,
+    (requests.COUNT_HASHES, False): 3,
+    (requests.SPELL_VALUES, False): 6,
+    (requests.COUNT_GROUPS, False): 2,
+    (requests.COUNT_ROWS, False): 8,
+    (requests.COUNT_DEPTHS, False): 5,
+    (requests.SUM_FEATURES, False): 60,
+    (requests.DESCRIBE_CELLS, True): 3,
+    (requests.COUNT_HASHES, True): 10,
+    (requests.SPELL_VALUES, True): 26,
+    (requests.COUNT_INTERVALS, False): 10,
 }
 
 
 @dataclass
-class Inquiry:
-    link: Link
+class SchemaContext:
+    transport: Transport
     data: DataConfig
     #: Under differential privacy, only bounded sums may be asked for, and they are noisy.
     private: bool = False
@@ -45,18 +45,18 @@ class Inquiry:
         """To follow a message that something was not found."""
         return " privacy.epsilon may be too small for so few rows: raise it, or add rows." * self.private
 
-    def ask(self, question: Question, **arguments: Any) -> Answer:
-        return self.link.ask(question, arguments)
+    def request(self, request: Request, **arguments: Any) -> Response:
+        return self.transport.request(request, arguments)
 
-    def tell(self, notice: Question, **arguments: Any) -> None:
-        self.link.tell(notice, arguments)
+    def broadcast(self, broadcast: Request, **arguments: Any) -> None:
+        self.transport.broadcast(broadcast, arguments)
 
-    def sum(self, question: Question, **arguments: Any) -> tuple[Any, float]:
+    def sum(self, request: Request, **arguments: Any) -> tuple[Any, float]:
         """A question's only field, and the deviation of its noise."""
-        (name,) = question.fields
+        (name,) = request.fields
         if self.private:
-            arguments["share"] = SURVEY_SHARE * _SHARES[question, arguments.get("training", False)] / 100
-        return self.link.ask(question, arguments)[name], self.link.noise(question, arguments)[name]
+            arguments["share"] = SCHEMA_SHARE * _SHARES[request, arguments.get("training", False)] / 100
+        return self.transport.request(request, arguments)[name], self.transport.noise(request, arguments)[name]
 
 
 def denoised(counts: np.ndarray, noise: float, deviations: float = 4) -> np.ndarray:

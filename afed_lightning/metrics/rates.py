@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.confusion import Tally, one_against_rest
+from afed_lightning.metrics.confusion import ConfusionCounts, one_against_rest
 from afed_lightning.metrics.intervals import Interval, gap_interval, mean_interval, ratio_interval
 
 #: For each gap, the sets of labels within which the groups' rates are compared: [conditions, label].
@@ -28,7 +28,7 @@ Figure = tuple[float, Interval] | str  # a value with its interval, or the reaso
 
 def figures(counts: np.ndarray, groups: Sequence[str]) -> dict[str, Any]:
     """Every figure with its 95% interval. One that is undefined is None, with the reason under `undefined`."""
-    return figures_of(Tally.of(counts, groups))
+    return metrics_of(ConfusionCounts.of(counts, groups))
 
 
 def point_estimates(counts: np.ndarray) -> dict[str, float]:
@@ -48,18 +48,20 @@ def point_estimates(counts: np.ndarray) -> dict[str, float]:
 
 
 def by_group(counts: np.ndarray, groups: Sequence[str]) -> list[dict[str, Any]]:
-    return table_of(Tally.of(counts, groups))
+    return table_of(ConfusionCounts.of(counts, groups))
 
 
-def figures_of(tally: Tally, attributes: Sequence[Tally] = (), labelled: bool = True) -> dict[str, Any]:
+def metrics_of(
+    confusion: ConfusionCounts, attributes: Sequence[ConfusionCounts] = (), labelled: bool = True
+) -> dict[str, Any]:
     """Given the same rows by separate `attributes`, each gap is the widest among those."""
-    pooled = tally.pooled()
+    pooled = confusion.pooled()
     cells = pooled.counts[0]
     found = {
         "accuracy": _rate(pooled, 0, cells.trace(), cells.sum(), 4),
         "balanced_accuracy": _balanced_accuracy(pooled),
         "selection_rate": _selected(pooled, 0, slice(None)),
-        **{name: disparity(name, attributes or [tally]) if tally.groups else NO_GROUPS for name in DISPARITIES},
+        **{name: disparity(name, attributes or [confusion]) if confusion.groups else NO_GROUPS for name in DISPARITIES},
     }
     found = found if labelled else _unlabelled(found)
     others = cells.sum() - cells.sum(0)
@@ -77,15 +79,15 @@ def has_collapsed(counts: np.ndarray) -> bool:
     return bool((cells.sum() - cells.sum(0) < COLLAPSE * (cells.sum() - cells.sum(1))).any())
 
 
-def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:
+def table_of(confusion: ConfusionCounts, labelled: bool = True) -> list[dict[str, Any]]:
     """A row for each group."""
     table = []
-    for index, (group, cells) in enumerate(zip(tally.groups, tally.counts[:-1], strict=True)):
+    for index, (group, cells) in enumerate(zip(confusion.groups, confusion.counts[:-1], strict=True)):
         rates = {
-            "accuracy": _rate(tally, index, cells.trace(), cells.sum(), 4),
-            "selection_rate": _selected(tally, index, slice(None)),
-            "true_positive_rate": _selected(tally, index, slice(1, 2)),
-            "false_positive_rate": _selected(tally, index, slice(0, 1)),
+            "accuracy": _rate(confusion, index, cells.trace(), cells.sum(), 4),
+            "selection_rate": _selected(confusion, index, slice(None)),
+            "true_positive_rate": _selected(confusion, index, slice(1, 2)),
+            "false_positive_rate": _selected(confusion, index, slice(0, 1)),
         }
         positives = int(cells[1].sum()) if labelled and len(cells) == 2 else None
         sizes = {"group": group, "rows": int(cells.sum()), "positives": positives}
@@ -93,13 +95,16 @@ def table_of(tally: Tally, labelled: bool = True) -> list[dict[str, Any]]:
     return table
 
 
-def disparity(name: str, tallies: Iterable[Tally]) -> Figure:
+def disparity(name: str, confusions: Iterable[ConfusionCounts]) -> Figure:
     """The widest gap, or the least ratio, among the tallies in which it is defined. Their intervals hold together."""
-    tallies = [own for tally in tallies for own in tally.by_class()]
+    confusions = [own for confusion in confusions for own in confusion.by_class()]
     if name == "dp_ratio":
-        found = [_ratio(tally, len(tallies)) for tally in tallies]
+        found = [_ratio(confusion, len(confusions)) for confusion in confusions]
     else:
-        found = [_gap(tally, np.array(CONDITIONS[name.removesuffix("_gap")]), len(tallies)) for tally in tallies]
+        found = [
+            _gap(confusion, np.array(CONDITIONS[name.removesuffix("_gap")]), len(confusions))
+            for confusion in confusions
+        ]
     defined = [(figure[0], *figure[1]) for figure in found if not isinstance(figure, str)]
     if not defined:
         return found[0]
@@ -117,20 +122,20 @@ def _spread(found: dict[str, Figure]) -> dict[str, Any]:
     return {**values, "intervals": intervals}
 
 
-def _rate(tally: Tally, group: int, hits: np.ndarray, rows: np.ndarray, cells: int) -> Figure:
+def _rate(confusion: ConfusionCounts, group: int, hits: np.ndarray, rows: np.ndarray, cells: int) -> Figure:
     if rows == 0:
         return "there are no rows"
-    value, low, high = tally.rates(hits, rows, np.array(group), cells)
+    value, low, high = confusion.rates(hits, rows, np.array(group), cells)
     return float(value), (float(low), float(high))
 
 
-def _selected(tally: Tally, group: int, labels: slice) -> Figure:
+def _selected(confusion: ConfusionCounts, group: int, labels: slice) -> Figure:
     """The share that is predicted positive, of a group's rows with these labels."""
-    cells = tally.counts[group, labels]
-    return _rate(tally, group, cells[:, 1].sum(), cells.sum(), cells.size) if cells.shape[1] == 2 else NO_POSITIVE
+    cells = confusion.counts[group, labels]
+    return _rate(confusion, group, cells[:, 1].sum(), cells.sum(), cells.size) if cells.shape[1] == 2 else NO_POSITIVE
 
 
-def _balanced_accuracy(pooled: Tally) -> Figure:
+def _balanced_accuracy(pooled: ConfusionCounts) -> Figure:
     cells = pooled.counts[0]
     present = cells.sum(1) > 0
     if present.sum() < 2:
@@ -139,27 +144,27 @@ def _balanced_accuracy(pooled: Tally) -> Figure:
     return float(recalls.value.mean()), mean_interval(recalls)
 
 
-def _gap(tally: Tally, conditions: np.ndarray, together: int) -> Figure:
-    present = np.flatnonzero(tally.counts[:-1].sum((1, 2)))
+def _gap(confusion: ConfusionCounts, conditions: np.ndarray, together: int) -> Figure:
+    present = np.flatnonzero(confusion.counts[:-1].sum((1, 2)))
     if len(present) < 2:
         return "fewer than two groups have rows"
-    rows, selected = conditions @ tally.counts[present].sum(2).T, conditions @ tally.counts[present, :, 1].T
+    rows, selected = conditions @ confusion.counts[present].sum(2).T, conditions @ confusion.counts[present, :, 1].T
     for condition, group in np.argwhere(rows == 0):
         label = "positive" if conditions[condition, 1] else "negative"
-        return f"group {tally.groups[present[group]]!r} has no {label} rows"
+        return f"group {confusion.groups[present[group]]!r} has no {label} rows"
     comparisons = together * len(conditions) * _pairs(len(present))
-    rates = tally.rates(selected, rows, present, 2 * conditions[0].sum(), comparisons)
+    rates = confusion.rates(selected, rows, present, 2 * conditions[0].sum(), comparisons)
     return float(np.ptp(rates.value, axis=1).max()), gap_interval(rates)
 
 
-def _ratio(tally: Tally, together: int) -> Figure:
-    present = np.flatnonzero(tally.counts[:-1].sum((1, 2)))
-    predicted = tally.counts[present].sum(1)
+def _ratio(confusion: ConfusionCounts, together: int) -> Figure:
+    present = np.flatnonzero(confusion.counts[:-1].sum((1, 2)))
+    predicted = confusion.counts[present].sum(1)
     if len(predicted) < 2:
         return "fewer than two groups have rows"
     if not predicted[:, 1].any():
         return "no row is selected"
-    rates = tally.rates(predicted[:, 1], predicted.sum(1), present, 4, together * _pairs(len(predicted)))
+    rates = confusion.rates(predicted[:, 1], predicted.sum(1), present, 4, together * _pairs(len(predicted)))
     return float(rates.value.min() / rates.value.max()), ratio_interval(rates)
 
 

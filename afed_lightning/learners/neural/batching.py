@@ -11,7 +11,7 @@ _FEWEST = 8
 _CHEAP_PADDING = 1024
 
 
-def cohorts(client: Client, sizes: dict[str, int]) -> Iterator[list[str]]:
+def client_batches(client: Client, sizes: dict[str, int]) -> Iterator[list[str]]:
     """Largest sites first. Small sites are not padded up to a much larger one."""
     parameters = sum(weight.numel() for weight in client.trainable.values())
     per_row = 3 * sum(weight.numel() for name, weight in client.trainable.items() if name.endswith("bias"))
