@@ -20,7 +20,7 @@ from afed_callbacks import Callback
 from afed_lightning import Config, fit
 from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.load import load_dataset
-from afed_lightning.jobs.allocator import keep_freed_memory
+from afed_lightning.jobs.runtime import keep_freed_memory
 from afed_lightning.runs.resolve import resolve
 
 

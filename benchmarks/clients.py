@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning import fit
-from afed_lightning.jobs.allocator import keep_freed_memory
+from afed_lightning.jobs.runtime import keep_freed_memory
 
 ROUNDS = 6
 #: Sites, rows a site, and columns.

@@ -19,7 +19,7 @@ Rows = tuple[Tensor, Tensor]
 def afed(layers: list[Any], pause: Pause) -> None:
     """As the command runs it. This uses only what every release offers, since `--against` runs it on an older one."""
     with suppress(ImportError):
-        from afed_lightning.jobs.allocator import keep_freed_memory
+        from afed_lightning.jobs.runtime import keep_freed_memory
 
         keep_freed_memory()
 

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning import fit
-from afed_lightning.jobs.allocator import keep_freed_memory
+from afed_lightning.jobs.runtime import keep_freed_memory
 
 RESULTS = Path(__file__).parents[1] / "docs/results/limits.csv"
 CODES = ["COW", "MAR", "OCCP", "POBP", "RELP"]

@@ -19,13 +19,13 @@ from torch import nn
 from afed_lightning.config.privacy import DELTA, FIGURES_SHARE, SCHEMA_SHARE
 from afed_lightning.data.dataset import LocalDataset
 from afed_lightning.data.preprocessor import Preprocessor
-from afed_lightning.federation.transport import LocalTransport
-from afed_lightning.jobs import private
+from afed_lightning.data.profiling import infer_schema
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.learners.additive.basis import Basis
 from afed_lightning.learners.additive.descent import Descent
 from afed_lightning.learners.additive.private_site import PrivateSite
 from afed_lightning.privacy.accountant import PrivacyBudget
-from afed_lightning.privacy.release_log import ReleaseLog
+from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.resolve import resolve
 
 EPSILONS, SEEDS = (0.5, 1, 8), range(3)
@@ -79,16 +79,14 @@ def additive(data: list, epsilon: float, seed: int) -> tuple[float, LocalDataset
     """Its exact test accuracy, and the encoded rows."""
     config = resolve(*data, {"method.name": "fedavg", "privacy.epsilon": epsilon, "seed": seed})
     files = Preprocessor(config, name="rank 0")
-    transport = private.accounted(
-        LocalTransport(private.guarded(files, ReleaseLog(PrivacyBudget(epsilon)))), config, None
-    )
-    profile = private.infer_schema(transport, config)
+    transport = Privacy(config).simulated(Dispatcher(files, site := PrivateSite(lambda: files.dataset, "rank 0")))
+    profile = infer_schema(transport, config)
     descent = Descent(
         transport, Basis.under(profile.schema), profile.totals[0], config.train.rounds, 1 - OTHER_SHARES, 0
     )
     for _ in range(config.train.rounds):
         descent.step()
-    counts = PrivateSite(lambda: files.dataset).counts("test", descent.weights, np.array([[-1, 1]])).sum(0)
+    counts = site.counts("test", descent.weights, np.array([[-1, 1]])).sum(0)
     return counts.trace() / counts.sum(), files.dataset
 
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from afed_lightning.data import requests as profile
-from afed_lightning.jobs import private
-from afed_lightning.learners.neural.requests import requests_of
+from afed_lightning.methods import registry
 from afed_lightning.runs import audit, monitoring
 from afed_lightning.runs.resolve import resolve
 from tests.config.reference import table
@@ -38,7 +37,7 @@ def rows(requests, *more):
 
 
 def page():
-    asked = {name: requests_of(resolve("adult", {"method.name": name})) for name in FEDERATED}
+    asked = {name: registry.learner_for(resolve("adult", {"method.name": name})).requests() for name in FEDERATED}
 
     def methods(request):
         askers = [f"`{name}`" for name in asked if request in asked[name]]
@@ -48,7 +47,9 @@ def page():
     measuring = [request for request in (*audit.REQUESTS, *monitoring.REQUESTS) if request not in profile.AT_REAL_SITES]
     noisy = [
         (*row[:3], "a sum, with noise" if row[3] == "a sum" else row[3])
-        for row in rows(private.requests())
+        for row in rows(
+            [*profile.UNDER_PRIVACY, *registry.learner_for(resolve("adult", {"privacy.epsilon": 1})).requests()]
+        )
         if row[3] != "if shared"
     ]
     return (

@@ -8,12 +8,11 @@ from lightning.fabric import Fabric
 from afed_callbacks import Callback
 from afed_lightning import fit
 from afed_lightning.data.load import load_dataset
-from afed_lightning.federation.dispatch import Dispatcher
 from afed_lightning.federation.loop import Run
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport
-from afed_lightning.jobs.choices import settle
+from afed_lightning.jobs.runner import configured
 from afed_lightning.learners.neural.protocol import Batch
-from afed_lightning.learners.neural.site import Site
 from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 
@@ -70,10 +69,10 @@ def orchestrator(*layers, data=None):
     config = resolve(SMALL, *layers)
     dataset = load_dataset(config, applicants() if data is None else data)
     fabric = Fabric(accelerator="cpu", devices=1, precision=config.fabric.precision)
-    config = settle(config, dataset, 1, False)
-    site = Site(fabric, config, lambda: dataset)
-    run = Run(fabric, config, dataset, LocalTransport(Dispatcher(site)), None)
-    run.site = site
+    learner = configured(registry.learner_for(config), dataset)
+    site = learner.worker(lambda: dataset, "rank 0", fabric)
+    run = Run(fabric, learner.server(dataset, LocalTransport(Dispatcher(site)), fabric), None)
+    run.site, run.server, run.method = site, run.algorithm, run.algorithm.method
     return run
 
 

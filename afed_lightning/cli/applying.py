@@ -11,7 +11,7 @@ from jsonargparse import Namespace
 
 from afed_lightning.cli.options import Parser
 from afed_lightning.errors import InputError
-from afed_lightning.jobs.allocator import keep_freed_memory
+from afed_lightning.jobs.runtime import keep_freed_memory
 from afed_lightning.runs.folder import MODEL, WEIGHTS, RunFolder
 
 if TYPE_CHECKING:

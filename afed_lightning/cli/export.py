@@ -16,9 +16,12 @@ def main(argv: list[str]) -> None:
     if not find_spec("onnx"):
         raise InputError("Exporting needs the extra `export`: pip install 'afed-lightning[export]'")
     out, model = output_path(options.out, runs=[options.run]), open_model(options)
-    from afed_lightning.learners.neural.export import to_onnx
+    import onnx
 
-    exported, console = to_onnx(model.predictor.within(options.budget)), console_beside(out)
+    exported, console = (
+        onnx.load_from_string(model.predictor.within(options.budget).export(".onnx")),
+        console_beside(out),
+    )
     with replacing(out) as scratch:
         scratch.write_bytes(exported.SerializeToString())
     show_warnings(console, [*model.rule_notes(options.budget), *model.cautions(options.budget)])

@@ -13,8 +13,8 @@ def main(argv: list[str]) -> None:
             "Say what to train on: `--config adult`, or `--data.path FILE --data.label X --data.sensitive Y`."
         )
     from afed_lightning.cli.results import console, show_summary
-    from afed_lightning.jobs.allocator import keep_freed_memory
     from afed_lightning.jobs.fit import fit
+    from afed_lightning.jobs.runtime import keep_freed_memory
 
     keep_freed_memory()
     result = fit(*files, flags)

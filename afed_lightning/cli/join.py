@@ -44,8 +44,8 @@ def main(argv: list[str]) -> None:
         raise InputError(f"--wait must be a number of seconds above 0, not {options.wait:g}.")
     require_extra()
     from afed_lightning.cli.results import console, show_evaluations, show_warnings
-    from afed_lightning.jobs.allocator import keep_freed_memory
     from afed_lightning.jobs.join import Joining
+    from afed_lightning.jobs.runtime import keep_freed_memory
     from afed_lightning.sites.member import Member
 
     keep_freed_memory()

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> None:
             file.write(csv_lines(part, fractions=tuple(name for name in part if name not in options.keep)))
             rows += len(part)
             notes |= dict.fromkeys(said)
-    if options.reasons is None and model.predictor.classifier.decision.budget is not None:
+    if options.reasons is None and model.predictor.decision.budget is not None:
         notes["Under this model's rule the score alone does not decide. --reasons adds the margin that does."] = None
     if out.suffix.lower() not in ("", ".csv", ".txt"):
         notes[f"{out.name} is plain CSV, whatever its name says."] = None

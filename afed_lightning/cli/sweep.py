@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
     flags |= {name: options[name] for name in ("name", "within") if name in options}
     flags["grid"] = dict(map(_axis, options.get("grid") or []))
 
-    from afed_lightning.jobs.allocator import keep_freed_memory
+    from afed_lightning.jobs.runtime import keep_freed_memory
     from afed_lightning.sweeps.inputs import Inputs
     from afed_lightning.sweeps.sweep import prepare, run_sweep
     from afed_lightning.terminal import make_console

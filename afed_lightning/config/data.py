@@ -33,6 +33,13 @@ class DataConfig(Section):
     drop: list[str] = setting([], "Columns to leave out.")
     categorical: list[str] = setting([], "Columns whose numbers are codes.")
     continuous: list[str] = setting([], "Columns to read as numbers, whatever they look like.")
+    ordered: dict[str, list[str]] = setting(
+        {}, "Categories in their order, as {health: [poor, fair, good]}. An empty list orders bands and numbers."
+    )
+    weight: str | None = setting(
+        None, "A column of row weights, for training, limits and metrics. It is never an input."
+    )
+    control: str | None = setting(None, "A column of strata, within which `conditional_gap` compares the groups.")
     columns: list[str] = setting([], "The column names of a file that has no header.")
     sheet: str | None = setting(None, "The sheet to read from a workbook.")
     decimal: Literal["point", "comma"] | None = setting(
@@ -42,6 +49,9 @@ class DataConfig(Section):
     validation: float = setting(0.1, "The share of each site's rows held out for choices.", at_least=0, below=1)
     test: float = setting(0.2, "The share held out for testing, if there is no test set.", at_least=0, below=1)
     unit: str | None = setting(None, "An id column whose rows stay on one side of every split.")
+    unit_split: Literal["hash", "counts"] = setting(
+        "hash", "Each unit's own hash chooses its split. `counts` repeats a run of format 1 or 2."
+    )
     time: str | None = setting(None, "A column whose latest rows are the ones held out.")
     sensitive_as_feature: bool = setting(False, "Let the model see the attribute; prediction then needs it.")
     numeric: Literal["bins", "standard"] = setting("bins", "Numbers as piecewise-linear bins, or standardised.")

@@ -12,21 +12,12 @@ import yaml
 from afed_lightning.config.run import Config
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.formats import FORMAT
 
 Layer = dict[str, Any]
 Source = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 SECTIONS = tuple(key.name for key in fields(Config) if callable(key.default_factory))
-#: The version of every file of a run. See docs/formats.md before raising it.
-FORMAT = 2
-#: A format 1 `config.yaml` has no version, and is known by listing every key. Nobody else writes all of these.
-_ONLY_IN_FULL_LISTS = {
-    "data.day_first",
-    "partition.units",
-    "train.checkpoint_seconds",
-    "fabric.timeout",
-    "latents.rows",
-}
 _LARGEST_FILE = 2**20
 
 
@@ -105,8 +96,6 @@ def to_layer(source: Source) -> Layer:
         else:
             example = f", such as {key}.name" if key in ("data", "method") else ""
             raise InputError(f"{key} is a group of keys{example}, and cannot be {value!r}.")
-    if layer.keys() >= _ONLY_IN_FULL_LISTS and "data.quantiles" not in layer:
-        layer.setdefault("format", 1)
     return layer
 
 

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from afed_lightning.config.run import Config
 
 Fairness = Literal["dp", "eo", "eodds"]
+#: The largest gap allowed, the least ratio of selection rates, or the largest gap at any one site.
+BudgetKind = Literal["gap", "ratio", "site"]
+#: The config key that sets each kind.
+KEYS: dict[BudgetKind, str] = {"gap": "budget", "ratio": "ratio", "site": "site_budget"}
 T = TypeVar("T")
 
 
@@ -25,6 +29,8 @@ class MethodConfig(Section):
 
     prefix: ClassVar[str] = "method."
 
+    #: The kind of model that it trains.
+    learner: ClassVar[Literal["neural", "additive"]] = "neural"
     #: The setting that trades accuracy for fairness, and the values a sweep tries by default.
     trade_off: ClassVar[str | None] = None
     sweep: ClassVar[dict[Kind, tuple[float, ...]] | tuple[float, ...]] = {}
@@ -51,11 +57,6 @@ class MethodConfig(Section):
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults for a run whose config files and flags hold the `given` dotted keys."""
         return for_kind(cls.defaults, kind, {})
-
-    @classmethod
-    def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """The dotted keys of a format 1 `config.yaml`, changed so that they still mean what they did."""
-        return keys
 
     def needs_groups(self) -> bool:
         return bool(self.closes)

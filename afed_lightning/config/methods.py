@@ -7,41 +7,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from afed_lightning.config.baselines import (
+    FEATURES,
+    IMAGES,
+    LOCAL_FEATURES,
+    LOCAL_STEPS,
+    LONGER_FEATURES,
+    SERVER_ADAM,
+    FedAvgConfig,
+)
 from afed_lightning.config.data import Kind
-from afed_lightning.config.method import Fairness, MethodConfig, for_kind
+from afed_lightning.config.method import KEYS, BudgetKind, Fairness, MethodConfig, for_kind
 from afed_lightning.config.section import setting
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.limits import KEYS, BudgetKind
 
 if TYPE_CHECKING:
     from afed_lightning.config.run import Config
 
 _EVERY_GAP: tuple[Fairness, ...] = ("dp", "eo", "eodds")
-_PICTURES = {"train.rounds": 60, "train.local_steps": 5, "train.batch_size": 64, "train.lr": 0.003}
-# One plain step on each client and Adam on the server follow the pooled gradient, however skewed the sites are.
-_SERVER_ADAM = {
-    "train.local_steps": 1,
-    "train.optimizer": "sgd",
-    "train.lr": 0.02,
-    "server.optimizer": "adam",
-    "server.weight_decay": None,
-}
 #: The gap that `budget` and AFed aim at when they are told nothing.
 DEFAULT_GAP = 0.02
 _FOLDS = 3
 _RULE_TABLES = {"data.bins": 96, "model.latent": 32, "train.sparsity": None}
-_AFED_TABLES = _SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
-# A backbone's many features are soon learnt by heart, and a model is then fair on its training pictures only.
-_FEATURES = _SERVER_ADAM | {"train.rounds": 80, "train.batch_size": 128, "server.lr": 0.003, "server.weight_decay": 3.0}
-_LONGER_FEATURES = _FEATURES | {"train.rounds": 200, "train.sparsity": 0.1}
-# For the methods that have no server, or that act on a client's drift over several steps.
-_LOCAL_FEATURES = {"train.rounds": 40, "train.batch_size": 128, "train.lr": 0.001, "train.sparsity": 0.03}
-_LOCAL_STEPS: dict[Kind, dict[str, Any]] = {"images": _PICTURES, "features": _LOCAL_FEATURES}
-
-
-@dataclass(kw_only=True)
-class FedAvgConfig(MethodConfig):
-    defaults: ClassVar = {"images": _PICTURES, "features": _FEATURES}
+_AFED_TABLES = SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
 
 
 @dataclass(kw_only=True)
@@ -114,8 +102,8 @@ class AFedConfig(LimitedConfig):
 class AFedGANConfig(AFedConfig):
     defaults: ClassVar = {
         "table": _AFED_TABLES | {"method.lam": 0.8, "method.gan_steps": 2, "method.condition_scale": 20.0},
-        "images": _PICTURES | {"method.lam": 2.0, "method.gan_batch_size": 32},
-        "features": _LONGER_FEATURES | {"method.lam": 3.0, "method.gan_batch_size": 64},
+        "images": IMAGES | {"method.lam": 2.0, "method.gan_batch_size": 32},
+        "features": LONGER_FEATURES | {"method.lam": 3.0, "method.gan_batch_size": 64},
     }
 
     gan_steps: int = setting(5, "Steps on D and G in a round (T₂).", at_least=1)
@@ -131,8 +119,8 @@ class AFedGANConfig(AFedConfig):
 class AFedGConfig(AFedConfig):
     defaults: ClassVar = {
         "table": _AFED_TABLES | {"method.lam": 0.9, "method.generator_steps": 2},
-        "images": _PICTURES | {"method.lam": 2.0, "method.generator_lr": 0.003, "method.generator_steps": 15},
-        "features": _LONGER_FEATURES | {"method.lam": 3.0},
+        "images": IMAGES | {"method.lam": 2.0, "method.generator_lr": 0.003, "method.generator_steps": 15},
+        "features": LONGER_FEATURES | {"method.lam": 3.0},
     }
 
     generator_steps: int = setting(5, "The server's steps on G in a round.", at_least=1)
@@ -189,9 +177,9 @@ class BudgetConfig(RuleConfig):
         "features": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
     defaults: ClassVar = {
-        "table": _SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
-        "features": _FEATURES,
-        "images": _PICTURES,
+        "table": SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
+        "features": FEATURES,
+        "images": IMAGES,
     }
 
     site_budget: float | None = setting(None, "The largest gap allowed at each site.", at_least=0, at_most=1)
@@ -202,14 +190,6 @@ class BudgetConfig(RuleConfig):
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
         return super().tuned(kind, given) | ({} if _names_a_limit(given) else {"method.budget": DEFAULT_GAP})
-
-    @classmethod
-    def from_format_1(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        """It had one model, held every group's counts to the limit, and dropped the budget beside a ratio."""
-        ratio_alone = {} if keys.get("method.ratio") is None else {"method.budget": None}
-        # Its earliest runs had no lasso, and do not list the key.
-        before = {"method.folds": 1, "method.min_rows": 1, "method.slack": 0.0, "train.sparsity": 0.0}
-        return before | keys | ratio_alone
 
 
 @dataclass(kw_only=True)
@@ -248,8 +228,8 @@ class FedGFTConfig(_Penalised):
     many_classes: ClassVar = False
     defaults: ClassVar = {
         "table": {"method.lam": 10.0},
-        "images": _PICTURES | {"method.lam": 8.0},
-        "features": _LONGER_FEATURES | {"method.lam": 20.0},
+        "images": IMAGES | {"method.lam": 8.0},
+        "features": LONGER_FEATURES | {"method.lam": 20.0},
     }
     sweep: ClassVar = {
         "table": (0.5, 1.0, 2.0, 5.0, 10.0, 20.0),
@@ -264,8 +244,8 @@ class CentralConfig(MixupConfig):
     # As many rows in a round as five clients would see.
     defaults: ClassVar = {
         "table": {"train.batch_size": 2560},
-        "images": _PICTURES | {"train.batch_size": 320},
-        "features": _LOCAL_FEATURES | {"train.batch_size": 640},
+        "images": IMAGES | {"train.batch_size": 320},
+        "features": LOCAL_FEATURES | {"train.batch_size": 640},
     }
     sweep: ClassVar = FedRegConfig.sweep
 
@@ -276,26 +256,11 @@ class CentralConfig(MixupConfig):
 
 
 @dataclass(kw_only=True)
-class MoonConfig(FedAvgConfig):
-    defaults: ClassVar = _LOCAL_STEPS
-
-    mu: float = setting(0.1, "The weight μ of the contrastive loss.", at_least=0)
-    temperature: float = setting(0.5, "Its temperature τ.", above=0)
-
-
-@dataclass(kw_only=True)
-class FedProxConfig(FedAvgConfig):
-    defaults: ClassVar = _LOCAL_STEPS
-
-    mu: float = setting(0.01, "The weight μ of the distance from the global weights.", at_least=0)
-
-
-@dataclass(kw_only=True)
 class LocalConfig(RuleConfig):
     reference: ClassVar = "each site alone"
     personal: ClassVar = True
     closes: ClassVar = ()
-    defaults: ClassVar = _LOCAL_STEPS
+    defaults: ClassVar = LOCAL_STEPS
 
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,9 @@ class PrivacyConfig(Section):
     delta: float | None = setting(
         None, f"Its δ, which must be below 1 / rows; null is {DELTA:g}.", at_least=1e-12, at_most=0.01
     )
+    unit_rows: int | None = setting(
+        None, "With `data.unit`, the most rows of one person that a site uses. ε is then for a person.", at_least=1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

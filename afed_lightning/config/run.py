@@ -27,6 +27,13 @@ class ModelConfig(Section):
     channels: int = setting(16, "Channels of the first convolution in `afed`'s network.", at_least=1, at_most=256)
     backbone: str | None = setting(None, "A pretrained model for pictures: its Hugging Face name, or its folder.")
     freeze: bool = setting(True, "Run the backbone once for each picture and train on that; `false` fine-tunes it.")
+    increasing: list[str] = setting([], "Columns along which a scorecard's score and margin never fall.")
+    decreasing: list[str] = setting([], "Columns along which they never rise.")
+    pairs: int = setting(20, "The most pairs of columns in a scorecard; 0 for none.", at_least=0, at_most=100)
+    base: str | None = setting(None, "A column with an existing model's scores, which a scorecard only corrects.")
+    personal: list[Literal["extractor", "label_head", "batchnorm"]] = setting(
+        [], "Parts of the network that each site keeps to itself."
+    )
 
     def defaults(self) -> dict[str, Any]:
         """What a backbone needs of other keys. They are stronger than a method's defaults, and weaker than yours."""
@@ -52,6 +59,11 @@ class TrainConfig(Section):
         0.0,
         "An L1 penalty on the first layer, over √(training rows); null is 0.012, and more for few rows.",
         at_least=0,
+    )
+    weight_decay: float = setting(0.0, "The weight decay of the clients' optimizer for the classifier.", at_least=0)
+    gradient_clip_val: float | None = setting(None, "The largest norm of a client's gradient in a step.", above=0)
+    patience: int | None = setting(
+        None, "Stop after this many rounds with no gain on validation rows, and keep the best round.", at_least=1
     )
     participation: float = setting(1.0, "The share of clients that train in a round.", above=0, at_most=1)
     dropout: float = setting(0.0, "The chance that a sampled client drops out of a round.", at_least=0, below=1)

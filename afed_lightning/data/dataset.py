@@ -1,6 +1,6 @@
 """What the data layer hands to training: a survey for the server, and encoded rows for the sites."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -41,6 +41,10 @@ class DataProfile:
     warnings: list[str] = field(default_factory=list)
     #: What each column that is no input is for, or why it is left out.
     roles: dict[str, str] = field(default_factory=dict)
+    #: The requests that inferring the schema took.
+    exchanges: int = 0
+    #: Under differential privacy, the standard deviation of the noise on each of `totals`.
+    noise: float = 0
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -69,3 +73,8 @@ class LocalDataset:
 @dataclass(kw_only=True)
 class Dataset(DataProfile, LocalDataset):
     """Both halves, for a process that holds every site."""
+
+    @property
+    def profile(self) -> DataProfile:
+        """The server's half alone."""
+        return DataProfile(**{key.name: getattr(self, key.name) for key in fields(DataProfile)})

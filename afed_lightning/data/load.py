@@ -1,5 +1,7 @@
 """From a config to a `Dataset`: both halves of the survey, in one process."""
 
+from collections.abc import Callable
+
 import pandas as pd
 
 from afed_lightning.config import Config
@@ -7,15 +9,21 @@ from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.images.store import Progress
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.profiling import infer_schema
-from afed_lightning.federation.dispatch import Dispatcher
-from afed_lightning.federation.transport import LocalTransport
+from afed_lightning.federation.requests import Dispatcher, Handler
+from afed_lightning.federation.transport import LocalTransport, Transport
 
 
-def load_dataset(config: Config, frame: pd.DataFrame | None = None, progress: Progress | None = None) -> Dataset:
-    return prepared(Preprocessor(config, frame, name="rank 0", progress=progress))
+def load_dataset(
+    config: Config,
+    frame: pd.DataFrame | None = None,
+    progress: Progress | None = None,
+    connect: Callable[[Handler], Transport] = LocalTransport,
+) -> Dataset:
+    """`connect` gives the transport to the sites, which under differential privacy adds noise."""
+    return prepared(Preprocessor(config, frame, name="rank 0", progress=progress), connect)
 
 
-def prepared(preprocessor: Preprocessor) -> Dataset:
-    """The data set of a holder that has every site."""
-    found = infer_schema(LocalTransport(Dispatcher(preprocessor)), preprocessor.config)
-    return Dataset(**vars(found) | vars(preprocessor.dataset))
+def prepared(preprocessor: Preprocessor, connect: Callable[[Handler], Transport] = LocalTransport) -> Dataset:
+    """The data set of a worker that has every site."""
+    profile = infer_schema(connect(Dispatcher(preprocessor)), preprocessor.config)
+    return Dataset(**vars(profile) | vars(preprocessor.dataset))

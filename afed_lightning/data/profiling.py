@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.config import Config, DataConfig
-from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import checks
 from afed_lightning.data.columns.context import SchemaContext, denoised
@@ -26,6 +25,7 @@ from afed_lightning.data.placement.rows import TRAIN
 from afed_lightning.data.spelling import commonest, listing, name_key, natural, value_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.transport import Transport
+from afed_lightning.formats import FORMAT
 
 #: What each holder says of itself, by its name. See `Preprocessor.introduce`.
 Holders = dict[str, dict[str, Any]]
@@ -33,7 +33,7 @@ Holders = dict[str, dict[str, Any]]
 
 def infer_schema(transport: Transport, config: Config, schema: Schema | None = None) -> DataProfile:
     """Have the sites prepare their rows. Given a `schema`, they adopt it and count, and no column is settled."""
-    backbone = encoder_of(config)
+    backbone, before = encoder_of(config), transport.exchanges
     holders: Holders = transport.request(requests.INTRODUCE)["holder"]
     context = SchemaContext(transport, _completed(config.data, holders), config.privacy.epsilon is not None)
     data, columns = context.data, _columns(holders)
@@ -87,6 +87,8 @@ def infer_schema(transport: Transport, config: Config, schema: Schema | None = N
         digest=hashlib.sha256(repr([schema.meaning(), digests]).encode()).hexdigest(),
         warnings=context.warnings + checks.of_counts(totals, by_site, schema, data),
         roles=roles,
+        exchanges=transport.exchanges - before,
+        noise=noise,
     )
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from afed_lightning.fairness.constraints import Constraint
-from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.metrics.scores import EDGES
 
 #: ρ, and the sum of μ's steps over all rounds, in units of `Constraint.steps`.
@@ -30,7 +29,7 @@ _CHANCE = 0.1
 class AdaptiveLambda:
     """Keeps its memory in `state`, which the checkpoint saves."""
 
-    def __init__(self, constraints: Sequence[Constraint], rounds: int, state: Tensors) -> None:
+    def __init__(self, constraints: Sequence[Constraint], rounds: int, state: dict[str, torch.Tensor]) -> None:
         self.constraints, self.rounds, self.state = constraints, rounds, state
 
     def costs(self) -> np.ndarray:

@@ -1,29 +1,19 @@
 """From scores to predictions: a threshold, or `budget`'s expected gain."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from afed_lightning.errors import InputError
-from afed_lightning.learners.neural.networks import Networks
 from afed_lightning.metrics.limits import BudgetKind, Limit, point_within
 from afed_lightning.metrics.scores import chosen
 
-_TINY = 1e-30
 _LIMITS = {
     "gap": "a gap of at most",
     "ratio": "a ratio of selection rates of at least",
     "site": "a gap at each site of at most",
 }
-
-
-def joint(logit: Tensor, attribute_logits: Tensor) -> Tensor:
-    """q(a, y | x) = P(y | x)·P(a | x, y), [rows, groups × label], from the label's logit and [rows, label, groups]."""
-    label = torch.stack([-logit, logit], dim=-1).sigmoid() if logit.dim() == 1 else logit.softmax(-1)
-    return (label.unsqueeze(-1) * attribute_logits.softmax(-1)).transpose(1, 2).flatten(1)
 
 
 @dataclass(frozen=True)
@@ -48,29 +38,6 @@ class Decision:
     notes: list[str] = field(default_factory=list)
     #: The limits, by name, that together only a constant prediction meets.
     constant: list[str] = field(default_factory=list)
-
-    def margin(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
-        """Positive exactly for the rows that are selected, [rows].
-
-        It is the logit's lead on the threshold. Under a rule it is the log of the expected gain over the expected
-        loss, which has the sign of Σ q·w, and is the logit again where no limit binds.
-
-        With more than two classes it is [rows, classes], and the largest wins: the logits, or under a rule the log
-        of each class's expected gain over the worst prediction.
-        """
-        if self.budget is None:
-            return logit - math.log(self.threshold / (1 - self.threshold))
-        q = joint(logit, nets.attribute_head(z, site))
-        gains = q.new_tensor(self.point["gains"])
-        gains = gains[site] if self.sites else gains
-        if logit.dim() > 1:
-            gains = (gains - gains.amin(-1, keepdim=True)).flatten(-3, -2)
-            return ((q.unsqueeze(-1) * gains).sum(-2) + _TINY).log()
-        expected = q * gains.flatten(-2)
-        return (expected.relu().sum(-1) + _TINY).log() - ((-expected).relu().sum(-1) + _TINY).log()
-
-    def select(self, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
-        return chosen(self.margin(nets, z, logit, site))
 
     @property
     def point(self) -> dict[str, Any]:
@@ -97,7 +64,7 @@ class Decision:
 
     def describe(self) -> str:
         """Which point of the front is in force."""
-        gains = torch.tensor(self.point["gains"])
-        constant = len(chosen(gains.flatten(0, 2 if self.sites else 1)).unique()) == 1
+        gains = np.array(self.point["gains"])
+        constant = len(np.unique(chosen(gains.reshape(-1, *gains.shape[3 if self.sites else 2 :])))) == 1
         ending = ", which gives everyone the same prediction." if constant else "."
         return f"Using the rule that was solved for {_LIMITS[self.kind]} {self.point['budget']:g}{ending}"

@@ -16,8 +16,7 @@ from lightning.fabric import Fabric
 from torch import Tensor
 
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.federation.dispatch import Handler
-from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.requests import Arguments, Handler, Request, Response
 from afed_lightning.federation.transport import Transport, combine
 
 
@@ -33,6 +32,7 @@ class FabricTransport(Transport):
     def __init__(self, fabric: Fabric, sites: Handler, signals: list[int]) -> None:
         super().__init__()
         self._fabric, self._sites, self._signals = fabric, sites, signals
+        self.processes = fabric.world_size
         self._broadcasts: list[tuple[str, Arguments]] = []
 
     def broadcast(self, broadcast: Request, arguments: Arguments) -> None:

@@ -1,11 +1,10 @@
-"""The server's end of the boundary. Everything that the server learns comes through `Transport.ask`."""
+"""How the server reaches the sites. Everything that it learns of their rows comes through `Transport.request`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from afed_lightning.federation.dispatch import Handler
-from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.requests import Arguments, Handler, Request, Response
 
 
 class Transport(ABC):
@@ -13,16 +12,18 @@ class Transport(ABC):
 
     #: Whether server and sites have one owner, so that code and single rows may cross.
     simulated = False
+    #: How many of one owner's processes hold the sites.
+    processes = 1
 
     def __init__(self) -> None:
         self.exchanges = 0
-        #: The sites that the last answer leaves out, each with the reason, such as `did not answer in time`.
+        #: The sites that the last response leaves out, each with the reason, such as `did not answer in time`.
         self.absent: dict[str, str] = {}
 
     def request(
         self, request: Request, arguments: Arguments | None = None, sites: Sequence[str] | None = None
     ) -> Response:
-        """The sum of each summed field, and the others by site. `sites` are those whose answer is needed."""
+        """The sum of each summed field, and the others by site. `sites` are those whose response is needed."""
         self.exchanges += 1
         response = self.exchange(request, arguments or {}, sites)
         return {name: {} for name, field in request.fields.items() if field.seen != "sum"} | {
@@ -33,17 +34,21 @@ class Transport(ABC):
         """The standard deviation of the noise on each value of each field. It is 0 without differential privacy."""
         return dict.fromkeys(request.fields, 0.0)
 
-    @abstractmethod
-    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
-        """Have the sites take in a notice before the next question.
+    def report(self) -> dict[str, Any]:
+        """What this transport adds to `summary.json`, such as the privacy that was spent."""
+        return {}
 
-        A site that joins late is given the latest notice of each name, in the order in which the names were first
-        told. So a notice may rest on earlier notices, but never on a question having been answered.
+    @abstractmethod
+    def broadcast(self, request: Request, arguments: Arguments) -> None:
+        """Have the sites take this in before the next request.
+
+        A site that joins late is given the latest broadcast of each name, in the order in which the names were first
+        sent. So a broadcast may rest on earlier broadcasts, but never on a request having been handled.
         """
 
     @abstractmethod
     def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
-        """The sites' answers, combined, with sums still in whole units."""
+        """The sites' responses, combined, with sums still in whole units."""
 
 
 class LocalTransport(Transport):
@@ -55,15 +60,15 @@ class LocalTransport(Transport):
         super().__init__()
         self.sites = sites
 
-    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
-        self.sites.handle(broadcast.name, arguments)
+    def broadcast(self, request: Request, arguments: Arguments) -> None:
+        self.sites.handle(request.name, arguments)
 
     def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
         return self.sites.handle(request.name, arguments)
 
 
 def combine(request: Request, responses: Iterable[Response]) -> Response:
-    """Add up the summed fields of several answers, and merge the others. What an answer lacks counts as nothing."""
+    """Add up the summed fields of several responses, and merge the others. What one lacks counts as nothing."""
     combined: Response = {}
     for response in responses:
         for name, value in response.items():

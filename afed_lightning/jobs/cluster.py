@@ -1,10 +1,13 @@
-"""Where this process stands among those of a run, read from the environment before torch is imported."""
+"""Where this process stands among those of a run, and the signals that it gets. This needs no torch."""
 
 import logging
 import os
+import signal
 import socket
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -78,3 +81,21 @@ def _warn_of_loopback() -> None:
                 address,
                 ", ".join(name for _, name in socket.if_nameindex() if name != "lo"),
             )
+
+
+@contextmanager
+def catching(handle: Callable[[int], None]) -> Iterator[None]:
+    """Pass the first Ctrl-C and every SIGTERM to `handle`. A second Ctrl-C interrupts at once, as usual."""
+
+    def on_signal(number: int, frame: object) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        handle(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, on_signal) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

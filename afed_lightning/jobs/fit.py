@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Source, to_layer
-from afed_lightning.data.dataset import DataProfile, Dataset
+from afed_lightning.data.dataset import Dataset
+from afed_lightning.data.load import load_dataset
 from afed_lightning.errors import InputError
 from afed_lightning.jobs.callbacks import assemble, reading_progress
-from afed_lightning.jobs.choices import settle
-from afed_lightning.jobs.cluster import Cluster
-from afed_lightning.jobs.signals import catching
+from afed_lightning.jobs.cluster import Cluster, catching
+from afed_lightning.jobs.runner import Simulation, configured
+from afed_lightning.jobs.runtime import launch
+from afed_lightning.learners.base import Learner, UserCode
 from afed_lightning.methods import registry
+from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.folder import CONFIG, RunFolder
 from afed_lightning.runs.recovery import nothing_to_resume
 from afed_lightning.runs.resolve import resolve
@@ -29,7 +32,6 @@ if TYPE_CHECKING:
     from torch import nn
 
     from afed_callbacks import Callback
-    from afed_lightning.jobs.private import Simulation
     from afed_lightning.runs.model import Model
 
 
@@ -82,61 +84,56 @@ def fit(
     if folder and not resume and cluster.leads:
         folder.check_unused()
     listeners = assemble(settings, callbacks, progress) if cluster.leads else []
-    if settings.serve.keys or settings.serve.address:
-        if data is not None or extractor is not None:
+    learner = registry.learner_for(settings, UserCode(extractor))
+    at_real_sites = settings.serve.keys or settings.serve.address
+    if at_real_sites:
+        if data is not None or learner.code.given:
             raise InputError(
                 "With serve.keys the rows are at the sites, and no code travels: pass no data or extractor."
             )
-        return _fit_at_sites(settings, listeners)
-
-    if settings.model.backbone and settings.data.name in ("images", "cifar10") and not settings.data.sensitive:
-        # Before the backbone's pass over the pictures, which may take an hour.
-        registry.check_labels(settings, groups=0, classes=2)
-
-    rows: pd.DataFrame | Dataset | Simulation | None = data
-    if settings.privacy.epsilon is not None:
-        from afed_lightning.jobs.private import simulate
-
-        with reading_progress(progress) as report:
-            rows = simulation = simulate(settings, data, extractor is not None, report)
-    elif cluster.nodes == 1 and not isinstance(data, Dataset):
-        from afed_lightning.data.load import load_dataset
-
-        with reading_progress(progress and cluster.leads) as report:
-            rows = load_dataset(settings, data, progress=report)
-    if isinstance(rows, DataProfile):
-        settings = settle(settings, rows, cluster.devices, extractor is not None)
+        check_coordinator(settings)
+        require_extra()
+    else:
+        privacy = Privacy(settings)
+        data = _read(learner, data, privacy, cluster, progress)
 
     signals: list[int] = []
     with ExitStack() as stack:
         stack.enter_context(catching(signals.append))
-        path = _claim(stack, settings) if cluster.leads else None
-        if path and settings.privacy.epsilon is not None:
-            simulation.keep_answers_in(path)
-        from afed_lightning.jobs.job import Job
-        from afed_lightning.jobs.processes import launch
+        path, summary = _claim(stack, settings) if cluster.leads else None, None
+        if path and at_real_sites:
+            from afed_lightning.jobs.coordinator import coordinate
 
-        job = Job(settings, rows, path, extractor, registry.method_of(settings.method.name), signals)
-        path, settings, summary = launch(job, settings.fabric, cluster, listeners)
+            settings = coordinate(learner, path, listeners, lambda: (signals or [0])[-1])
+        else:
+            if path:
+                privacy.keep_in(path)
+            simulation = Simulation(learner, data, path, privacy.simulated, signals)
+            path, settings, summary = launch(simulation, learner, listeners, cluster)
     return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
+
+
+def _read(learner: Learner, data: Any, privacy: Privacy, cluster: Cluster, progress: bool) -> Any:
+    """On one host the schema is inferred now, so that a mistake in the data is caught before torch is imported."""
+    config = learner.config
+    if config.model.backbone and config.data.name in ("images", "cifar10") and not config.data.sensitive:
+        # Before the backbone's pass over the images, which may take an hour.
+        registry.check_labels(config, groups=0, classes=2)
+    if isinstance(data, Dataset) and config.privacy.epsilon is not None:
+        raise InputError("privacy.epsilon does not cover a Dataset, whose schema was inferred without noise.")
+    if config.resume:
+        privacy.resume(RunFolder(Path(config.resume)).path)
+    if cluster.nodes == 1 and not isinstance(data, Dataset):
+        with reading_progress(progress and cluster.leads) as report:
+            data = load_dataset(config, data, report, privacy.simulated)
+    if isinstance(data, Dataset):
+        configured(learner, data)
+    return data
 
 
 def _done(folder: RunFolder, config: Config) -> bool:
     """A run across real sites is done only once they have the model."""
     return nothing_to_resume(folder, config) and not (folder.path / SUMS).exists()
-
-
-def _fit_at_sites(config: Config, listeners: "list[Callback]") -> Result:
-    check_coordinator(config)
-    require_extra()
-    from afed_lightning.jobs.coordinator import coordinate
-
-    signals = [0]
-    with ExitStack() as stack:
-        stack.enter_context(catching(signals.append))
-        path = _claim(stack, config)
-        config = coordinate(config, path, listeners, lambda: signals[-1])
-    return Result(path, config, RunFolder(path).summary())
 
 
 def _claim(stack: ExitStack, config: Config) -> Path:

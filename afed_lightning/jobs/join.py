@@ -11,7 +11,7 @@ from afed_lightning.config.layers import Layer
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Handler
 from afed_lightning.jobs.tasks.task import EVALUATION, Task
 from afed_lightning.privacy.accountant import PrivacyBudget
 from afed_lightning.privacy.ledger import Ledger

@@ -20,8 +20,7 @@ from torch import nn
 
 from afed_lightning.config import FabricConfig
 from afed_lightning.errors import InputError, Stopped, TrainingError
-from afed_lightning.jobs.cluster import Cluster
-from afed_lightning.jobs.signals import catching
+from afed_lightning.jobs.cluster import Cluster, catching
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def _cuda_fault() -> str | None:
     return None
 
 
-def launch(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster, callbacks: list[Any]) -> T:
+def launch_fabric(work: Callable[[Fabric], T], settings: FabricConfig, cluster: Cluster, callbacks: list[Any]) -> T:
     """Run `work` on every rank, and return rank 0's result."""
     _quieten()
     start = "spawn" if cluster.strategy == "ddp_spawn" else "popen"
@@ -95,7 +94,8 @@ def _on_rank(work: Callable[[Fabric], T], errors: SimpleQueue | None, fabric: Fa
         # Lightning sets this, and every optimizer step then looks for NVIDIA's library again.
         os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
     try:
-        return work(fabric)
+        with _reproducible(fabric.device):
+            return work(fabric)
     except _EXPECTED as error:
         if errors is None:
             raise
@@ -126,6 +126,19 @@ def _children_of(fabric: Fabric, cluster: Cluster) -> Iterator[None]:
         for child in getattr(fabric.strategy.launcher, "procs", []):
             child.kill()
         raise
+
+
+@contextmanager
+def _reproducible(device: torch.device) -> Iterator[None]:
+    """Give the caller's thread count and random state back afterwards."""
+    threads, deterministic = torch.get_num_threads(), torch.backends.cudnn.deterministic
+    torch.backends.cudnn.deterministic = True
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.deterministic = deterministic
 
 
 def _quieten() -> None:

@@ -1,6 +1,6 @@
 """FedAvg: McMahan et al. 2017, "Communication-Efficient Learning of Deep Networks from Decentralized Data"."""
 
-from afed_lightning.config.methods import FedAvgConfig
+from afed_lightning.config.baselines import FedAvgConfig
 from afed_lightning.learners.neural.method import Method
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from afed_lightning.config.methods import FedProxConfig
+from afed_lightning.config.baselines import FedProxConfig
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import Batch, Server

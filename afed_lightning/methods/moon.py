@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.functional import cosine_similarity, softplus
 
-from afed_lightning.config.methods import MoonConfig
+from afed_lightning.config.baselines import MoonConfig
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import Batch, Server

@@ -1,16 +1,19 @@
 """Methods by name. Looking up a built-in method's settings imports no torch."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from afed_lightning.config import baselines
 from afed_lightning.config import methods as settings
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.errors import InputError, nearest
 
 if TYPE_CHECKING:
     from afed_lightning.config import Config
+    from afed_lightning.learners.base import Learner, UserCode
     from afed_lightning.learners.neural.method import Method
 
 M = TypeVar("M", bound="type[Method[Any]]")
@@ -21,13 +24,13 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
     "afed_gan": (settings.AFedGANConfig, "AFedGAN"),
     "afed_g": (settings.AFedGConfig, "AFedG"),
     "budget": (settings.BudgetConfig, "Budget"),
-    "fedavg": (settings.FedAvgConfig, "FedAvg"),
+    "fedavg": (baselines.FedAvgConfig, "FedAvg"),
     "fedreg": (settings.FedRegConfig, "FedReg"),
     "fairfed": (settings.FairFedConfig, "FairFed"),
     "fedfb": (settings.FedFBConfig, "FedFB"),
     "fedgft": (settings.FedGFTConfig, "FedGFT"),
-    "moon": (settings.MoonConfig, "Moon"),
-    "fedprox": (settings.FedProxConfig, "FedProx"),
+    "moon": (baselines.MoonConfig, "Moon"),
+    "fedprox": (baselines.FedProxConfig, "FedProx"),
     "central": (settings.CentralConfig, "Central"),
     "local": (settings.LocalConfig, "Local"),
 }
@@ -102,11 +105,15 @@ def method_of(name: str) -> "type[Method[Any]]":
     return _registered[name]
 
 
-def method_for(config: "Config") -> "type[Method[Any]]":
-    """The class that trains this run."""
+def learner_for(config: "Config", code: "UserCode | None" = None) -> "Learner":
+    """The learner of this run. Under differential privacy, only the additive one has a solver with bounded sums."""
+    from afed_lightning.learners.base import UserCode
+
+    code = code or UserCode()
     if config.privacy.epsilon is not None:
-        return resolve_name("afed_lightning.learners.additive.private:Private")
-    return method_of(config.method.name)
+        return resolve_name("afed_lightning.learners.additive.private:PrivateLearner")(config, code)
+    neural = resolve_name("afed_lightning.learners.neural.learner:NeuralLearner")
+    return neural(config, code, method=partial(method_of, config.method.name))
 
 
 def check_fairness(method: MethodConfig, groups: int = 2) -> None:

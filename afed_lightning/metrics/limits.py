@@ -1,16 +1,12 @@
 """The limits that a model is held to: reading a front of them, and judging whether each held."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import Any, TypedDict
 
+from afed_lightning.config.method import KEYS, BudgetKind
 from afed_lightning.metrics.confusion import ConfusionCounts
 from afed_lightning.metrics.rates import NO_LABEL, Figure, disparity
 
-#: The largest gap allowed, the least ratio of selection rates, or the largest gap at any one site.
-BudgetKind = Literal["gap", "ratio", "site"]
-
-#: The config key that sets each kind.
-KEYS: dict[BudgetKind, str] = {"gap": "budget", "ratio": "ratio", "site": "site_budget"}
 #: From best to worst.
 VERDICTS = ("held", "unclear", "missed", "constant")
 

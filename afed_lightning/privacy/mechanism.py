@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from afed_lightning.errors import TrainingError
-from afed_lightning.federation.dispatch import Handler
-from afed_lightning.federation.requests import REQUESTS, Arguments, Request, Response
+from afed_lightning.federation.requests import REQUESTS, Arguments, Handler, Request, Response
 from afed_lightning.privacy.noise import SHARE, Release, gaussian, releases_of
 from afed_lightning.privacy.release_log import ReleaseLog
 

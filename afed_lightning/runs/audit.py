@@ -19,8 +19,7 @@ from afed_lightning.data.predictions import as_logits, read_decisions, read_scor
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.spelling import counted, name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Dispatcher
-from afed_lightning.federation.requests import Field, Response, declare
+from afed_lightning.federation.requests import Dispatcher, Field, Response, declare
 from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
 from afed_lightning.runs.resolve import resolve

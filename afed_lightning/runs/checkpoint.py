@@ -1,24 +1,35 @@
-"""Snapshots on disk. The one before the last is kept too, in case the last gets damaged."""
+"""A run's arrays on disk: its checkpoints and its model. safetensors holds only numbers, so opening one runs no code."""
 
 import json
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
 
+from afed_lightning.config import Config
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.errors import InputError
-from afed_lightning.federation.snapshot import Snapshot
-from afed_lightning.files import replacing
-from afed_lightning.learners.neural.networks import Tensors
-from afed_lightning.runs.folder import FORMAT, LATEST, PREVIOUS, check_format
-from afed_lightning.runs.tensors import read_tensors, write_tensors
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.loop import Snapshot
+from afed_lightning.files import replacing, write_json
+from afed_lightning.formats import FORMAT, check_format
+from afed_lightning.runs.folder import BACKBONE, LATEST, MODEL, PREVIOUS, WEIGHTS
 
-_FIELDS = ("round", "history", "dropped", "data_digest", "schema", "keys")
+_FIELDS = ("round", "history", "dropped", "data_digest", "schema", "keys", "exchanges")
+
+Arrays = dict[str, np.ndarray]
 
 
 def save_checkpoint(folder: Path, snapshot: Snapshot) -> None:
-    tensors = {f"{owner}/{name}": value for owner, own in snapshot.tensors.items() for name, value in own.items()}
+    """The one before is kept too, in case this one gets damaged."""
+    tensors = {
+        f"{owner}/{name}": _array(value) for owner, own in snapshot.tensors.items() for name, value in own.items()
+    }
     record = {"format": FORMAT} | {name: getattr(snapshot, name) for name in _FIELDS}
     text = json.dumps(record)
     with replacing(folder / LATEST) as scratch:
@@ -44,7 +55,46 @@ def load_checkpoint(folder: Path) -> Snapshot | None:
     return None
 
 
-def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
+def save_model(
+    folder: Path, config: Config, schema: Schema, decision: Decision, record: dict[str, Any], weights: dict[str, Any]
+) -> None:
+    """Write all that prediction needs. `record` holds the learner's own fields of `model.json`."""
+    keep_backbone(folder, config, schema)
+    with replacing(folder / WEIGHTS) as scratch:
+        write_tensors(scratch, weights)
+    write_json(folder / MODEL, {"format": FORMAT, **record, "decision": asdict(decision), "schema": schema.to_json()})
+
+
+def keep_backbone(folder: Path, config: Config, schema: Schema) -> None:
+    if schema.backbone:
+        Backbone.find(config.model.backbone, schema.backbone.digest).keep_in(folder / BACKBONE)
+
+
+def write_tensors(path: Path, tensors: dict[str, Any], metadata: dict[str, str] | None = None) -> None:
+    # safetensors would leave a new file readable by its owner alone.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file({name: _array(value) for name, value in tensors.items()}, path, metadata)
+    except SafetensorError as error:
+        raise OSError(f"Cannot write in {path.parent}: {error}") from error
+    path.chmod(mode)
+
+
+def read_tensors(path: Path) -> tuple[Arrays, dict[str, str]]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+    except (SafetensorError, TypeError) as error:
+        raise InputError(f"{path} is damaged or cut off: {error}.") from None
+
+
+def _array(value: Any) -> np.ndarray:
+    return np.array(value.numpy(force=True) if hasattr(value, "numpy") else value, order="C", copy=None)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Arrays]:
     tensors, metadata = read_tensors(path)
     try:
         record = json.loads(metadata["afed"])
@@ -53,20 +103,20 @@ def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
     # Format 1 has no checksum.
     if "checksum" in metadata and metadata["checksum"] != _checksum(metadata["afed"], tensors):
         raise InputError(f"{path} is damaged: its checksum does not match.")
-    if not all(value.isfinite().all() for name, value in tensors.items() if name.startswith("weights/")):
+    if not all(np.isfinite(value).all() for name, value in tensors.items() if name.startswith("weights/")):
         raise InputError(f"{path} is damaged: it holds weights that are not finite numbers.")
     return record, tensors
 
 
-def _checksum(text: str, tensors: Tensors) -> str:
+def _checksum(text: str, tensors: Arrays) -> str:
     crc = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data, crc)
+        crc = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 
-def _snapshot(record: dict[str, Any], tensors: Tensors) -> Snapshot:
-    owners: dict[str, Tensors] = {}
+def _snapshot(record: dict[str, Any], tensors: Arrays) -> Snapshot:
+    owners: dict[str, Arrays] = {}
     for key, value in tensors.items():
         owner, _, name = key.partition("/")
         owners.setdefault(owner, {})[name] = value

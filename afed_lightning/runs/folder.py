@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from afed_lightning.config import Config
-from afed_lightning.config.layers import FORMAT, to_yaml
+from afed_lightning.config.layers import to_yaml
 from afed_lightning.errors import InputError
 from afed_lightning.files import locked, write_text
+from afed_lightning.formats import check_format
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.shapes import MODEL_SHAPE, SUMMARY_SHAPE, misfit
 
@@ -22,15 +23,6 @@ CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
 BACKBONE = "backbone"
-
-
-def check_format(content: Any, path: Path) -> dict[str, Any]:
-    version = content.get("format") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} was not written by AFed: it has no format version.")
-    if version > FORMAT:
-        raise InputError(f"{path} has format {version}, and this AFed reads up to {FORMAT}. Upgrade AFed.")
-    return content
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,10 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import nn
 
 from afed_lightning.config import DataConfig
 from afed_lightning.config.layers import to_layer
@@ -17,17 +15,20 @@ from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.images.store import Progress
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport, Transport
-from afed_lightning.learners.neural.predictor import Predictor
+from afed_lightning.learners.predictor import Predictor, contrast, lead
 from afed_lightning.metrics.limits import cautions
 from afed_lightning.metrics.scores import chosen
+from afed_lightning.runs.checkpoint import read_tensors
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
 from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
-from afed_lightning.runs.reasons import Reasons, contrast, lead
+from afed_lightning.runs.reasons import reason_columns
 from afed_lightning.runs.resolve import resolve
-from afed_lightning.runs.tensors import read_tensors
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class Model:
@@ -75,8 +76,7 @@ class Model:
         if reasons is not None and reasons < 0:
             raise InputError(f"The number of reasons must be 0 or more, not {reasons}.")
         predictor, notes = self.predictor.within(budget), self.cautions(budget)
-        explainer = Reasons(predictor) if reasons and predictor.schema.inputs else None
-        if reasons and not explainer:
+        if reasons and not predictor.schema.inputs:
             notes.append("A picture has no columns to name as reasons, so only the margin is given.")
         for chunk in read_inputs(predictor.schema, rows, sited=predictor.needs_sites, carry=keep, progress=progress):
             logit, margin = predictor.score(chunk)
@@ -86,8 +86,8 @@ class Model:
                 found["margin"] = pd.Series(np.ceil(lead(margin, contrast(margin)) * 1e6) / 1e6 + 0.0).where(
                     chunk.usable
                 )
-            if reasons and explainer:
-                found |= explainer.columns(chunk, margin, reasons)
+            if reasons and predictor.schema.inputs:
+                found |= reason_columns(predictor, chunk, margin, reasons)
             if clash := found.keys() & set(keep):
                 raise InputError(f"The column {min(clash)!r} cannot be kept: the output has one of that name.")
             yield chunk.carried.assign(**found), [*notes, *chunk.notes]
@@ -110,11 +110,20 @@ class Model:
     def importance(self) -> list[dict[str, Any]]:
         """`{column, share}` for each input, largest first. Empty for pictures, and for a model of format 1."""
         inputs = self.predictor.schema.inputs
-        return Reasons(self.predictor).importance() if inputs and all(column.counts for column in inputs) else []
+        if (
+            not inputs
+            or not all(column.counts for column in inputs)
+            or not (sizes := self.predictor.importance()).any()
+        ):
+            return []
+        return [
+            {"column": inputs[i].name, "share": float(sizes[i] / sizes.sum())}
+            for i in np.argsort(-sizes, kind="stable")
+        ]
 
     def rule_notes(self, budget: float | None) -> list[str]:
         """Which point of the front a budget chooses."""
-        return [] if budget is None else [self.predictor.within(budget).classifier.decision.describe()]
+        return [] if budget is None else [self.predictor.within(budget).decision.describe()]
 
     def cautions(self, budget: float | None = None) -> list[str]:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
@@ -137,7 +146,8 @@ class Model:
         if logit.ndim == 1:
             scores = {"score": 0.5 + np.tanh(logit / 2) / 2}
         else:
-            each = torch.from_numpy(logit).softmax(1).numpy()
+            each = np.exp(logit - logit.max(1, keepdims=True))
+            each /= each.sum(1, keepdims=True)
             scores = {"score": each[np.arange(len(each)), index]}
             scores |= {f"score_{name}": own for name, own in zip(self.classes, each.T, strict=True)}
         columns = {name: pd.Series(own.round(6)).where(chunk.usable) for name, own in scores.items()}
@@ -150,7 +160,7 @@ def _column(frame: pd.DataFrame, name: str) -> Any:
     return next(values.array for title, values in [*frame.items(), *levels] if name_key(str(title)) == name_key(name))
 
 
-def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, site: str | None = None) -> Model:
+def load(run: str | os.PathLike[str], *, extractor: "nn.Module | None" = None, site: str | None = None) -> Model:
     """The model in a run folder. Pass the `extractor` it was trained with, if any.
 
     `site` chooses among the models of `local`, or among the rules of `method.site_budget`.
@@ -163,7 +173,7 @@ def load(run: str | os.PathLike[str], *, extractor: nn.Module | None = None, sit
         predictor = Predictor.of(**stored, site=site, extractor=extractor, backbone=folder.path.absolute() / BACKBONE)
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
-    if site is not None and predictor.classifier.sites:
+    if site is not None and predictor.decision.sites:
         predictor.position(site)
     elif site is not None and not record["sites"]:
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")

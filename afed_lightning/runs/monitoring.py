@@ -1,7 +1,7 @@
 """Evaluating a saved model on new rows, wherever they are: the server's half, and a site's half."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +17,10 @@ from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
 from afed_lightning.federation.requests import Field, Response, declare
 from afed_lightning.federation.transport import Transport, add
+from afed_lightning.learners.predictor import Predictor
 from afed_lightning.metrics.drift import drift
 from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import COUNTS, Counter, Predicted, evaluate_sums
-
-if TYPE_CHECKING:
-    from afed_lightning.learners.neural.predictor import Predictor
 
 _WHEN = "Evaluating a saved model"
 ADOPT_MODEL = declare("adopt_model", _WHEN)
@@ -34,7 +32,7 @@ EVALUATE = declare(
 REQUESTS = (ADOPT_MODEL, READ_ATTRIBUTES, *requests.FOR_OUTCOMES, EVALUATE)
 
 
-def evaluate_sites(transport: Transport, predictor: "Predictor", data: DataConfig) -> dict[str, Any]:
+def evaluate_sites(transport: Transport, predictor: Predictor, data: DataConfig) -> dict[str, Any]:
     """The sites already have the model. `data` may name other groups than it was trained on."""
     schema = predictor.schema
 
@@ -48,21 +46,21 @@ def evaluate_sites(transport: Transport, predictor: "Predictor", data: DataConfi
     context = SchemaContext(transport, replace(data, sensitive=data.sensitive or schema.sensitive))
     transport.broadcast(READ_ATTRIBUTES, {})
     grouping = infer_groups(context)
-    limits = measure(schema.grouping)["limits"] if predictor.classifier.limits else []
+    limits = measure(schema.grouping)["limits"] if predictor.decision.limits else []
     found, own = measure(grouping), f"On the model's own groups, by {' + '.join(schema.sensitive)}"
     if limits:
         found["limits"] = [limit | {"message": f"{own}. {limit['message']}"} for limit in limits]
     return found | {"warnings": [*context.warnings, *found["warnings"]]}
 
 
-def _evaluation(response: Response, predictor: "Predictor", grouping: Grouping) -> dict[str, Any]:
+def _evaluation(response: Response, predictor: Predictor, grouping: Grouping) -> dict[str, Any]:
     schema = predictor.schema
     found = evaluate_sums(
         response,
         grouping,
         schema.label,
         schema.classes,
-        predictor.classifier.limits if grouping == schema.grouping else (),
+        predictor.decision.limits if grouping == schema.grouping else (),
     )
     known = [column for column in schema.inputs if column.counts]
     drifts = [_drift(column, response["inputs"][column.name], len(known), schema.noisy_rows) for column in known]
@@ -97,7 +95,7 @@ def _kinds_of_row(column: Input) -> list[tuple[slice, str]]:
 class EvaluationSite(ColumnStatistics):
     """A part for `Dispatcher`, which reads its rows a chunk at a time. A real site gives its `name`."""
 
-    predictor: "Predictor"
+    predictor: Predictor
 
     def __init__(self, rows: Rows, data: DataConfig, name: str | None = None, backbone: str | None = None) -> None:
         super().__init__(name=name or "here", real=name is not None)
@@ -109,12 +107,8 @@ class EvaluationSite(ColumnStatistics):
     def adopt_model(
         self, record: dict[str, Any], weights: dict[str, np.ndarray], fairness: str, budget: float | None
     ) -> None:
-        import torch
-
-        from afed_lightning.learners.neural.predictor import Predictor
-
-        tensors = {name: torch.tensor(weight) for name, weight in weights.items()}
-        self.predictor = Predictor.of(record, tensors, fairness, self.name, backbone=self._backbone).within(budget)
+        options = {"fairness": fairness, "site": self.name, "backbone": self._backbone}
+        self.predictor = Predictor.of(record, weights, **options).within(budget)
 
     def read_attributes(self) -> None:
         names = self.data.sensitive or self.predictor.schema.sensitive

@@ -6,12 +6,13 @@ from typing import Any, get_type_hints
 
 from afed_lightning.config.data import DataConfig, Kind
 from afed_lightning.config.keys import Key, keys_of
-from afed_lightning.config.layers import FORMAT, SECTIONS, Layer, Source, to_layer
+from afed_lightning.config.layers import SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.run import Config, ModelConfig
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.formats import upgraded_keys
 from afed_lightning.methods import registry
 from afed_lightning.privacy import coverage
 
@@ -20,7 +21,7 @@ _RIVALS = {"train.local_steps": "train.local_epochs", "train.local_epochs": "tra
 
 def resolve(*sources: Source) -> Config:
     """Merge config files, shipped names, dicts and `Config`s, weakest first."""
-    layers = [upgraded(to_layer(source)) for source in sources]
+    layers = [upgraded_keys(to_layer(source)) for source in sources]
     given = {key: value for layer in layers for key, value in layer.items()}
     name = _strongest(layers, MethodConfig, "method.name") if "method.name" in given else registry.implied(given)
     settings = registry.settings_of(name)
@@ -61,17 +62,6 @@ def _kind(layers: list[Layer]) -> tuple[Kind, Layer]:
             f"model.backbone is for pictures, and data.name is {data.name}. For your own, set it to images."
         )
     return Config(data=data, model=model).trains_on, model.defaults()
-
-
-def upgraded(layer: Layer) -> Layer:
-    """A stored config in today's keys, so that it repeats its run. Any other layer comes back as it is."""
-    version, keys = str(layer.get("format", FORMAT)), {key: layer[key] for key in layer if key != "format"}
-    if version not in map(str, range(1, FORMAT + 1)):
-        raise InputError(f"The config has format {version}, and this AFed reads up to {FORMAT}. Upgrade AFed.")
-    if version != "1":
-        return keys
-    settings = registry.settings_of(_strongest([keys], MethodConfig, "method.name"))
-    return {"data.quantiles": "sketch"} | settings.from_format_1(keys)
 
 
 def all_keys(settings: type[MethodConfig]) -> dict[str, Key]:

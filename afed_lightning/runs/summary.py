@@ -1,7 +1,6 @@
 """The closing measurements, which become `summary.json`. Test rows are scored here and nowhere else."""
 
 import platform
-from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -9,18 +8,17 @@ import numpy as np
 
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.data.spelling import listing
+from afed_lightning.diagnostics import DROPPED_OUT
 from afed_lightning.fairness.advice import advise
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.loop import Run
-from afed_lightning.learners.neural import measurements
-from afed_lightning.learners.neural.rules import count_selected
+from afed_lightning.formats import FORMAT
+from afed_lightning.learners.base import Server
+from afed_lightning.learners.evaluation import Counted
 from afed_lightning.metrics.confusion import ConfusionCounts
 from afed_lightning.metrics.evaluation import evaluation, overall
 from afed_lightning.metrics.limits import VERDICTS, only_constant
 from afed_lightning.metrics.rates import COLLAPSE
-from afed_lightning.metrics.scores import BINS
-from afed_lightning.privacy.transport import PrivateTransport
-from afed_lightning.runs.folder import FORMAT
 
 _HELD_OUT: tuple[Split, ...] = ("validation", "test")
 #: How far accuracy on training rows may lie above the interval on validation rows before a warning.
@@ -28,25 +26,9 @@ _OVERFIT = 0.05
 _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "pandas")
 
 
-@dataclass
-class Counted:
-    """What the sites say of one split. Counts are [groups + 1, label, prediction]."""
-
-    counts: np.ndarray
-    histogram: np.ndarray | None = None
-    by_site: dict[str, np.ndarray] = field(default_factory=dict)
-    #: The counts at each point of the front.
-    front: np.ndarray | None = None
-    #: Under a rule: [groups + 1, label, its prediction, the plain threshold's].
-    changes: np.ndarray | None = None
-    #: The mean size of a row's unit by group, and the standard deviation of the noise on each count.
-    unit_size: np.ndarray | float = 1
-    noise: float = 0
-
-
-def summarise(run: Run, decision: Decision) -> dict[str, Any]:
+def summarise(run: Run, server: Server, decision: Decision) -> dict[str, Any]:
     config, profile, schema = run.config, run.profile, run.profile.schema
-    counted = _count(run, decision)
+    counted = server.evaluate(decision)
     found = {split: _evaluate(run, decision, counted[split], split) for split in counted}
     judged = next(
         (found[split] for split in ("validation", "train") if found.get(split, {}).get("rows")), found["test"]
@@ -72,17 +54,16 @@ def summarise(run: Run, decision: Decision) -> dict[str, Any]:
         summary |= {"budget": _budget(decision, summary), "front": _front(run, decision, counted)}
     if (changes := counted["test"].changes) is not None:
         summary["rule"] = _rule(run, changes, counted["test"].unit_size)
-    if isinstance(run.server.transport, PrivateTransport):
-        summary["privacy"] = run.server.transport.account()
+    summary |= server.transport.report() | server.report()
     warnings = [
         *profile.warnings,
-        *run.warnings,
+        *server.warnings,
         *decision.notes,
         *_warnings(run, decision, judged, found.get("train")),
     ]
     return summary | {
         "advice": advise(config.method, summary, run.history),
-        "bytes_sent": run.server.bytes_sent,
+        "bytes_sent": server.bytes_sent,
         "dropped": run.dropped,
         "warnings": warnings,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
@@ -93,34 +74,10 @@ def summarise(run: Run, decision: Decision) -> dict[str, Any]:
 def _site(run: Run, site: str, size: int) -> dict[str, Any]:
     """What a real site keeps to itself is None, as is every count of a site under privacy."""
     if (counts := run.profile.by_site.get(site)) is None:
-        train = None if isinstance(run.server.transport, PrivateTransport) else size
+        train = None if run.profile.noise else size
         return {"site": site, **dict.fromkeys(SPLITS), "train": train, "makeup": None}
     sizes = dict(zip(SPLITS, counts.sum((1, 2)).tolist(), strict=True))
     return {"site": site, **sizes, "makeup": counts[0].tolist()}
-
-
-def _count(run: Run, decision: Decision) -> dict[Split, Counted]:
-    """All that the summary asks of the sites."""
-    server, rule = run.server, measurements.in_force(decision)
-    if noisy := run.method.noisy_counts(server, decision):
-        return {split: Counted(counts, noise=noisy[1]) for split, counts in zip(_HELD_OUT, noisy[0], strict=True)}
-    counted = {
-        split: Counted(server.measure(measurements.predictions, split, decision=rule)["counts"].numpy())
-        for split in SPLITS
-    }
-    for split in _HELD_OUT:
-        own, units = counted[split], server.measure(measurements.units, split)
-        own.unit_size = (units["unit_rows"].sum(1) / units["rows"].sum(1).clamp(min=1)).numpy()
-        own.histogram = server.measure(measurements.scores, split)["histogram"].view(-1, 2, BINS).sum(0).numpy()
-        shared = server.measure_by_site(measurements.predictions, split, decision=rule)
-        own.by_site = {site: response["counts"].numpy() for site, response in shared.items()}
-        if len(decision.front) > 1:
-            gains = np.array([point["gains"] for point in decision.front])
-            own.front = count_selected(server, gains if decision.sites else gains[:, None], split)[:, 0]
-    if decision.front:
-        changes = server.measure(measurements.changes, "test", decision=rule)["counts"]
-        counted["test"].changes = changes.unflatten(-1, (run.method.classes, -1)).numpy()
-    return counted
 
 
 def _evaluate(run: Run, decision: Decision, own: Counted, split: Split) -> dict[str, Any]:
@@ -188,7 +145,7 @@ def _warnings(run: Run, decision: Decision, judged: dict[str, Any], trained: dic
             "The model has collapsed: it predicts one class for nearly everyone, so its small gap means nothing. "
             "Weaken the fairness setting, or for a rare outcome set train.class_weight or decision.share."
         )
-    elif (interval := judged["intervals"]["balanced_accuracy"]) and interval[0] <= 1 / run.method.classes:
+    elif (interval := judged["intervals"]["balanced_accuracy"]) and interval[0] <= 1 / len(run.profile.schema.classes):
         warnings.append(
             f"The model cannot be told from chance on {judged['rows']:,} rows: "
             f"its balanced accuracy is {judged['balanced_accuracy']:.0%}."
@@ -204,7 +161,7 @@ def _warnings(run: Run, decision: Decision, judged: dict[str, Any], trained: dic
             f"The model overfits: it is right on {trained['accuracy']:.0%} of training rows and "
             f"{judged['accuracy']:.0%} of validation rows. Try fewer train.rounds, or for a table fewer data.bins."
         )
-    if failed := [drop for drop in run.dropped if drop["reason"] != "dropped out"]:
+    if failed := [drop for drop in run.dropped if drop["reason"] != str(DROPPED_OUT)]:
         sites = ", ".join(dict.fromkeys(drop["site"] for drop in failed))
         warnings.append(f"Left out of some rounds: {sites}. The first {failed[0]['reason']}.")
     if decision.kind == "gap" and (decision.budget or 0) >= 0.5:

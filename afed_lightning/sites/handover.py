@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, LocalDataset
@@ -12,13 +11,12 @@ from afed_lightning.errors import TrainingError
 from afed_lightning.federation.requests import declare
 from afed_lightning.federation.transport import Transport
 from afed_lightning.files import replacing, write_json
-from afed_lightning.learners.neural.predictor import Predictor
+from afed_lightning.learners.predictor import Predictor
 from afed_lightning.metrics.evaluation import count, evaluation
 from afed_lightning.metrics.scores import chosen
+from afed_lightning.runs.checkpoint import keep_backbone, read_tensors, write_tensors
 from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import MODEL, SUMMARY, WEIGHTS, RunFolder
-from afed_lightning.runs.model_files import keep_backbone
-from afed_lightning.runs.tensors import read_tensors, write_tensors
 
 HAND_OVER = declare("hand_over", "At the end of a run across real sites")
 
@@ -49,9 +47,10 @@ class Handover:
         """Returns the test figures of all sites, and of this one."""
         if self._given is None:
             raise TrainingError("The coordinator ended the job without sending the model.")
-        record, arrays, joint = self._given
-        weights = {name: torch.tensor(array) for name, array in arrays.items()}
-        predictor = Predictor.of(record, weights, config.method.fairness, site, backbone=config.model.backbone)
+        record, weights, joint = self._given
+        predictor = Predictor.of(
+            record, weights, fairness=config.method.fairness, site=site, backbone=config.model.backbone
+        )
         keep_backbone(folder, config, predictor.schema)
         with replacing(folder / WEIGHTS) as scratch:
             write_tensors(scratch, weights)
@@ -73,7 +72,7 @@ class Handover:
 
 
 def _evaluation(predictor: Predictor, dataset: LocalDataset, rows: np.ndarray, site: str) -> dict[str, Any]:
-    sites = torch.full((len(rows),), predictor.position(site)) if predictor.classifier.sites else None
+    sites = np.full(len(rows), predictor.position(site)) if predictor.decision.sites else None
     (logit, margin), schema = predictor.outputs(_Some(dataset, rows), sites), dataset.schema
     sums = count(
         chosen(margin), dataset.label[rows], dataset.group[rows], len(schema.groups), logit, len(schema.classes)

@@ -10,7 +10,7 @@ from typing import Any
 
 from afed_lightning.data.table import MissingColumn
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.dispatch import Handler
+from afed_lightning.federation.requests import Handler
 from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
 from afed_lightning.sites import keys
 from afed_lightning.sites.cell import answers_to_another_authority, open_cell, split_address

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.federation.dispatch import Handler
-from afed_lightning.federation.requests import Arguments, Request, Response
+from afed_lightning.federation.requests import Arguments, Handler, Request, Response
 from afed_lightning.federation.wire import BadMessage, checked, from_bytes
 from afed_lightning.privacy.secure_sum import Masker, flatten
 from afed_lightning.sites.consent import Consent

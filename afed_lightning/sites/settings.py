@@ -5,7 +5,6 @@ from typing import Any
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, to_dict, to_layer
 from afed_lightning.errors import InputError
-from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.sites.job import Refusal
 
@@ -72,13 +71,6 @@ def check_coordinator(config: Config) -> None:
     for key, (allowed, reason) in _NOT_WITH_REAL_SITES.items():
         if keys[key] != allowed:
             raise InputError(f"{key} cannot be set with serve.keys: {reason}.")
-
-
-def check_method(config: Config) -> None:
-    method = registry.method_for(config)
-    if method.pooled or method.personal:
-        needs = "pools all rows in one place" if method.pooled else "hands over a model for each site"
-        raise InputError(f"{config.method.name} {needs}, so it runs only in a simulation, and not across real sites.")
 
 
 def site_config(settings: dict[str, Any], own: Layer) -> Config:

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from afed_lightning.config.layers import Layer
+from afed_lightning.formats import upgraded_keys
 from afed_lightning.methods import registry
 from afed_lightning.reports.results import read_results
 from afed_lightning.runs.identity import PLACEMENT, flat_keys
-from afed_lightning.runs.resolve import all_keys, resolve, upgraded
+from afed_lightning.runs.resolve import all_keys, resolve
 from afed_lightning.sweeps.design import Design, Entry, drop_overridden
 from afed_lightning.sweeps.folder import SweepFolder
 from afed_lightning.sweeps.sweep_file import read_design
@@ -61,7 +62,7 @@ def keep_defaults(design: Design, kept: dict[str, Any]) -> None:
 
 
 def _common_defaults() -> Layer:
-    keys = upgraded({"format": 1, "method.name": registry.BASELINE})
+    keys = upgraded_keys({"format": 1, "method.name": registry.BASELINE})
     return {name: value for name, value in keys.items() if not name.startswith("method.")}
 
 

@@ -10,8 +10,9 @@ from afed_lightning.config import Config, MethodConfig
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.layers import SECTIONS, Layer, Source, find_config, read_yaml, to_layer
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.formats import upgraded_keys
 from afed_lightning.methods import registry
-from afed_lightning.runs.resolve import all_keys, upgraded
+from afed_lightning.runs.resolve import all_keys
 from afed_lightning.sweeps.design import Design, Entry, SweepKeys, drop_overridden
 
 
@@ -133,7 +134,7 @@ def _bases(names: Any, home: Path) -> Layer:
 
 
 def _layer(content: Mapping[str, Any]) -> Layer:
-    layer = upgraded(to_layer(content))
+    layer = upgraded_keys(to_layer(content))
     for key, value in layer.items():
         if key.partition(".")[0] not in SECTIONS and key not in keys_of(Config):
             known = ["base", "methods", "grid", "values", *keys_of(SweepKeys), *all_keys(MethodConfig)]

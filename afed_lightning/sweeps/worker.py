@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from afed_lightning.jobs.allocator import keep_freed_memory
+from afed_lightning.jobs.runtime import keep_freed_memory
 
 #: Called with the rounds done so far. A true answer asks for a checkpoint and a stop.
 OnRound = Callable[[int], bool | None]

@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.loop import Run
-    from afed_lightning.federation.snapshot import Snapshot
+    from afed_lightning.federation.loop import Run, Snapshot
 
 
 class Callback:

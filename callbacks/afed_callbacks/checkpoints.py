@@ -4,10 +4,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from afed_callbacks.callback import Callback
+from afed_lightning.runs.checkpoint import save_checkpoint
 
 if TYPE_CHECKING:
-    from afed_lightning.federation.loop import Run
-    from afed_lightning.federation.snapshot import Snapshot
+    from afed_lightning.federation.loop import Run, Snapshot
 
 #: However large the state, saving it takes no more than this share of a run.
 _SHARE_OF_TIME = 0.05
@@ -22,9 +22,6 @@ class Checkpoints(Callback):
             run.request_snapshot()
 
     def on_snapshot(self, run: "Run", snapshot: "Snapshot") -> None:
-        # This imports torch, and callbacks are assembled before the config has been checked against the data.
-        from afed_lightning.runs.checkpoint import save_checkpoint
-
         started, pause = time.monotonic(), run.config.train.checkpoint_seconds
         save_checkpoint(run.folder, snapshot)
         self._due = started + (pause and max(pause, (time.monotonic() - started) / _SHARE_OF_TIME))

@@ -42,15 +42,16 @@ class LatentPlot(Callback):
     def on_run_end(self, run: "Run", summary: dict[str, Any]) -> None:
         from afed_lightning.learners.neural.latents import joined, latents_of, sample_rows
 
+        server: Any = run.algorithm
         settings, attribute = run.config.latents, " + ".join(summary["sensitive"])
         names = (
             [f"{attribute} {group}" for group in summary["groups"]],
             [f"{summary['label']} {value}" for value in summary["classes"]],
         )
-        by_site, schema = sample_rows(run.server, settings.rows), run.profile.schema
+        by_site, schema = sample_rows(server, settings.rows), run.profile.schema
         rows = joined(by_site)
         with drawing([*names[0], *names[1], *by_site, *(column.name for column in schema.inputs[:2])], *_STYLE):
-            figure = plot_latents(latents_of(run.server, rows), *names, settings.plot, run.config.seed)
+            figure = plot_latents(latents_of(server, rows), *names, settings.plot, run.config.seed)
             _save(figure, run.folder / LATENTS)
             if [column.levels > 0 for column in schema.inputs] == [True, True]:
                 shown = [*list(by_site.items())[: _MOST_SITES - 1], ("All sites", rows)]

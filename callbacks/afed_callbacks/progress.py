@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from afed_callbacks.callback import Callback
+from afed_lightning.diagnostics import DROPPED_OUT
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Progress(Callback):
 
     def on_client_dropped(self, run: "Run", site: str, reason: str) -> None:
         said, self._left_out[site] = self._left_out.get(site), (run.round, reason)
-        if said != (run.round - 1, reason) and (reason != "dropped out" or len(run.dropped) <= _LINES):
+        if said != (run.round - 1, reason) and (reason != str(DROPPED_OUT) or len(run.dropped) <= _LINES):
             self._console.print(f"round {run.round + 1}: {site} {reason}, and is left out.")
 
     def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:

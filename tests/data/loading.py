@@ -7,7 +7,7 @@ from afed_lightning.config import Config, DataConfig, PartitionConfig
 from afed_lightning.data.apply import read_inputs
 from afed_lightning.data.load import load_dataset
 from afed_lightning.data.preprocessor import Preprocessor
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import Transport, combine
 from afed_lightning.federation.wire import from_bytes, to_bytes
 

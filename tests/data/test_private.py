@@ -13,7 +13,7 @@ from afed_lightning.data import requests
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.privacy import noise
 from afed_lightning.privacy.accountant import PrivacyBudget

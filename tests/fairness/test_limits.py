@@ -64,7 +64,7 @@ def test_counts_follow_the_mean_of_members_that_disagree(logits, share):
         *_, weight, bias = member.parameters()
         weight.data.zero_()
         bias.data.fill_(logit)
-    run.server.start(1)
+    run.server.start()
     plain = np.tile([-1.0, 1.0], (1, 1, 2, 1))
 
     alone, together = (count_selected(run.server, plain, "train", members=members) for members in (1, 3))

@@ -51,7 +51,7 @@ def test_fairfed_moves_weight_to_the_closer_sites_and_stops_at_zero():
 def test_fairfed_stays_finite_when_it_samples_only_sites_of_weight_zero():
     run = orchestrator({"method.name": "fairfed", "method.beta": 0})
     run.method.state["weights"] = doubles([1, 0, 0, 0, 0])
-    run.server.sample = lambda: ([2, 3], [])
+    run.server.select = lambda rng: [2, 3]
     run.train()
     assert [record["clients"] for record in run.history] == [2] * 4
     assert all(weight.isfinite().all() for weight in run.server.weights.values())

@@ -8,13 +8,11 @@ from afed_lightning import InputError, Method, load, register
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.profiling import infer_schema
 from afed_lightning.data.requests import AT_REAL_SITES
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import Transport, combine
 from afed_lightning.federation.wire import from_bytes, to_bytes
-from afed_lightning.jobs.choices import settle
-from afed_lightning.jobs.serving import run_server
-from afed_lightning.learners.neural.requests import START, requests_of
-from afed_lightning.learners.neural.site import Site
+from afed_lightning.jobs.runner import run_job
+from afed_lightning.learners.neural.requests import START
 from afed_lightning.methods import registry
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.runs.resolve import resolve
@@ -46,7 +44,7 @@ def site_with(folder, config, name, rows):
     own = resolve(config, {"data.path": folder / name / "rows.csv"})
     files = Preprocessor(own, name=name, real=True)
     fabric = Fabric(accelerator="cpu", devices=1)
-    return Dispatcher(files, Site(fabric, own, lambda: files.dataset, name=name, folder=folder / name))
+    return Dispatcher(files, registry.learner_for(own).worker(lambda: files.dataset, name, fabric, folder / name))
 
 
 def whole_job(folder, layer):
@@ -54,7 +52,7 @@ def whole_job(folder, layer):
     transport = BytesLink([site_with(folder, config, name, rows) for name, rows in applicants(SIZES).groupby("office")])
     found, fabric = infer_schema(transport, config), Fabric(accelerator="cpu", devices=1)
     (folder / "run").mkdir()
-    run_server(fabric, settle(config, found, 1, False), found, transport, folder / "run", signal=int)
+    run_job(registry.learner_for(config), transport, fabric, folder / "run", found)
     return config, transport
 
 
@@ -70,7 +68,7 @@ def test_a_whole_job_needs_only_declared_fields_whose_size_ignores_the_rows(tmp_
     assert RunFolder(tmp_path / "run").summary()["test"]["rows"] > 100
     assert load(tmp_path / "run").classes == ["no", "yes"]
 
-    assert {request for request, _ in transport.log} <= {*AT_REAL_SITES, *requests_of(config)}
+    assert {request for request, _ in transport.log} <= {*AT_REAL_SITES, *registry.learner_for(config).requests()}
     for request, responses in transport.log:
         assert all(response.keys() <= request.fields.keys() for response in responses)
         assert len({size(response) for response in responses}) == 1, request.name

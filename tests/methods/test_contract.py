@@ -31,7 +31,7 @@ def partly(method):
 def assert_sound(run):
     assert not run.dropped
     assert all(math.isfinite(record["loss"]) for record in run.history)
-    assert all(weight.isfinite().all() for weight in run.server.weights.values())
+    assert all(weight.isfinite().all() for weight in run.algorithm.weights.values())
 
 
 def assert_stacking_changes_nothing(layer, data):

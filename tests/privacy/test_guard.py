@@ -6,8 +6,7 @@ from scipy import stats
 
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.errors import InputError, TrainingError
-from afed_lightning.federation.dispatch import Dispatcher
-from afed_lightning.federation.requests import REQUESTS, Field, Request
+from afed_lightning.federation.requests import REQUESTS, Dispatcher, Field, Request
 from afed_lightning.federation.transport import LocalTransport, Transport, combine
 from afed_lightning.privacy.accountant import PrivacyBudget, epsilon_of, together
 from afed_lightning.privacy.ledger import Ledger

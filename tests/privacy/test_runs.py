@@ -118,7 +118,7 @@ def test_a_resumed_run_draws_noise_only_for_what_was_not_yet_answered(tmp_path, 
 class Nosy(Callback):
     def on_run_start(self, run):
         assert not hasattr(run.profile, "features")
-        run.server.measure(measurements.scores)
+        run.algorithm.transport.request(measurements.scores.summed, {"split": "train"})
 
 
 def test_a_callback_gets_no_rows_and_no_exact_sum(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from afed_lightning import InputError, load
 from afed_lightning.cli import main
 from afed_lightning.config import DataConfig
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.metrics.drift import drift

@@ -10,8 +10,10 @@ import afed_lightning.data.images.pretrained
 import afed_lightning.jobs.coordinator
 import afed_lightning.jobs.fit
 import afed_lightning.jobs.join
-import afed_lightning.jobs.serving
 import afed_lightning.jobs.tasks.fit
+import afed_lightning.learners.neural.predictor
+import afed_lightning.learners.neural.server
+import afed_lightning.learners.neural.site
 import afed_lightning.runs.model
 from afed_lightning.runs.resolve import resolve
 

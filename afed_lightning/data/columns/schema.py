@@ -4,12 +4,12 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from afed_lightning.config.data import Kind
-from afed_lightning.config.layers import FORMAT
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of, with_notation
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.label import Label
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.errors import InputError
+from afed_lightning.formats import FORMAT
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits
 from afed_lightning.data.readers.remarks import NUMBER, could_be_footer, starts_with_units
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
+from afed_lightning.formats import FORMAT
 
 #: A line number, and the cells that start on that line.
 Record = tuple[int, list[str]]

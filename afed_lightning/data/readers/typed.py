@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits
 from afed_lightning.data.readers.header import titled
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
+from afed_lightning.formats import FORMAT
 
 FRAME = "The DataFrame"
 _LIKE_THOUSANDS = re.compile(r"-?\d{1,3}\.\d{3}")

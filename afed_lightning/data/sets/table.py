@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.config.layers import FORMAT
 from afed_lightning.data import limits, readers
 from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.raw import RawData
@@ -12,6 +11,7 @@ from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import FRAME, read_frame
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
+from afed_lightning.formats import FORMAT
 
 
 def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawData:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from afed_lightning.config.layers import Layer
-from afed_lightning.federation.dispatch import Dispatcher
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.files import write_json
 from afed_lightning.jobs.tasks.task import EVALUATION, Task
 from afed_lightning.runs.audit import REQUESTS, Audited, AuditSite

@@ -6,8 +6,7 @@ from typing import Any
 from afed_lightning.config.layers import Layer
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.images.backbone import Backbone
-from afed_lightning.federation.dispatch import Dispatcher
-from afed_lightning.federation.requests import Arguments, Request
+from afed_lightning.federation.requests import Arguments, Dispatcher, Request
 from afed_lightning.federation.wire import checked
 from afed_lightning.files import write_json
 from afed_lightning.jobs.tasks.task import EVALUATION, Task

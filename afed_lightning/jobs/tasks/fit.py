@@ -1,32 +1,28 @@
 """`afed fit`, at a real site."""
 
 from collections.abc import Collection
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from afed_lightning.config.layers import Layer
-from afed_lightning.data import requests as profile
+from afed_lightning.data import requests as data_requests
 from afed_lightning.data.images.features import read_ahead
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.spelling import name_key
+from afed_lightning.diagnostics import Diagnostic
 from afed_lightning.errors import InputError
-from afed_lightning.federation.dispatch import Dispatcher, Handler
-from afed_lightning.federation.requests import Arguments, Request, Response
-from afed_lightning.jobs import private
+from afed_lightning.federation.requests import Arguments, Dispatcher, Handler, Request, Response
 from afed_lightning.jobs.callbacks import reading_progress
-from afed_lightning.jobs.cluster import Cluster
-from afed_lightning.jobs.processes import launch
+from afed_lightning.jobs.runtime import launch
 from afed_lightning.jobs.tasks.task import Task
-from afed_lightning.learners.neural.method import Method
-from afed_lightning.learners.neural.requests import RESTORE, SAVE_STATE, START, TRAIN, requests_of
-from afed_lightning.learners.neural.site import Site
+from afed_lightning.learners.neural.requests import RESTORE, SAVE_STATE, START, TRAIN
 from afed_lightning.methods import registry
+from afed_lightning.privacy.mechanism import GaussianMechanism
 from afed_lightning.privacy.release_log import ReleaseLog
 from afed_lightning.sites.handover import HAND_OVER, Handover
 from afed_lightning.sites.job import Job, Refusal
-from afed_lightning.sites.settings import check_method, site_config
+from afed_lightning.sites.settings import site_config
 from afed_lightning.sites.transport import say
 
 
@@ -34,7 +30,7 @@ class Fit(Task):
     setup: Collection[Request] = (START, RESTORE)
     withheld = (
         *Task.withheld,
-        profile.REVIEW_ROWS.fields["notes"],
+        data_requests.REVIEW_ROWS.fields["notes"],
         TRAIN.fields["unstacked"],
         SAVE_STATE.fields["state"],
     )
@@ -42,7 +38,8 @@ class Fit(Task):
     def __init__(self, job: Job, site: str, own: Layer, folder: Path, release_log: ReleaseLog | None) -> None:
         self.config = config = site_config(job.settings, own)
         try:
-            check_method(config)
+            learner = registry.learner_for(config)
+            learner.check_at_real_sites()
         except InputError as error:
             raise Refusal(str(error)) from None
         self.purpose = f"Train one model by {config.method.name}, in {config.train.rounds} rounds. This site gets it."
@@ -52,17 +49,14 @@ class Fit(Task):
 
         self._kept_out = {name_key(column) for column in own["data.drop"]}
         self.handler = self
+        worker = learner.worker(lambda: files.dataset, site, launch(lambda runtime: runtime, learner), folder)
+        self._parts: Handler = Dispatcher(files, worker)
+        schema_requests = data_requests.UNDER_PRIVACY if release_log else data_requests.AT_REAL_SITES
+        self.requests = (*schema_requests, *learner.requests(), HAND_OVER)
         if release_log:
-            self._parts: Handler = private.guarded(files, release_log, parts=job.min_sites)
-            self.requests = (*private.requests(), HAND_OVER)
-            # The journal knows a noisy answer by its question alone, and so must the rule on sets of sites.
+            self._parts = GaussianMechanism(self._parts, release_log, parts=job.min_sites)
+            # The release log knows a noisy response by its request alone, and so must the rule on sets of sites.
             self.setup = [request for request in self.requests if not request.fields]
-            return
-
-        torch.set_num_threads(config.train.threads or (1 if config.data.kind == "table" else torch.get_num_threads()))
-        fabric = launch(lambda fabric: fabric, config.fabric, Cluster(1, 1, "auto", leads=True), [])
-        self._parts = Dispatcher(files, Site(fabric, config, lambda: files.dataset, name=site, folder=folder))
-        self.requests = (*profile.AT_REAL_SITES, *requests_of(config), HAND_OVER)
 
     def prepare(self) -> None:
         raw = self._files.raw
@@ -75,16 +69,14 @@ class Fit(Task):
         for column in (*arguments.get("columns", ()), *arguments.get("originals", ())):
             if name_key(column) in self._kept_out:
                 raise Refusal(f"This site keeps out {column!r} (data.drop), which the job uses.")
-        by_size = registry.method_for(self.config).weigh is Method.weigh
-        if request is TRAIN and by_size and arguments["factors"]:
+        if request is TRAIN and arguments["factors"] and not registry.method_of(self.config.method.name).reweights():
             raise Refusal("The coordinator reweighted the sites, which this job's method does not do.")
 
     def handle(self, name: str, arguments: Arguments) -> Response:
         response = (Dispatcher(self._handover) if name == HAND_OVER.name else self._parts).handle(name, arguments)
-        for reason in response.get("failure", {}).values():
+        for reason in (Diagnostic(**why) for why in response.get("failure", {}).values()):
             say(f"In this round the site {reason}.")
-            if reason.startswith("raised"):
-                return {"failure": {self._site: "met an error that is shown only at the site"}}
+            response["failure"] = {self._site: asdict(reason.redacted())}
         return response
 
     def save(self, folder: Path) -> dict[str, Any]:

@@ -7,8 +7,7 @@ from typing import Any
 
 from afed_lightning.data.requests import NAME_VALUES
 from afed_lightning.data.spelling import name_key
-from afed_lightning.federation.dispatch import Handler
-from afed_lightning.federation.requests import Arguments, Field, Request
+from afed_lightning.federation.requests import Arguments, Field, Handler, Request
 from afed_lightning.sites.job import Refusal
 
 #: A site's own figures from an audit or an evaluation.

@@ -3,7 +3,6 @@
 What a row adds depends on that row and the arguments alone, and is a whole number, so the sums are exact.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,10 +10,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
+from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.federation.requests import Response
 from afed_lightning.learners.additive.basis import LABEL, STEPS, Basis, whitening
 from afed_lightning.learners.additive.requests import GRADIENT_UNITS
+from afed_lightning.learners.base import Worker
 from afed_lightning.metrics.evaluation import count
 
 
@@ -25,15 +25,12 @@ class Rows(NamedTuple):
     group: np.ndarray
 
 
-class PrivateSite:
+class PrivateSite(Worker):
     """A part for a `Dispatcher`. `weights` is [terms, outputs]: the label's logit, then any for the groups."""
-
-    def __init__(self, dataset: Callable[[], LocalDataset]) -> None:
-        self._dataset = dataset
 
     @cached_property
     def _rows(self) -> dict[Split, Rows]:
-        dataset, rows = self._dataset(), {}
+        dataset, rows = self.dataset(), {}
         basis = Basis.under(dataset.schema)
         for split in SPLITS:
             own = np.concatenate([np.empty(0, np.int64), *(held[split] for held in dataset.held.values())])
@@ -80,7 +77,7 @@ class PrivateSite:
             for y, sign in enumerate((-1, 1)):
                 group = softmax(logits[:, 1:] + y * weights[LABEL, 1:], axis=1) if len(gains) > 1 else 1
                 margin += expit(sign * logits[:, 0]) * (group * gains[None, :, y]).sum(1)
-        return count(margin > 0, rows.label, rows.group, len(self._dataset().schema.groups))["counts"]
+        return count(margin > 0, rows.label, rows.group, len(self.dataset().schema.groups))["counts"]
 
 
 def _unlabelled(rows: Rows, weights: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.learners.neural.extractors import build_extractor
 from afed_lightning.learners.neural.folds import ensemble
+from afed_lightning.learners.neural.margins import margin_of
 from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Networks, Tensors, part
 from afed_lightning.metrics.limits import Limit
 
@@ -38,20 +39,7 @@ class Classifier(nn.Module):
         """`site` is each row's index into `sites`, and is needed only if there are any."""
         z = self.nets.extractor(x)
         logit = self.nets.label_head(z)
-        return Output(logit, self.decision.margin(self.nets, z, logit, site))
-
-    @property
-    def sites(self) -> list[str]:
-        """The sites that have a rule of their own. With none, prediction does not need to know the site."""
-        return self.decision.sites
-
-    @property
-    def limits(self) -> list[Limit]:
-        return self.decision.limits
-
-    def within(self, budget: float) -> Self:
-        """The same networks, at another point of the front."""
-        return type(self)(self.nets, self.decision.within(budget))
+        return Output(logit, margin_of(self.decision, self.nets, z, logit, site))
 
     @classmethod
     def from_record(

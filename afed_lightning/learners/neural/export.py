@@ -4,7 +4,7 @@ import io
 import json
 import warnings
 from copy import deepcopy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import torch
@@ -15,9 +15,11 @@ from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.data.spelling import value_key
 from afed_lightning.learners.neural.classifier import Classifier
-from afed_lightning.learners.neural.predictor import Predictor
 from afed_lightning.learners.onnx import Graph, encode, lookup
 from afed_lightning.metrics.scores import chosen
+
+if TYPE_CHECKING:
+    from afed_lightning.learners.neural.predictor import NeuralPredictor
 
 #: The first to have RegexFullMatch, and the file format that goes with it.
 _OPSET, _IR_VERSION = 20, 9
@@ -50,7 +52,7 @@ class _Served(nn.Module):
         return scores.gather(1, prediction.unsqueeze(1)).squeeze(1), prediction, scores
 
 
-def to_onnx(predictor: Predictor) -> onnx.ModelProto:
+def to_onnx(predictor: "NeuralPredictor") -> onnx.ModelProto:
     """Inputs are the model's columns, by name; outputs are `score`, `prediction`, and for many classes `scores`."""
     outputs = _outputs(len(predictor.schema.classes))
     schema, graph = predictor.schema, Graph(f"{_INNER}encoding/")
@@ -68,10 +70,8 @@ def to_onnx(predictor: Predictor) -> onnx.ModelProto:
     x = names[schema.pictures.column] if schema.pictures else encode(graph, schema.inputs, names)
     graph("Identity", x, name=f"{_INNER}x")
     if predictor.needs_sites:
-        count = len(predictor.classifier.sites)
-        number = lookup(
-            graph, names[site], {value_key(s): n for n, s in enumerate(predictor.classifier.sites, start=1)}
-        )
+        count = len(predictor.decision.sites)
+        number = lookup(graph, names[site], {value_key(s): n for n, s in enumerate(predictor.decision.sites, start=1)})
         # A site with no rule gets an index that is out of bounds, which the runtime refuses.
         graph("Mod", graph("Sub", number, 1), count + 1, name=f"{_INNER}site")
     graph.nodes += networks.graph.node
@@ -97,7 +97,7 @@ def _outputs(classes: int) -> dict[str, tuple[Any, list[Any]]]:
     return {"score": (TensorProto.DOUBLE, ["rows"]), "prediction": (TensorProto.INT64, ["rows"]), **each}
 
 
-def _traced(predictor: Predictor, outputs: list[str]) -> onnx.ModelProto:
+def _traced(predictor: "NeuralPredictor", outputs: list[str]) -> onnx.ModelProto:
     classifier, pictures = deepcopy(predictor.classifier), predictor.schema.pictures
     # onnxruntime has no convolution in float64.
     served = _Served(
@@ -105,7 +105,7 @@ def _traced(predictor: Predictor, outputs: list[str]) -> onnx.ModelProto:
         if predictor.frozen and predictor.schema.backbone
         else nn.Identity(),
         classifier.float() if pictures else classifier,
-        predictor.position(predictor.site) if classifier.sites and predictor.site is not None else None,
+        predictor.position(predictor.site) if predictor.decision.sites and predictor.site is not None else None,
     )
     example = {
         "x": torch.zeros(2, *(pictures or predictor.schema).shape, dtype=torch.uint8 if pictures else torch.float64)

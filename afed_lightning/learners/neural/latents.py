@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from afed_lightning.learners.neural import requests
-from afed_lightning.learners.neural.server import Server
+from afed_lightning.learners.neural.server import NeuralServer
 
 Sample = dict[str, np.ndarray]
 
 
-def sample_rows(server: Server, rows: int) -> dict[str, Sample]:
+def sample_rows(server: NeuralServer, rows: int) -> dict[str, Sample]:
     """About this many training rows in all. By site: their encoded inputs `x`, `group` and `label`."""
     found = server.transport.request(requests.SAMPLE_ROWS, {"share": rows / server.method.sizes.sum().item()})["rows"]
     return {site: found[site] for site in server.sites if site in found}
@@ -20,7 +20,7 @@ def joined(samples: dict[str, Sample]) -> Sample:
 
 
 @torch.no_grad()
-def latents_of(server: Server, rows: Sample) -> Sample:
+def latents_of(server: NeuralServer, rows: Sample) -> Sample:
     """Real latents with their group and label, and if the method has a generator, as many fakes with theirs."""
     nets, x = server.nets, torch.from_numpy(rows["x"])
     if server.method.personal:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.requests import Field, Request, declare
+from afed_lightning.learners.neural.margins import select
 from afed_lightning.learners.neural.networks import Networks
 from afed_lightning.learners.neural.protocol import Bins, Scored
 from afed_lightning.metrics.scores import BINS, likeliest, score_bin
@@ -58,7 +59,7 @@ def measurement(
 
 @measurement("At the end", by_site="shared", counts=Field("Rows by group, label and prediction"))
 def predictions(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
-    return {"counts": Bins(Decision(**decision).select(nets, rows.z, rows.logit, rows.site).long(), rows.classes)}
+    return {"counts": Bins(select(Decision(**decision), nets, rows.z, rows.logit, rows.site).long(), rows.classes)}
 
 
 @measurement("At the end", histogram=Field("Rows by group, label and band of score"))
@@ -77,7 +78,7 @@ def units(nets: Networks, rows: Scored) -> dict[str, Tensor]:
 @measurement("At the end", counts=Field("Rows by group, label, the rule's prediction and the plain threshold's"))
 def changes(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
     rule = Decision(**decision)
-    ruled, plain = (own.select(nets, rows.z, rows.logit, rows.site) for own in (rule, Decision(rule.threshold)))
+    ruled, plain = (select(own, nets, rows.z, rows.logit, rows.site) for own in (rule, Decision(rule.threshold)))
     return {"counts": Bins(rows.classes * ruled + plain, rows.classes**2)}
 
 

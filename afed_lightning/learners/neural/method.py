@@ -1,7 +1,7 @@
 """The base class of every method. On its own it is FedAvg."""
 
 from collections.abc import Callable
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -10,10 +10,12 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from afed_lightning.config import Config, MethodConfig
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.errors import InputError
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.requests import Request
 from afed_lightning.learners.neural import measurements
+from afed_lightning.learners.neural.extractors import build_extractor
 from afed_lightning.learners.neural.folds import members
 from afed_lightning.learners.neural.networks import LabelHead, Networks, Tensors
 from afed_lightning.learners.neural.protocol import Batch, Objective, Phase, RoundResults, Server
@@ -72,6 +74,13 @@ class Method(Generic[S]):
         #: What the server half remembers. It is saved in checkpoints.
         self.state: Tensors = {}
 
+    @classmethod
+    def on(cls, config: Config, schema: Schema, sites: list[str], counts: np.ndarray) -> Self:
+        """The method of a run. The server and each site make their own from the same config."""
+        method = cls(config, torch.as_tensor(counts))
+        method.schema, method.sites = schema, sites
+        return method
+
     @property
     def positive_weight(self) -> float:
         return self.class_weights[1]
@@ -92,6 +101,11 @@ class Method(Generic[S]):
         if cls.seen_by_site is not None:
             return bool(cls.seen_by_site)
         return cls.personal or not cls.update.__module__.startswith("afed_lightning.")
+
+    @classmethod
+    def reweights(cls) -> bool:
+        """Whether a site's weight in the average may be other than its share of the rows."""
+        return cls.weigh is not Method.weigh
 
     # The client half.
 
@@ -176,10 +190,6 @@ class Method(Generic[S]):
 
     # The server half.
 
-    def own_round(self, server: Server) -> dict[str, float] | None:
-        """For a method whose clients do not train: do a whole round, and return figures for the history."""
-        return None
-
     def brief(self, server: Server) -> Tensors:
         """What the clients are told, beside the weights, before they train."""
         return {}
@@ -196,10 +206,6 @@ class Method(Generic[S]):
         """For the plot of the latent space: about this many generated latents, `fake`, with `fake_group` and so on."""
         return {}
 
-    def noisy_counts(self, server: Server, decision: Decision) -> tuple[np.ndarray, float] | None:
-        """Under differential privacy: the held-out rows by [split, groups + 1, label, prediction], and their noise."""
-        return None
-
     def decide(self, server: Server) -> Decision:
         """The closing step: settle how scores become predictions."""
         decision = self.config.decision
@@ -209,3 +215,15 @@ class Method(Generic[S]):
         if not histogram.any():
             histogram = server.measure(measurements.scores, "train")["histogram"]
         return Decision(threshold_for(decision.share, histogram.sum((0, 1)).numpy()))
+
+
+def first_networks(method: Method[Any], extractor: Any, device: torch.device) -> Networks:
+    """The networks before the first round, which are the same wherever they are made."""
+    config = method.config
+    if (backbone := method.schema.backbone) and not backbone.frozen:
+        if extractor is not None:
+            raise InputError("A backbone that is fine-tuned is the extractor, so leave out your own, or freeze it.")
+        extractor = Backbone.find(config.model.backbone, backbone.digest).network
+    torch.default_generator.manual_seed(config.seed)
+    nets = method.build(lambda: build_extractor(config.model, method.schema.shape, extractor))
+    return nets.to(device, torch.float64 if config.fabric.precision == "64-true" else torch.float32)

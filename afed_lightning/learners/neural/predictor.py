@@ -2,26 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from math import prod
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.encoding import TableFeatures
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 from afed_lightning.data.images.backbone import Backbone
-from afed_lightning.data.spelling import listing, value_key
-from afed_lightning.errors import InputError, nearest
+from afed_lightning.errors import InputError
+from afed_lightning.learners.neural.attribution import Attribution
 from afed_lightning.learners.neural.classifier import Classifier
-from afed_lightning.learners.neural.networks import Tensors
-from afed_lightning.runs.folder import MODEL
+from afed_lightning.learners.neural.networks import Networks
+from afed_lightning.learners.predictor import Predictor
 
 if TYPE_CHECKING:
     from afed_lightning.data.images.pretrained import Pretrained
@@ -39,65 +38,65 @@ class _Unexpanded:
         return torch.from_numpy(self._times(matrix.numpy()))
 
 
-@dataclass(frozen=True)
-class Predictor:
-    classifier: Classifier
-    schema: Schema
-    #: The site that all rows are taken to be of.
-    site: str | None = None
-    #: Under a frozen backbone, what makes the classifier's inputs of pictures.
+@dataclass(frozen=True, kw_only=True)
+class NeuralPredictor(Predictor):
+    nets: Networks
+    #: Under a frozen backbone, what makes the classifier's inputs of images.
     frozen: "Pretrained | None" = None
     #: Whether the extractor is AFed's own.
     built_in: bool = False
 
     @classmethod
-    def of(
-        cls,
-        record: dict[str, Any],
-        weights: Tensors,
-        fairness: str,
-        site: str | None = None,
-        extractor: nn.Module | None = None,
-        backbone: str | Path | None = None,
-    ) -> Self:
-        """From the contents of `model.json` and `model.safetensors`, and where the backbone is, if it has one."""
+    def from_files(cls, record: dict[str, Any], weights: dict[str, np.ndarray], schema: Schema, **options: Any) -> Self:
+        extractor, site = options.get("extractor"), options.get("site")
         if bool(record.get("own_extractor")) != (extractor is not None):
             own = "an extractor of its own: pass one like it to `load`"
             raise InputError(f"The model was trained with {own if extractor is None else 'no extractor of its own'}.")
-        try:
-            schema = Schema.from_json(record.get("schema", {}))
-        except InputError as error:
-            raise InputError(f"{MODEL}: {error}") from None
-        pretrained = Backbone.find(backbone, schema.backbone.digest).network if schema.backbone else None
+        pretrained = Backbone.find(options.get("backbone"), schema.backbone.digest).network if schema.backbone else None
         if schema.backbone and not schema.backbone.frozen:
             extractor, pretrained = pretrained, None
-        classifier = Classifier.from_record(record, weights, schema, extractor=extractor, site=site, fairness=fairness)
+        tensors, fairness = {name: torch.tensor(array) for name, array in weights.items()}, options["fairness"]
+        classifier = Classifier.from_record(record, tensors, schema, extractor=extractor, site=site, fairness=fairness)
         # In float64, the other rows of a batch cannot move a score as far as its sixth decimal.
-        return cls(classifier.double().requires_grad_(False), schema, site, pretrained, extractor is None)
+        nets, decision = classifier.nets.double().requires_grad_(False), classifier.decision
+        return cls(
+            schema=schema, decision=decision, site=site, nets=nets, frozen=pretrained, built_in=extractor is None
+        )
 
-    def within(self, budget: float | None) -> Self:
-        return self if budget is None else replace(self, classifier=self.classifier.within(budget))
+    @cached_property
+    def classifier(self) -> Classifier:
+        return Classifier(self.nets, self.decision)
 
-    @property
-    def needs_sites(self) -> bool:
-        return bool(self.classifier.sites) and self.site is None
-
-    def score(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's logit and margin, as in `Output`."""
-        features = chunk.features
+    def features(self, chunk: Chunk) -> Features:
         if self.frozen and self.schema.backbone:
-            features = self.schema.backbone.standardised(self.frozen.features(np.asarray(features)))
-        return self.outputs(features, self.sites(chunk))
+            return self.schema.backbone.standardised(self.frozen.features(np.asarray(chunk.features)))
+        return chunk.features
 
     @torch.no_grad()
-    def outputs(self, features: Features, sites: Tensor | None) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, features: Features, sites: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         classes = len(self.schema.classes)
         found = torch.empty(2, len(features), *([] if classes == 2 else [classes]), dtype=torch.float64)
         with self.threads():
             for rows, x in self._inputs(features):
-                found[0, rows], found[1, rows] = self.classifier(x, None if sites is None else sites[rows])
+                site = None if sites is None else torch.as_tensor(sites[rows])
+                found[0, rows], found[1, rows] = self.classifier(x, site)
         logit, margin = found.numpy()
         return logit, margin
+
+    def contributions(self, chunk: Chunk, margin: np.ndarray) -> np.ndarray:
+        return self._attribution.contributions(chunk.features, self.sites(chunk), margin)
+
+    def importance(self) -> np.ndarray:
+        return self._attribution.importance()
+
+    def export(self, suffix: str) -> bytes:
+        from afed_lightning.learners.neural.export import to_onnx
+
+        return to_onnx(self).SerializeToString()
+
+    @cached_property
+    def _attribution(self) -> Attribution:
+        return Attribution(self)
 
     @contextmanager
     def threads(self) -> Iterator[None]:
@@ -124,27 +123,3 @@ class Predictor:
             rows = slice(start, min(start + length, len(features)))
             x = torch.from_numpy(features[np.arange(rows.start, rows.stop)])
             yield rows, x, None if sites is None else sites[rows]
-
-    def sites(self, chunk: Chunk) -> Tensor | None:
-        """Each row's index among the sites that have a rule of their own, if any do."""
-        if not self.classifier.sites:
-            return None
-        if self.site is not None:
-            return torch.full((len(chunk.usable),), self.position(self.site))
-        if chunk.site is None:
-            column = f"the column {self.schema.site!r}" if self.schema.site else "a folder with one file a site"
-            raise InputError(
-                f"This model has a rule for each site. Give {column}, or name the site with --site: "
-                f"{listing(self.classifier.sites, 10)}."
-            )
-        codes, names = pd.factorize(chunk.site)
-        return torch.tensor([self.position(name) for name in names], dtype=torch.int64)[codes]
-
-    def position(self, site: str) -> int:
-        known = self.classifier.sites
-        if site in known:
-            return known.index(site)
-        if value_key(site) in (keys := [value_key(name) for name in known]):
-            return keys.index(value_key(site))
-        hint = nearest(site, known) or f" It has {listing(known, 10)}."
-        raise InputError(f"This model has no rule for {f'the site {site!r}' if site else 'a row with no site'}.{hint}")

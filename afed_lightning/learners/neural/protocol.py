@@ -124,7 +124,7 @@ class Server(Protocol):
         """Draws that depend on the seed and the round alone."""
 
     def measure(
-        self, request: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
+        self, question: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
     ) -> Tensors:
         """Ask all sites. Each answer is [groups + 1, label, ...], or [sites, groups + 1, label, ...], on the CPU.
 

@@ -1,8 +1,6 @@
 """What the server tells and asks the sites while they train. `site/site.py` answers; methods declare their own."""
 
-from afed_lightning.config import Config
-from afed_lightning.federation.requests import Field, Request, declare
-from afed_lightning.methods import registry
+from afed_lightning.federation.requests import Field, declare
 
 #: A summed change in a weight must stay below this, so that it fits in 64 bits at its unit.
 LARGEST_CHANGE = 2.0**18
@@ -31,7 +29,6 @@ SAVE_STATE = declare(
 )
 
 # These are asked only where server and sites have one owner.
-HELD_SITES = declare("held_sites", "Before the first round", sites=Field("The sites that each process holds", "site"))
 ADOPT_METHOD = declare("adopt_method", "Each round, under a user's own method")
 MEASURE_WITH_CODE = declare(
     "measure_with_code", "When a method passes a function", sums=Field("Its values by group and label", "site")
@@ -39,8 +36,4 @@ MEASURE_WITH_CODE = declare(
 SAMPLE_ROWS = declare("sample_rows", "For `latents.plot`", rows=Field("Single encoded rows", "site"))
 
 
-def requests_of(config: Config) -> list[Request]:
-    """Every question and notice of a job from its first round on. A real site refuses all others."""
-    method = registry.method_for(config)
-    apart = [TRAINED_WEIGHTS] if method.reads_weights() else []
-    return [START, MODEL, RESTORE, TRAIN, *apart, VALIDATE, SAVE_STATE, *method.asks(config)]
+EVERY_RUN = (START, MODEL, RESTORE, TRAIN, VALIDATE, SAVE_STATE)

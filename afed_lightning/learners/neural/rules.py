@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from afed_lightning.data.dataset import Split
-from afed_lightning.fairness.decision import joint
 from afed_lightning.federation.requests import Field
 from afed_lightning.learners.neural.folds import each_member, out_of_fold
+from afed_lightning.learners.neural.margins import joint
 from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import Scored, Server

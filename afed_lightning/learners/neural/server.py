@@ -1,54 +1,61 @@
 """The server: it holds the combined model, and reaches the sites through a link and in no other way."""
 
+import logging
 import math
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from afed_lightning.config import Config
-from afed_lightning.data.dataset import DataProfile, Split
-from afed_lightning.errors import InputError
-from afed_lightning.federation.placement import place
+from afed_lightning.data.dataset import SPLITS, DataProfile, Split
+from afed_lightning.diagnostics import Diagnostic
+from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.loop import RoundOutcome, State, unreached
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import Request, Response
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.neural import requests
-from afed_lightning.learners.neural.building import first_networks, make_method
+from afed_lightning.learners.base import Server, UserCode
+from afed_lightning.learners.evaluation import Counted
+from afed_lightning.learners.neural import measurements, requests
+from afed_lightning.learners.neural.classifier import weights_to_save
 from afed_lightning.learners.neural.measurements import Measurement
+from afed_lightning.learners.neural.method import Method, first_networks
 from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.learners.neural.protocol import UNIT, RoundResults, RowFunction
+from afed_lightning.learners.neural.rules import count_selected
 from afed_lightning.learners.neural.server_optimizer import ServerOptimizer
-from afed_lightning.methods import registry
+from afed_lightning.metrics.rates import point_estimates
+from afed_lightning.metrics.scores import BINS
+
+logger = logging.getLogger(__name__)
 
 
-class Server:
+class NeuralServer(Server):
     def __init__(
         self,
         config: Config,
         profile: DataProfile,
         transport: Transport,
+        method: type[Method[Any]],
         device: torch.device,
-        extractor: nn.Module | None = None,
+        code: UserCode,
     ) -> None:
-        self.config, self.transport, self.sites = config, transport, profile.sites
-        self._positions = {site: position for position, site in enumerate(self.sites)}
+        super().__init__(config, profile, transport)
+        self._code, self._positions = code, {site: position for position, site in enumerate(self.sites)}
         counts = profile.counts[:, 0]
-        if registry.method_for(config).pooled:
+        if method.pooled:
             counts = np.concatenate([counts.sum(0, keepdims=True), 0 * counts[1:]])
-        self.method = make_method(config, profile.schema, self.sites, counts)
-        self.nets = first_networks(self.method, extractor, device).eval()
+        self.method = method.on(config, profile.schema, self.sites, counts)
+        self.nets = first_networks(self.method, code.extractor, device).eval()
         self.weights: Tensors = self.nets.state_dict()
         if self.method.personal:
             self.weights = {k: v.expand(len(self.sites), *v.shape).clone() for k, v in self.weights.items()}
         self.optimizer = ServerOptimizer(self.nets, list(self.method.rates()), config.server, int(profile.sizes.sum()))
-        self.round = 0
-        #: What all sites have sent so far, counting each value at the width in which it was computed.
-        self.bytes_sent = 0
-        #: Why sites that should have been stacked were trained one at a time, if they ever were.
-        self.unstacked: str | None = None
         self._told = torch.empty(0)
+        self.start()
 
     @property
     def decay(self) -> float:
@@ -58,15 +65,15 @@ class Server:
     def rng(self, purpose: str = "method") -> np.random.Generator:
         return stream(self.config.seed, self.round, f"server/{purpose}")
 
-    def start(self, processes: int) -> None:
+    def start(self) -> None:
         """Have the sites set up their clients. Real sites learn only the totals of each other's counts."""
         counts, train = self.method.counts.numpy(), self.config.train
         counts = counts if self.transport.simulated else counts.sum(0, keepdims=True)
         arguments = {"sites": self.sites, "counts": counts, "stack": bool(train.stack), "threads": train.threads or 1}
-        if processes > 1:
+        if self.transport.processes > 1:
             phases, sizes = self.method.phases(), zip(self.sites, self.method.sizes.int().tolist(), strict=True)
             costs = {site: 1 + sum(math.prod(phase.extent(size)) for phase in phases) for site, size in sizes}
-            arguments["owners"] = place(costs, self.transport.request(requests.HELD_SITES)["sites"])
+            arguments["owners"] = self.assign(costs)
         self.transport.broadcast(requests.START, arguments)
 
     def request(self, request: Request, sites: list[str] | None = None, /, **arguments: Any) -> Response:
@@ -77,24 +84,81 @@ class Server:
             self._told = weights
         return self.transport.request(request, arguments, sites)
 
-    def sample(self) -> tuple[list[int], list[int]]:
-        """The sites that train this round, and those that were sampled too but drop out."""
-        train, rng = self.config.train, self.rng("sample")
+    def select(self, rng: np.random.Generator) -> list[int]:
         able = self.method.sizes.nonzero()[:, 0].numpy()
-        sampled = np.sort(rng.choice(able, max(1, round(train.participation * len(able))), replace=False))
-        stays = rng.random(len(sampled)) >= train.dropout
-        return sampled[stays].tolist(), sampled[~stays].tolist()
+        wanted = max(1, round(self.config.train.participation * len(able)))
+        return np.sort(rng.choice(able, wanted, replace=False)).tolist()
 
-    def train(self, sampled: list[int], briefing: Tensors) -> tuple[RoundResults, dict[str, str]]:
+    def step(self, sampled: list[int]) -> RoundOutcome:
+        results, failures = self.train(sampled, self.method.brief(self))
+        if failures and not results.sites and len(failures) >= len(sampled) > len(self.transport.absent):
+            site, reason = next(iter(failures.items()))
+            raise TrainingError(f"Every client failed in round {self.round + 1}. {site} {reason}.")
+
+        reported = {name: value.item() for name, value in results.reports.items() if value.dim() == 0}
+        if results.sites:
+            reported |= self.method.update(self, results) or {}
+        validation = {f"validation_{name}": value for name, value in point_estimates(self.validate()).items()}
+        return RoundOutcome(validation | {"clients": len(results.sites)} | reported, failures)
+
+    def state(self) -> State:
+        return {
+            "weights": self.weights,
+            "moments": self.optimizer.moments,
+            "method": self.method.state,
+            "sites": self.site_state(),
+        }
+
+    def restore(self, state: State) -> None:
+        for owner, tensors in (("weights", self.weights), ("moments", self.optimizer.moments)):
+            for name, tensor in tensors.items():
+                tensor.copy_(torch.as_tensor(state[owner][name]))
+        self.transport.broadcast(requests.RESTORE, {"round": self.round, "state": state.get("sites", {})})
+        self.method.state = {name: torch.as_tensor(value) for name, value in state.get("method", {}).items()}
+
+    def post_process(self) -> Decision:
+        return self.method.decide(self)
+
+    def evaluate(self, decision: Decision) -> dict[Split, Counted]:
+        rule = measurements.in_force(decision)
+        counted = {
+            split: Counted(self.measure(measurements.predictions, split, decision=rule)["counts"].numpy())
+            for split in SPLITS
+        }
+        for split in SPLITS[1:]:
+            own, units = counted[split], self.measure(measurements.units, split)
+            own.unit_size = (units["unit_rows"].sum(1) / units["rows"].sum(1).clamp(min=1)).numpy()
+            own.histogram = self.measure(measurements.scores, split)["histogram"].view(-1, 2, BINS).sum(0).numpy()
+            shared = self.measure_by_site(measurements.predictions, split, decision=rule)
+            own.by_site = {site: response["counts"].numpy() for site, response in shared.items()}
+            if len(decision.front) > 1:
+                gains = np.array([point["gains"] for point in decision.front])
+                own.front = count_selected(self, gains if decision.sites else gains[:, None], split)[:, 0]
+        if decision.front:
+            changes = self.measure(measurements.changes, "test", decision=rule)["counts"]
+            counted["test"].changes = changes.unflatten(-1, (self.method.classes, -1)).numpy()
+        return counted
+
+    def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Under a personal method, each weight has a first axis for the `sites`."""
+        record = {
+            "model": asdict(self.config.model),
+            "own_extractor": self._code.extractor is not None,
+            "sites": self.sites if self.method.personal else [],
+        }
+        return record, weights_to_save(self.weights, decision)
+
+    def train(self, sampled: list[int], briefing: Tensors) -> tuple[RoundResults, dict[str, Diagnostic]]:
         """Have these sites train, and combine their work. Also returns why any of them did not finish."""
-        if self.transport.simulated and self.config.method.name not in registry.built_in():
+        if self.transport.simulated and not type(self.method).__module__.startswith("afed_lightning."):
             self.transport.broadcast(requests.ADOPT_METHOD, {"method": self.method})
         names = None if len(sampled) == len(self.sites) else [self.sites[site] for site in sampled]
         arguments = {"round": self.round, "sites": names, "briefing": briefing, "decay": self.decay}
         response = self.request(requests.TRAIN, names, **arguments, factors=self._factors(sampled)) if sampled else {}
-        absent = {site: reason for site, reason in self.transport.absent.items() if names is None or site in names}
-        failures = absent | response.get("failure", {})
-        self.unstacked = self.unstacked or next(iter(response.get("unstacked", {}).values()), None)
+        absent = {site: reason for site, reason in unreached(self.transport).items() if names is None or site in names}
+        failures = absent | {site: Diagnostic(**why) for site, why in response.get("failure", {}).items()}
+        for cause in response.get("unstacked", {}).values():
+            self._note_unstacked(cause)
         if "shares" not in response:
             return RoundResults([], {}, {}), failures
 
@@ -119,16 +183,16 @@ class Server:
         return counts
 
     def measure(
-        self, request: Measurement | RowFunction, split: Split = "train", by_site: bool = False, **arguments: Any
+        self, question: Measurement | RowFunction, split: Split = "train", by_site: bool = False, **arguments: Any
     ) -> Tensors:
-        if not isinstance(request, Measurement):
-            sums = self._measure_with_code(request, split, by_site)
+        if not isinstance(question, Measurement):
+            sums = self._measure_with_code(question, split, by_site)
         elif by_site:
-            found = self.measure_by_site(request, split, **arguments)
+            found = self.measure_by_site(question, split, **arguments)
             nothing = {name: 0 * value for name, value in next(iter(found.values())).items()}
             return {name: torch.stack([found.get(site, nothing)[name] for site in self.sites]) for name in nothing}
         else:
-            sums = {k: torch.as_tensor(v) for k, v in self.request(request.summed, split=split, **arguments).items()}
+            sums = {k: torch.as_tensor(v) for k, v in self.request(question.summed, split=split, **arguments).items()}
         self.bytes_sent += sum(total.nbytes for total in sums.values()) * (1 if by_site else len(self.sites))
         return sums
 
@@ -143,6 +207,14 @@ class Server:
     def site_state(self) -> Tensors:
         """Have the sites save their state. What simulated sites hand over for the checkpoint is [sites, ...]."""
         return self._in_site_order(self.transport.request(requests.SAVE_STATE, {"round": self.round})["state"])
+
+    def _note_unstacked(self, cause: str) -> None:
+        cause = cause.partition("\n")[0].rstrip(".")
+        if not self.warnings:
+            self.warnings.append(
+                f"Clients were trained one at a time, which is slower, because as a stack they {cause}."
+            )
+            logger.warning(self.warnings[-1])
 
     def _factors(self, sampled: list[int]) -> dict[str, float]:
         """How far the method's weight for each site is from its size."""

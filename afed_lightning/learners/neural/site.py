@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.fabric import Fabric
-from torch import nn
 
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
 from afed_lightning.errors import InputError
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import REQUESTS, Response
-from afed_lightning.learners.neural.building import first_networks, make_method
+from afed_lightning.learners.base import UserCode, Worker
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.measurements import MEASUREMENTS
 from afed_lightning.learners.neural.measuring import Measuring
-from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.method import Method, first_networks
 from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.learners.neural.protocol import RowFunction
 from afed_lightning.learners.neural.rows import SplitRows, pooled
@@ -27,7 +26,7 @@ from afed_lightning.learners.neural.store import load_state, save_state
 from afed_lightning.learners.neural.training import Round, Training
 
 
-class Site:
+class Site(Worker):
     """A part for a `Dispatcher`. `dataset` is called once the columns are settled.
 
     With a `folder` the site saves its own state there. Without one, the state goes into the server's checkpoint.
@@ -37,33 +36,39 @@ class Site:
         self,
         fabric: Fabric,
         config: Config,
+        method: type[Method[Any]],
         dataset: Callable[[], LocalDataset],
-        *,
         name: str = "rank 0",
-        extractor: nn.Module | None = None,
+        code: UserCode | None = None,
         folder: Path | None = None,
     ) -> None:
-        self._fabric, self._config, self._dataset = fabric, config, dataset
-        self._name, self._extractor, self._folder = name, extractor, folder
+        super().__init__(dataset, name)
+        self._fabric, self._config, self._method = fabric, config, method
+        self._code, self._folder = code or UserCode(), folder
 
     def start(
         self, sites: list[str], counts: np.ndarray, stack: bool, threads: int, owners: dict[str, str] | None = None
     ) -> None:
         """`counts` is what the method is made from. `owners` divides the sites that several processes hold."""
-        dataset = self._dataset()
-        method = make_method(self._config, dataset.schema, sites, counts)
+        dataset = self.dataset()
+        method = self._method.on(self._config, dataset.schema, sites, counts)
         dataset = pooled(dataset, sites[0]) if method.pooled else dataset
         if method.sited and not dataset.held.keys() <= set(sites):
             raise InputError(
                 "This job's model has a rule for each site that was there at the start, so none can join later."
             )
-        if self._folder is None:
-            torch.set_num_threads(threads)
-        self.client = Client(first_networks(method, self._extractor, self._fabric.device), method)
+        if self._folder:
+            # A real site chooses its own threads, and sets up its process here.
+            threads = self._config.train.threads or (
+                1 if self._config.data.kind == "table" else torch.get_num_threads()
+            )
+            torch.backends.cudnn.deterministic = True
+        torch.set_num_threads(threads)
+        self.client = Client(first_networks(method, self._code.extractor, self._fabric.device), method)
         self.client.join(self._fabric)
         # A site that came after the survey is numbered after the others.
         known = {site: position for position, site in enumerate(sites)}
-        own = {site: known.get(site, len(sites)) for site in dataset.held if not owners or owners[site] == self._name}
+        own = {site: known.get(site, len(sites)) for site in dataset.held if not owners or owners[site] == self.name}
         rows = {split: SplitRows(dataset, split, own, self.client) for split in SPLITS}
         self.training = Training(self.client, rows["train"], own, stack)
         self.measuring = {split: Measuring(self.client, rows[split], stack) for split in SPLITS}
@@ -111,9 +116,6 @@ class Site:
         positions = list(self.training.positions.values())
         self._load({name: torch.as_tensor(stack)[positions] for name, stack in state.items()})
 
-    def held_sites(self) -> Response:
-        return {"sites": {self._name: list(self._dataset().held)}}
-
     def adopt_method(self, method: Method[Any]) -> None:
         """A user's loss may read what the server's half of the same method has stored."""
         vars(self.client.method).update(vars(method))
@@ -124,7 +126,7 @@ class Site:
         return {"sums": {sites[0]: {"sites": sites, "stacks": sums, "fractions": fractions}}} if sites else {}
 
     def sample_rows(self, share: float) -> Response:
-        dataset, samples = self._dataset(), {}
+        dataset, samples = self.dataset(), {}
         for site in self.training.slots:
             rows = dataset.held[site]["train"]
             rows = rows[stream(self._config.seed, 0, f"sample/{site}").random(len(rows)) < share]

@@ -1,11 +1,12 @@
 """The sites' half of a training round: each site's own state, and leaving out the sites that fail."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from afed_lightning.diagnostics import Diagnostic
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import Response
 from afed_lightning.federation.transport import combine
@@ -72,14 +73,14 @@ class Training:
         try:
             return self._train(sites, round)
         except NotFinite:
-            reason = "sent numbers that are not finite"
+            reason = Diagnostic("not_finite")
         except Exception as error:
-            reason = f"raised {type(error).__name__}: {error}"
+            reason = Diagnostic.raised(error)
         if len(sites) == 1:
-            return {"failure": {sites[0]: reason}}
+            return {"failure": {sites[0]: asdict(reason)}}
         # One at a time finds the site at fault, and serves a loss that cannot be stacked.
         response = combine(TRAIN, (self._attempt([site], round) for site in sites))
-        return response if "failure" in response else response | {"unstacked": {sites[0]: reason}}
+        return response if "failure" in response else response | {"unstacked": {sites[0]: str(reason)}}
 
     def _train(self, sites: list[str], round: Round) -> Response:
         client, seed = self.client, self.method.config.seed

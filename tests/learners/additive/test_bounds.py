@@ -17,7 +17,7 @@ from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.learners.additive import requests
 from afed_lightning.learners.additive.basis import LABEL, STEPS, Basis
-from afed_lightning.learners.additive.packing import write_additive
+from afed_lightning.learners.additive.packing import as_network
 from afed_lightning.learners.additive.private_site import PrivateSite
 from afed_lightning.learners.neural.classifier import Classifier
 from afed_lightning.learners.neural.extractors import build_extractor
@@ -82,7 +82,7 @@ ROW = st.tuples(
 def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(request, row, place, data):
     arguments = data.draw(st.fixed_dictionaries(ARGUMENTS[request]))
     without, with_row = (
-        getattr(PrivateSite(lambda rows=rows: dataset(rows)), request.name)(**arguments)
+        getattr(PrivateSite(lambda rows=rows: dataset(rows), "site"), request.name)(**arguments)
         for rows in (ROWS, [*ROWS[:place], row, *ROWS[place:]])
     )
     for name, field in request.fields.items():
@@ -95,12 +95,12 @@ def test_one_picture_adds_at_most_the_gradients_bound_whatever_its_features(row,
     held = {"site": {name: np.arange(int(name == "train")) for name in SPLITS}}
     rows = LocalDataset(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
     with np.errstate(all="ignore"):
-        response = PrivateSite(lambda: rows).gradient(weights, frequencies, 0.5, 0)
+        response = PrivateSite(lambda: rows, "site").gradient(weights, frequencies, 0.5, 0)
     assert np.linalg.norm(response["sum"]) <= requests.GRADIENT_UNITS
 
 
 def test_a_wrongly_scored_row_uses_nearly_all_of_the_gradients_bound():
-    site = PrivateSite(lambda: dataset([(50.0, 1, 2e4, 1, 0, 0)]))
+    site = PrivateSite(lambda: dataset([(50.0, 1, 2e4, 1, 0, 0)]), "site")
     response = site.gradient(np.zeros((len(BASIS), 1)), np.full(len(BASIS), 0.3), 0, 0)
     assert 0.99 < np.linalg.norm(response["sum"]) / requests.GRADIENT_UNITS <= 1
 
@@ -113,10 +113,13 @@ def test_the_saved_networks_decide_as_the_sites_counted():
     gains -= gains.mean()
     extractor = build_extractor(ModelConfig(latent=8), (rows.features.width,))
     nets = Networks(extractor=extractor, label_head=LabelHead(8, 4), attribute_head=AttributeHead(8, 4, GROUPS, 2))
-    write_additive(nets, BASIS.matrix @ weights, BASIS.offset @ weights, weights[LABEL, 1:])
+    saved = as_network(
+        ModelConfig(latent=8, head=4), BASIS.matrix @ weights, BASIS.offset @ weights, weights[LABEL, 1:]
+    )
+    nets.load_state_dict({name: torch.tensor(array) for name, array in saved.items()})
     train = rows.held["site"]["train"]
     model = Classifier(nets, Decision(0.5, 0.1, "gap", [{"budget": 0.1, "gains": gains.tolist()}]))
     selected = (model(torch.from_numpy(rows.features[train])).margin > 0).numpy()
     assert 0 < selected.sum() < len(train)
     expected = count(selected, rows.label[train], rows.group[train], GROUPS)["counts"]
-    assert (PrivateSite(lambda: rows).counts("train", weights, gains) == expected).all()
+    assert (PrivateSite(lambda: rows, "site").counts("train", weights, gains) == expected).all()

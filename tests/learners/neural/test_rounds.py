@@ -5,13 +5,13 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from afed_lightning.federation.placement import place
 from lightning.pytorch import LightningModule
 from torch.testing import assert_close
 
 from afed_callbacks import Callback
 from afed_lightning import TrainingError, fit
 from afed_lightning.config import ServerConfig
-from afed_lightning.federation.placement import place
 from afed_lightning.learners.neural.batching import client_batches
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.networks import Networks

@@ -1,0 +1,127 @@
+"""What a job needs of a kind of model: a learner, its server and its sites."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from afed_lightning.config import Config
+from afed_lightning.data.dataset import DataProfile, LocalDataset, Split
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.loop import Algorithm, Runtime
+from afed_lightning.federation.requests import Field, Request, Response, declare
+from afed_lightning.federation.transport import Transport
+from afed_lightning.learners.evaluation import Counted
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torchmetrics import Metric
+
+HELD_SITES = declare("held_sites", "Before the first round", sites=Field("The sites that each process holds", "site"))
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """The objects that a caller gave to `fit`. They reach simulated sites only, since no code travels to real ones."""
+
+    extractor: "nn.Module | Mapping[str, nn.Module] | None" = None
+    model: "nn.Module | None" = None
+    client: type | None = None
+    metrics: "Mapping[str, Metric]" = field(default_factory=dict)
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None and value != {}]
+
+
+class Predictions(NamedTuple):
+    """What the model in training makes of one split. Each array has an entry for each row."""
+
+    #: Row numbers in the `LocalDataset`, by the site that holds them. The arrays follow this order.
+    rows: dict[str, np.ndarray]
+    #: [rows], or [rows, classes] with more than two classes.
+    logit: np.ndarray
+    #: Class indices, [rows, decisions].
+    predicted: np.ndarray
+
+
+class Server(Algorithm):
+    """An algorithm, with the stages that follow its rounds."""
+
+    @abstractmethod
+    def post_process(self) -> Decision:
+        """Settle how scores become predictions."""
+
+    @abstractmethod
+    def evaluate(self, decision: Decision) -> dict[Split, Counted]:
+        """All that the summary needs from the sites."""
+
+    @abstractmethod
+    def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
+        """This learner's fields of `model.json`, and the arrays of `model.safetensors`."""
+
+    def report(self) -> dict[str, Any]:
+        """What this learner adds to `summary.json`."""
+        return {}
+
+    def assign(self, costs: Mapping[str, int]) -> dict[str, str]:
+        """Give each site to one of the processes that hold its rows: the most costly first, to the least loaded."""
+        held = {process: set(sites) for process, sites in self.transport.request(HELD_SITES)["sites"].items()}
+        loads, owners = dict.fromkeys(held, 0), {}
+        for site in sorted(costs, key=lambda site: -costs[site]):
+            owners[site] = min((process for process in held if site in held[process]), key=loads.__getitem__)
+            loads[owners[site]] += costs[site]
+        return owners
+
+
+class Worker:
+    """The sites that one process holds: a part for a `Dispatcher`, with a method for each of its learner's requests.
+
+    Args:
+        dataset: Gives the encoded rows, once the schema has been inferred.
+        name: The real site's name, or the process's.
+    """
+
+    def __init__(self, dataset: Callable[[], LocalDataset], name: str) -> None:
+        self.dataset, self.name = dataset, name
+
+    def held_sites(self) -> Response:
+        return {"sites": {self.name: list(self.dataset().held)}}
+
+    def predict(self, split: Split, decisions: Sequence[Decision]) -> Predictions:
+        """The scores of the rows that this process answers for, and their predictions under each decision."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Learner(ABC):
+    """A kind of model, set up for one run. Making one imports no torch, so that mistakes are caught quickly."""
+
+    #: Whether it runs under Fabric even in one process.
+    needs_fabric: ClassVar[bool] = False
+
+    config: Config
+    code: UserCode = field(default_factory=UserCode)
+
+    def configured(self, profile: DataProfile) -> Config:
+        """The config with its automatic choices made. Raises `InputError` for what this data rules out."""
+        return self.config
+
+    def check_at_real_sites(self) -> None:  # noqa: B027
+        """Raise `InputError` if it runs only in a simulation."""
+
+    @abstractmethod
+    def requests(self) -> list[Request]:
+        """Every request and broadcast from the first round on. A real site refuses all others."""
+
+    @abstractmethod
+    def server(self, profile: DataProfile, transport: Transport, runtime: Runtime) -> Server: ...
+
+    @abstractmethod
+    def worker(
+        self, dataset: Callable[[], LocalDataset], name: str, runtime: Runtime, folder: Path | None = None
+    ) -> Worker:
+        """A real site gives the `folder` in which it saves its own state."""
