@@ -1,6 +1,6 @@
 """The sites' half of a measurement: score the rows, apply a function, and sum its values by group and label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from afed_lightning.errors import TrainingError
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.learners.base import Predictions
 from afed_lightning.learners.neural.client import Client
+from afed_lightning.learners.neural.margins import select
 from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.learners.neural.products import quick_products
 from afed_lightning.learners.neural.protocol import UNIT, Bins, RowFunction, Scored
@@ -34,6 +37,18 @@ class Measuring:
         for _, scored in self._score(weights):
             self.client.validation_step(scored)
         return self.client.validation.counts.cpu().numpy()
+
+    @torch.no_grad()
+    def predict(self, weights: Tensors, decisions: Sequence[Decision]) -> Predictions:
+        """Each row's logit, and its predicted class under each decision."""
+        logits, predicted = [], []
+        for _, rows in self._score(weights):
+            logits.append(rows.logit)
+            predicted.append(rows.y.new_empty(len(rows.y), len(decisions)))
+            for column, decision in enumerate(decisions):
+                predicted[-1][:, column] = select(decision, self.client.nets, rows.z, rows.logit, rows.site)
+        numbers = {site: self.rows.numbers[span] for site, span in self.rows.spans.items()}
+        return Predictions(numbers, torch.cat(logits).cpu().numpy(), torch.cat(predicted).cpu().numpy())
 
     @torch.no_grad()
     def sums(

@@ -30,16 +30,16 @@ class SplitRows:
         self.sizes = {site: len(dataset.held[site][split]) for site in sites}
         edges = np.cumsum([0, *self.sizes.values()]).tolist()
         self.spans = {site: slice(*ends) for site, ends in zip(sites, pairwise(edges), strict=True)}
-        self._numbers = np.concatenate([np.empty(0, np.int64), *(dataset.held[site][split] for site in sites)])
+        self.numbers = np.concatenate([np.empty(0, np.int64), *(dataset.held[site][split] for site in sites)])
         self._width = prod(dataset.schema.shape)
         self._wholes: dict[str, Tensor] = {}
 
-        self.y, self.a = (self.as_tensor(values[self._numbers]).long() for values in (dataset.label, dataset.group))
+        self.y, self.a = (self.as_tensor(values[self.numbers]).long() for values in (dataset.label, dataset.group))
         self.site = self.as_tensor(np.repeat(list(sites.values()), list(self.sizes.values()))).long()
-        self._unit = None if dataset.unit is None else self.as_tensor(dataset.unit[self._numbers].view(np.int64))
+        self._unit = None if dataset.unit is None else self.as_tensor(dataset.unit[self.numbers].view(np.int64))
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self.numbers)
 
     @cached_property
     def fold(self) -> Tensor:
@@ -93,7 +93,7 @@ class SplitRows:
         return self._expand(slice(None)) if 0 < len(self) * self._width <= RESIDENT_VALUES else None
 
     def _expand(self, index: np.ndarray | slice) -> Tensor:
-        return self.as_tensor(self._dataset.features[self._numbers[index]])
+        return self.as_tensor(self._dataset.features[self.numbers[index]])
 
 
 def pooled(dataset: LocalDataset, first: str) -> LocalDataset:

@@ -1,6 +1,6 @@
 """The sites that one process holds, with a method for each question in `federation/questions.py`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from lightning.fabric import Fabric
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
 from afed_lightning.errors import InputError
+from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import REQUESTS, Response
-from afed_lightning.learners.base import UserCode, Worker
+from afed_lightning.learners.base import Predictions, UserCode, Worker
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.measurements import MEASUREMENTS
 from afed_lightning.learners.neural.measuring import Measuring
@@ -90,6 +91,9 @@ class Site(Worker):
 
     def validate(self) -> Response:
         return {"counts": self.measuring["validation"].counts(self._weights)}
+
+    def predict(self, split: Split, decisions: Sequence[Decision]) -> Predictions:
+        return self.measuring[split].predict(self._weights, decisions)
 
     def measure(self, name: str, /, split: Split, **arguments: Any) -> Response:
         """Any measurement that a method has declared."""
