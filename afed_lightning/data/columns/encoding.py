@@ -20,10 +20,14 @@ NO_INDICATOR = -1
 
 @dataclass(frozen=True)
 class Encoded:
-    """One column's compact form: a float32 a row if it is numeric, and the index of the indicator set."""
+    """One column's compact form, with an entry for each row."""
 
+    #: For a number, a float32: its standard score, or its bin's index plus the fraction of that bin below it.
     level: np.ndarray | None
+    #: The index of the indicator that the row sets.
     indicator: np.ndarray
+    #: The row's bin or category, as the column's `slot` numbers them. Rows that are made up for a network need none.
+    slot: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -50,15 +54,14 @@ class Numeric:
         return int(self.flags_missing)
 
     def encode(self, values: np.ndarray) -> Encoded:
-        missing = np.isnan(values)
+        missing, slot = np.isnan(values), self.slot(values)
         values = np.where(missing, self.fill, values)
         if self.scale:
             level = np.clip((values - self.mean) / self.scale, -1e4, 1e4)
         else:
-            # The bin's index plus the fraction of it that lies below the value.
             level = np.interp(values, self.edges, np.arange(len(self.edges)))
         flag = np.where(missing & self.flags_missing, 0, NO_INDICATOR)
-        return Encoded(level.astype(np.float32), flag.astype(np.int32))
+        return Encoded(level.astype(np.float32), flag.astype(np.int32), slot.astype(np.int16))
 
     @property
     def slots(self) -> int:
@@ -81,6 +84,8 @@ class Categorical:
     flags_missing: bool
     #: The training rows, as `tally` counts them. Format 1 has none.
     counts: list[int] | None = None
+    #: How many of the first categories are in the order of `data.ordered`. The rest have no place in it.
+    ordered: int = 0
 
     levels = 0
 
@@ -91,7 +96,8 @@ class Categorical:
     def encode(self, column: Column) -> Encoded:
         named = len(self.categories)
         indicators = np.array([*range(named), NO_INDICATOR, named if self.flags_missing else NO_INDICATOR], np.int32)
-        return Encoded(None, indicators[self.slot(column)])
+        slot = self.slot(column)
+        return Encoded(None, indicators[slot], slot.astype(np.int16))
 
     @property
     def slots(self) -> int:
@@ -125,16 +131,24 @@ def width_of(inputs: Sequence[Input]) -> int:
 
 
 class TableFeatures:
-    """Four bytes a cell, expanded to dense rows on demand."""
+    """A few bytes a cell, expanded to dense rows on demand.
 
-    def __init__(self, inputs: Sequence[Input], encoded: Sequence[Encoded]) -> None:
-        self.width = width_of(inputs)
+    Args:
+        inputs: The schema's inputs.
+        encoded: Each one's cells.
+        base: Each row's score under `model.base`.
+    """
+
+    def __init__(self, inputs: Sequence[Input], encoded: Sequence[Encoded], base: np.ndarray | None = None) -> None:
+        self.width, self.base = width_of(inputs), base
+        #: For each input, each row's slot. A float32 level is too coarse to tell on which side of an edge a value is.
+        self.slots = [cells.slot for cells in encoded]
         numeric = [column for column in inputs if isinstance(column, Numeric)]
         self.binned = not any(column.scale for column in numeric)
         self._repeats = np.array([column.levels for column in numeric], np.intp)
         self._steps = np.array([step for count in self._repeats for step in range(count)], np.float32)
 
-        rows = len(encoded[0].indicator)
+        rows = len(encoded[0].indicator if base is None else base)
         levels, indicators, start = [], [], len(self._steps)
         for column, cells in zip(inputs, encoded, strict=True):
             if cells.level is not None:
@@ -189,4 +203,5 @@ class TableFeatures:
         return times
 
     def content(self, rows: np.ndarray) -> bytes:
-        return self._levels[rows].tobytes() + self._indicators[rows].tobytes()
+        base = b"" if self.base is None else self.base[rows].tobytes()
+        return self._levels[rows].tobytes() + self._indicators[rows].tobytes() + base

@@ -48,14 +48,19 @@ def histograms(context: SchemaContext, quantities: Mapping[str, Quantity]) -> di
     counts: dict[str, np.ndarray] = {}
     noise = 0.0
     for deviations in _PRIVATE_COUNTS if context.private else _EXACT_COUNTS:
+        counted = dict(grids)
         for name, rows in counts.items():
             parts = _parts(grids[name], rows[:-1], quantities[name].whole, points, context.data.min_count, noise)
             grids[name] = _refined(grids[name], rows[:-1], parts)
+        # Once no grid has a new point, another count would tell nothing new.
+        if counts and not context.private and all(np.isin(grids[name], counted[name]).all() for name in grids):
+            grids = counted
+            break
         columns = {name: {"notation": asdict(quantities[name].notation), "grid": grids[name]} for name in grids}
         sums, noise = context.sum(requests.COUNT_INTERVALS, columns=columns)
         counts = {name: denoised(sums[name], noise, deviations) for name in grids}
-    found = {name: _histogram(grids[name], counts[name], context.data.min_count) for name in grids}
-    return _with_moments(context, quantities, found) if context.data.numeric == "standard" else found
+    rough = {name: _histogram(grids[name], counts[name], context.data.min_count) for name in grids}
+    return _with_moments(context, quantities, rough) if context.data.numeric == "standard" else rough
 
 
 def _with_moments(
@@ -63,15 +68,17 @@ def _with_moments(
 ) -> dict[str, Histogram]:
     """With the mean and the deviation of the values themselves, not of the grid's points."""
     columns: dict[str, dict[str, Any]] = {
-        name: {"notation": asdict(quantities[name].notation), "centre": own.mean, "scale": own.deviation or 1.0}
-        for name, own in rough.items()
+        name: {"notation": asdict(quantities[name].notation), "centre": column.mean, "scale": column.deviation or 1.0}
+        for name, column in rough.items()
     }
-    sums, found = context.request(requests.SUM_MOMENTS, columns=columns)["moments"], {}
-    for name, own in rough.items():
-        mean, square = (sums[name] / max(own.counts.sum(), 1)).tolist()
+    sums, exact = context.request(requests.SUM_MOMENTS, columns=columns)["moments"], {}
+    for name, column in rough.items():
+        mean, square = (sums[name] / max(column.counts.sum(), 1)).tolist()
         scale = columns[name]["scale"]
-        found[name] = replace(own, mean=own.mean + scale * mean, deviation=scale * max(square - mean**2, 0) ** 0.5)
-    return found
+        exact[name] = replace(
+            column, mean=column.mean + scale * mean, deviation=scale * max(square - mean**2, 0) ** 0.5
+        )
+    return exact
 
 
 def _parts(grid: np.ndarray, counts: np.ndarray, whole: bool, points: int, fewest: int, noise: float) -> np.ndarray:
@@ -93,10 +100,10 @@ def _refined(grid: np.ndarray, counts: np.ndarray, parts: np.ndarray) -> np.ndar
     step = digit * 10**exponent
     first = np.floor(low / step) + 1
     inside = np.maximum(np.ceil(high / step) - first, 0).astype(int)
-    own = np.repeat(np.arange(len(low)), inside)
-    multiples = (first[own] + np.arange(len(own)) - (np.cumsum(inside) - inside)[own]) * digit[own]
+    interval = np.repeat(np.arange(len(low)), inside)
+    multiples = (first[interval] + np.arange(len(interval)) - (np.cumsum(inside) - inside)[interval]) * digit[interval]
     # Dividing whole numbers gives the very float that the text 0.3 does, which multiplying by 0.1 does not.
-    points = multiples * 10 ** np.maximum(exponent[own], 0) / 10 ** np.maximum(-exponent[own], 0)
+    points = multiples * 10 ** np.maximum(exponent[interval], 0) / 10 ** np.maximum(-exponent[interval], 0)
     return np.unique(np.concatenate([grid[:-1][counts > 0], grid[1:][counts > 0], points]))
 
 
