@@ -13,7 +13,7 @@ _PIPE_WIDTH = 140
 
 def printable(text: str) -> str:
     r"""Text with each control character spelt out, as `\x1b`."""
-    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 class _PlainConsole(Console):

@@ -6,18 +6,20 @@ import shlex
 import signal
 import sys
 from importlib import import_module
+from itertools import pairwise
 
 from afed_lightning.errors import InputError, Stopped, TrainingError, nearest
 
 COMMANDS = {
     "fit": "Train one model.",
+    "validate": "Cross-validate: score every row with a model that never saw it.",
     "data": "Show how the data is read and split, without training.",
     "audit": "Measure the gaps of anyone's predictions.",
     "predict": "Apply a saved model to new rows.",
     "evaluate": "Check a saved model on new rows: its gaps, its limits, and drift.",
     "card": "Write a saved model's card, as one HTML page.",
-    "export": "Write a saved model as one ONNX file.",
-    "keys": "Make and admit the keys of real sites.",
+    "export": "Write a saved model as ONNX, or a scorecard as CSV or SQL.",
+    "keys": "Make, admit and rotate the keys of real sites.",
     "join": "Take part in a job as a real site.",
     "sweep": "Compare methods over their settings and seeds.",
     "report": "Write one HTML page about runs or sweeps.",
@@ -49,11 +51,18 @@ def main(argv: list[str] | None = None) -> int:
     except (TrainingError, OSError) as error:
         return _fail(f"error: {error}", 1)
     except Stopped as stop:
-        command = f"afed fit --resume {shlex.quote(str(stop.folder))}"
+        plugins = [word for plugin in plugins_in(options) for word in ("--plugin", plugin)]
+        command = shlex.join(["afed", name, "--resume", str(stop.folder), *plugins])
         return _fail(f"stopped after round {stop.rounds}. To go on: {command}", 128 + (stop.signal or signal.SIGINT))
     except KeyboardInterrupt:
         return _fail("stopped.", 128 + signal.SIGINT)
     return 0
+
+
+def plugins_in(argv: list[str]) -> list[str]:
+    """The files that `--plugin` names, which have to be known before the other options can be parsed."""
+    words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return [value for flag, value in pairwise(words) if flag == "--plugin"]
 
 
 def _usage() -> str:

@@ -2,13 +2,18 @@
 
 import json
 import re
-from argparse import SUPPRESS, Action
-from collections.abc import Mapping
+import sys
+import traceback
+from argparse import SUPPRESS, Action, RawDescriptionHelpFormatter
+from collections.abc import Mapping, Sequence
+from importlib import import_module, invalidate_caches
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace
 
-from afed_lightning.cli import COMMANDS
+from afed_lightning.cli import COMMANDS, plugins_in
 from afed_lightning.config import MethodConfig
 from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import Layer
@@ -20,13 +25,16 @@ from afed_lightning.runs.resolve import all_keys
 class Parser(ArgumentParser):
     """A command's parser, whose complaints are `InputError`s."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, examples: Sequence[str] = (), common: Sequence[str] = ()) -> None:
+        """`--help` opens with the `examples`, and then with the config keys in `common`."""
         prog, about = f"afed {command}", COMMANDS[command]
+        about += "".join(["\n\nexamples:" * bool(examples), *(f"\n  {prog} {example}" for example in examples)])
+        self._common = common
         super().__init__(prog=prog, description=about, allow_abbrev=False, formatter_class=_PlainHelp)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if found := re.match(r'Parser key "(.+)":\s+Expected a <class .(int|float).>\. Got value: (.*)', message):
-            message = f"--{found[1]} must be a {'whole ' * (found[2] == 'int')}number, not {found[3]!r}"
+        if match := re.match(r'Parser key "(.+)":\s+Expected a <class .(int|float).>\. Got value: (.*)', message):
+            message = f"--{match[1]} must be a {'whole ' * (match[2] == 'int')}number, not {match[3]!r}"
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
     def parse(self, argv: list[str], keys: Mapping[str, Key]) -> tuple[Namespace, list[str], Layer]:
@@ -37,8 +45,10 @@ class Parser(ArgumentParser):
         about = "A YAML file, or a shipped one such as `adult`. Flags win."
         self.add_argument("--config", action="append", metavar="FILE", help=about)
         groups: dict[str, Any] = {"": self}
-        for name, key in keys.items():
-            section = name.rpartition(".")[0]
+        for name in dict.fromkeys([*self._common, *keys]):
+            key, section = keys[name], name.rpartition(".")[0]
+            if self._common:
+                section = "" if name in self._common else section or "run"
             if section not in groups:
                 groups[section] = self.add_argument_group(section)
             many = {"nargs": "+", "action": "extend"} if key.takes_list else {}
@@ -55,7 +65,10 @@ class Parser(ArgumentParser):
         return options, options.get("config") or [], {name: lone(options[name]) for name in keys if name in options}
 
 
-class _PlainHelp(DefaultHelpFormatter):
+class _PlainHelp(DefaultHelpFormatter, RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, max_help_position=32)
+
     def _get_help_string(self, action: Action) -> str:
         """jsonargparse would add `(default: null)` to most options."""
         return action.help or ""
@@ -64,7 +77,32 @@ class _PlainHelp(DefaultHelpFormatter):
 def parse_with_config(parser: Parser, argv: list[str]) -> tuple[Namespace, list[str], Layer]:
     """`Parser.parse` with every key of a run."""
     parser.usage = f"{parser.prog} [--config FILE]... [--key value]..."
+    import_plugins(parser, argv)
     return parser.parse(argv, all_keys(MethodConfig) | _method_keys(argv))
+
+
+def import_plugins(parser: Parser, argv: list[str]) -> None:
+    """Add `--plugin`, and import its files now, since their methods bring config keys of their own."""
+    about = "A Python file to import first, which registers your own methods."
+    parser.add_argument("--plugin", action="append", metavar="FILE.py", help=about)
+    for name in plugins_in(argv):
+        path = Path(name).expanduser().absolute()
+        if path.suffix != ".py" or not path.is_file():
+            raise InputError(f"--plugin takes a Python file, and there is none at {name}.")
+        # By its name on the path, a spawned process can import it too.
+        sys.path.append(str(path.parent))
+        invalidate_caches()
+        spec = None if "." in path.stem else find_spec(path.stem)
+        if not (spec and spec.origin and Path(spec.origin).resolve() == path.resolve()):
+            raise InputError(
+                f"{name} cannot be imported as {path.stem!r}, which is taken or has a dot. Rename the file."
+            )
+        try:
+            import_module(path.stem)
+        except Exception as error:
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+            place = f"{name}, line {frames[-1].lineno}" if frames else name
+            raise InputError(f"{place}: {type(error).__name__}: {error}") from error
 
 
 def lone(words: Any) -> Any:

@@ -23,10 +23,10 @@ class ModelConfig(Section):
     projection: int | None = setting(
         None, "Width of a projection layer before the label's output, as in MOON.", at_least=1, at_most=4096
     )
-    network: Literal["afed", "moon"] = setting("afed", "Which paper's convolutional network reads pictures.")
+    network: Literal["afed", "moon"] = setting("afed", "Which paper's convolutional network reads images.")
     channels: int = setting(16, "Channels of the first convolution in `afed`'s network.", at_least=1, at_most=256)
-    backbone: str | None = setting(None, "A pretrained model for pictures: its Hugging Face name, or its folder.")
-    freeze: bool = setting(True, "Run the backbone once for each picture and train on that; `false` fine-tunes it.")
+    backbone: str | None = setting(None, "A pretrained model for images: its Hugging Face name, or its folder.")
+    freeze: bool = setting(True, "Run the backbone once for each image and train on that; `false` fine-tunes it.")
     increasing: list[str] = setting([], "Columns along which a scorecard's score and margin never fall.")
     decreasing: list[str] = setting([], "Columns along which they never rise.")
     pairs: int = setting(20, "The most pairs of columns in a scorecard; 0 for none.", at_least=0, at_most=100)
@@ -70,10 +70,10 @@ class TrainConfig(Section):
     class_weight: Literal["balanced"] | float = setting(
         1.0, "What a positive row weighs against a negative one, or `balanced` for any number of classes.", above=0
     )
-    augment: bool = setting(False, "Shift each training picture by up to an eighth, and mirror half of them.")
-    stack: bool | None = setting(None, "Step many clients at once; null does so where it is faster.")
+    augment: bool = setting(False, "Shift each training image by up to an eighth, and mirror half of them.")
+    stack: bool | None = setting(None, "Vectorise clients with `vmap`; null does so where it is faster.")
     threads: int | None = setting(
-        None, "Threads a process; null is one for tables, all cores for pictures.", at_least=1, at_most=1024
+        None, "Threads a process; null is one for tables, all cores for images.", at_least=1, at_most=1024
     )
     checkpoint_seconds: float = setting(5.0, "Least time between checkpoints; 0 is every round.", at_least=0)
 
@@ -104,7 +104,9 @@ class FabricConfig(Section):
     prefix: ClassVar[str] = "fabric."
 
     accelerator: Literal["auto", "cpu", "cuda", "gpu"] = setting("auto", "`auto` is CUDA if present, else the CPU.")
-    devices: int = setting(1, "Processes on this host, one a device.", at_least=1, at_most=256)
+    devices: int = setting(
+        1, "Processes on this host, one a device; `auto` is one for each GPU.", at_least=1, at_most=256
+    )
     num_nodes: int = setting(1, "Hosts that take part.", at_least=1)
     strategy: str = setting("auto", "`auto`, `ddp` or `ddp_spawn`: how the processes start.")
     precision: str = setting("32-true", "`32-true`, `64-true` or `bf16-mixed`.")

@@ -1,4 +1,4 @@
-"""The link between Fabric's processes. Rank 0 runs the server, and every rank answers for its own sites.
+"""The transport between Fabric's processes. Rank 0 runs the server, and every rank handles requests for its sites.
 
 It carries pickles, with no authentication, so it is for one owner's GPUs and hosts.
 """
@@ -35,8 +35,8 @@ class FabricTransport(Transport):
         self.processes = fabric.world_size
         self._broadcasts: list[tuple[str, Arguments]] = []
 
-    def broadcast(self, broadcast: Request, arguments: Arguments) -> None:
-        self._broadcasts.append((broadcast.name, arguments))
+    def broadcast(self, request: Request, arguments: Arguments) -> None:
+        self._broadcasts.append((request.name, arguments))
 
     def exchange(self, request: Request, arguments: Arguments, sites: Sequence[str] | None) -> Response:
         messages, self._broadcasts = [*self._broadcasts, (request.name, arguments)], []
@@ -63,7 +63,7 @@ class FabricTransport(Transport):
             raise
 
     def serve(self) -> Any:
-        """On every rank but 0: answer until the link is closed."""
+        """On every rank but 0: handle requests until the transport is closed."""
         while True:
             messages, outcome = self._broadcast(None)
             if messages is not None:
@@ -74,7 +74,7 @@ class FabricTransport(Transport):
                 return outcome
 
     def _reply(self, messages: list[tuple[str, Arguments]]) -> list[Any]:
-        """Every rank's answer to the last message and its last signal, at rank 0."""
+        """Every rank's response to the last message and its last signal, at rank 0."""
         response: Response | Exception
         try:
             response = [self._sites.handle(name, arguments) for name, arguments in messages][-1]

@@ -1,6 +1,6 @@
 """`fit`: check everything that can be checked without torch, claim the run folder, then train."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import Config
-from afed_lightning.config.layers import Source, to_layer
+from afed_lightning.config.layers import Layer, Source, to_layer
 from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.load import load_dataset
 from afed_lightning.errors import InputError
@@ -20,19 +20,22 @@ from afed_lightning.learners.base import Learner, UserCode
 from afed_lightning.methods import registry
 from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.folder import CONFIG, RunFolder
-from afed_lightning.runs.recovery import nothing_to_resume
 from afed_lightning.runs.resolve import resolve
-from afed_lightning.runs.resuming import resumed_config
+from afed_lightning.runs.resuming import nothing_to_resume, resumed_config
 from afed_lightning.sites import require_extra
 from afed_lightning.sites.job import SUMS
 from afed_lightning.sites.settings import check_coordinator
 
 if TYPE_CHECKING:
     import pandas as pd
+    from lightning.fabric.loggers import Logger
     from torch import nn
+    from torchmetrics import Metric
 
     from afed_callbacks import Callback
     from afed_lightning.runs.model import Model
+
+    Rows = pd.DataFrame | Mapping[str, pd.DataFrame] | Dataset
 
 
 @dataclass
@@ -45,52 +48,72 @@ class Result:
     summary: dict[str, Any] = field(repr=False)
     #: False on the ranks that trained but wrote nothing: all but the first.
     written_here: bool = field(default=True, repr=False)
-    _extractor: "nn.Module | None" = field(default=None, repr=False)
+    _code: UserCode = field(default_factory=UserCode, repr=False)
 
     @cached_property
     def history(self) -> "pd.DataFrame":
+        """The content of `history.csv`: a row for each round."""
         return RunFolder(self.folder).history()
 
     @cached_property
     def model(self) -> "Model":
+        """The saved model. Where each site has a model of its own, open one with `load(run, site=...)`."""
         from afed_lightning.runs.model import load
 
-        return load(self.folder, extractor=self._extractor)
+        modules = {name: module for name in ("extractor", "model") if (module := getattr(self._code, name)) is not None}
+        return load(self.folder, **modules)
 
 
 def fit(
     *config: Source,
-    data: "pd.DataFrame | Dataset | None" = None,
+    data: "Rows | None" = None,
     callbacks: "Sequence[Callback]" = (),
-    extractor: "nn.Module | None" = None,
+    extractor: "nn.Module | Mapping[str, nn.Module] | None" = None,
+    model: "nn.Module | None" = None,
+    client: type | None = None,
+    metrics: "Mapping[str, Metric] | None" = None,
+    loggers: "Logger | Sequence[Logger]" = (),
     progress: bool = True,
 ) -> Result:
     """Train one model.
 
     Args:
         config: Config files, names of shipped configs, dicts of nested or dotted keys, and `Config`s. Later ones win.
-        data: Rows to use in place of `data.path`.
+        data: Rows to use in place of `data.path`: a DataFrame, or a dict of them by site.
         callbacks: Your own, which are called after the built-in ones.
-        extractor: A module to use in place of the built-in extractor. It is copied, not changed.
+        extractor: A module to use in place of the built-in extractor, or a dict with one for each site. It is
+            copied, not changed.
+        model: A whole model, from encoded rows to logits, for a method that needs no latent. It is copied too.
+        client: A subclass of `Client`, to use in its place.
+        metrics: torchmetrics with summed states, by name. Each is logged as `validation_NAME`.
+        loggers: Lightning's loggers, which get the config, each round's record and the final metrics.
         progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: For a mistake in the config or the data.
+        Stopped: If a signal or a callback ended the run early. It can be resumed.
     """
-    layers = [to_layer(source) for source in config]
+    code = UserCode(extractor, model, client, dict(metrics or {}))
+    listeners = [*callbacks, *(loggers if isinstance(loggers, Sequence) else [loggers])]
+    return train([to_layer(source) for source in config], data, code, listeners, progress)
+
+
+def train(layers: list[Layer], data: "Rows | None", code: UserCode, callbacks: Sequence[Any], progress: bool) -> Result:
+    """`fit`, with its arguments gathered."""
     resume = next((layer["resume"] for layer in reversed(layers) if layer.get("resume")), None)
     settings = resumed_config(resume, layers) if resume else resolve(*layers)
     cluster = Cluster.of(settings.fabric)
     folder = RunFolder(Path(resume or settings.out)) if resume or settings.out else None  # type: ignore[arg-type]
     if folder and resume and _done(folder, settings):
-        return Result(folder.path, folder.config(), folder.summary(), cluster.leads, extractor)
+        return Result(folder.path, folder.config(), folder.summary(), cluster.leads, code)
     if folder and not resume and cluster.leads:
         folder.check_unused()
     listeners = assemble(settings, callbacks, progress) if cluster.leads else []
-    learner = registry.learner_for(settings, UserCode(extractor))
+    learner = registry.learner_for(settings, code)
     at_real_sites = settings.serve.keys or settings.serve.address
     if at_real_sites:
-        if data is not None or learner.code.given:
-            raise InputError(
-                "With serve.keys the rows are at the sites, and no code travels: pass no data or extractor."
-            )
+        if given := ["data"] * (data is not None) + code.given:
+            raise InputError(f"With serve.keys the rows are at the sites, and no code travels: pass no {given[0]}.")
         check_coordinator(settings)
         require_extra()
     else:
@@ -110,7 +133,7 @@ def fit(
                 privacy.keep_in(path)
             simulation = Simulation(learner, data, path, privacy.simulated, signals)
             path, settings, summary = launch(simulation, learner, listeners, cluster)
-    return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, extractor)
+    return Result(path, settings, summary or RunFolder(path).summary(), cluster.leads, code)
 
 
 def _read(learner: Learner, data: Any, privacy: Privacy, cluster: Cluster, progress: bool) -> Any:

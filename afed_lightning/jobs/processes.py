@@ -38,13 +38,13 @@ class WholeClients(DDPStrategy):
 
 def accelerator(settings: FabricConfig, cluster: Cluster) -> str:
     """`cpu` or `cuda`. Apple's MPS is never chosen, since it has no float64 for the exact sums."""
-    found = torch.cuda.device_count() if settings.accelerator != "cpu" else 0
-    fault = _cuda_fault() if found >= cluster.devices else f"torch finds {found}"
+    gpus = torch.cuda.device_count() if settings.accelerator != "cpu" else 0
+    fault = _cuda_fault() if gpus >= cluster.devices else f"torch finds {gpus}"
     if fault is None:
         return "cuda"
     if settings.accelerator in ("cuda", "gpu"):
         raise InputError(f"fabric.accelerator is cuda with {cluster.devices} device(s), but {fault}.")
-    if found >= cluster.devices:
+    if gpus >= cluster.devices:
         logger.warning("Note: training on the CPU, because %s.", fault)
     return "cpu"
 

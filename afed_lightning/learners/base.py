@@ -88,11 +88,16 @@ class Worker:
     def __init__(self, dataset: Callable[[], LocalDataset], name: str) -> None:
         self.dataset, self.name = dataset, name
 
+    def dimensions(self) -> dict[str, int]:
+        """The lengths that its requests' schemas refer to by name. None of them depends on a site's rows."""
+        schema = self.dataset().schema
+        return {"groups": len(schema.groups), "groups+1": len(schema.groups) + 1, "classes": len(schema.classes)}
+
     def held_sites(self) -> Response:
         return {"sites": {self.name: list(self.dataset().held)}}
 
     def predict(self, split: Split, decisions: Sequence[Decision]) -> Predictions:
-        """The scores of the rows that this process answers for, and their predictions under each decision."""
+        """The scores of the rows that this process is responsible for, and their predictions under each decision."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""A run's arrays on disk: its checkpoints and its model. safetensors holds only numbers, so opening one runs no code."""
+"""A run's arrays on disk: its checkpoints and its model. safetensors holds only numbers, so they run no code."""
 
 import json
 import zlib
@@ -28,7 +28,7 @@ Arrays = dict[str, np.ndarray]
 def save_checkpoint(folder: Path, snapshot: Snapshot) -> None:
     """The one before is kept too, in case this one gets damaged."""
     tensors = {
-        f"{owner}/{name}": _array(value) for owner, own in snapshot.tensors.items() for name, value in own.items()
+        f"{owner}/{name}": _array(value) for owner, state in snapshot.tensors.items() for name, value in state.items()
     }
     record = {"format": FORMAT} | {name: getattr(snapshot, name) for name in _FIELDS}
     text = json.dumps(record)

@@ -14,7 +14,6 @@ from afed_lightning.errors import InputError
 from afed_lightning.files import locked, write_text
 from afed_lightning.formats import check_format
 from afed_lightning.runs.resolve import resolve
-from afed_lightning.runs.shapes import MODEL_SHAPE, SUMMARY_SHAPE, misfit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,13 +84,15 @@ class RunFolder:
             raise InputError(f"{self.path / HISTORY} is damaged: {error}.") from None
 
     def read_json(self, name: str) -> dict[str, Any]:
+        from afed_lightning.runs.shapes import misfit
+
         path = self.file(name)
         try:
             content = json.loads(path.read_bytes())
         except ValueError as error:
             raise InputError(f"{path} is damaged: {error}.") from None
         check_format(content, path)
-        if place := misfit(content, {MODEL: MODEL_SHAPE, SUMMARY: SUMMARY_SHAPE}.get(name, {})):
+        if place := misfit(name, content):
             raise InputError(f"{path} is damaged: its {place!r} is not what AFed writes.")
         return content
 

@@ -1,6 +1,7 @@
 """From layers to one checked `Config`: general defaults, the method's defaults, then each source in turn."""
 
 from copy import deepcopy
+from importlib import import_module
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -9,7 +10,7 @@ from afed_lightning.config.keys import Key, keys_of
 from afed_lightning.config.layers import SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.config.privacy import PrivacyConfig
-from afed_lightning.config.run import Config, ModelConfig
+from afed_lightning.config.run import Config, FabricConfig, ModelConfig
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.formats import upgraded_keys
@@ -28,6 +29,10 @@ def resolve(*sources: Source) -> Config:
     kind, for_backbone = _kind(layers)
     keys = all_keys(settings)
 
+    if given.get("fabric.devices") == "auto":
+        layers = [{key: value for key, value in layer.items() if key != "fabric.devices"} for layer in layers]
+        layers.append({"fabric.devices": _devices(_strongest(layers, FabricConfig, "fabric.accelerator"))})
+
     values: Layer = {}
     tuned, private = settings.tuned(kind, given), _strongest(layers, PrivacyConfig, "privacy.epsilon") is not None
     for layer in [coverage.defaults(name, tuned) if private else tuned, for_backbone, *layers]:
@@ -40,8 +45,8 @@ def resolve(*sources: Source) -> Config:
         values["model.backbone"] = str(folder.absolute())
 
     def build(section: type[Section], **inner: Section) -> Any:
-        own = {key: values.get(key, keys[key].default) for key in keys_of(section)}
-        return section(**{key.removeprefix(section.prefix): deepcopy(value) for key, value in own.items()}, **inner)
+        fields = {key.removeprefix(section.prefix): values.get(key, keys[key].default) for key in keys_of(section)}
+        return section(**deepcopy(fields), **inner)
 
     config: Config = build(Config, **{name: build(section) for name, section in _sections(settings).items()})
     if config.train.local_steps is None and config.train.local_epochs is None:
@@ -53,14 +58,17 @@ def resolve(*sources: Source) -> Config:
     return config
 
 
+def _devices(accelerator: str) -> int:
+    """What Lightning means by `auto`: every GPU, or else one process."""
+    return 1 if accelerator == "cpu" else max(import_module("torch").cuda.device_count(), 1)
+
+
 def _kind(layers: list[Layer]) -> tuple[Kind, Layer]:
     """Which of a method's defaults apply, and those that a backbone puts over them."""
     data = DataConfig(name=_strongest(layers, DataConfig, "data.name"))
     model = ModelConfig(**{key: _strongest(layers, ModelConfig, f"model.{key}") for key in ("backbone", "freeze")})
     if model.backbone and data.kind == "table":
-        raise InputError(
-            f"model.backbone is for pictures, and data.name is {data.name}. For your own, set it to images."
-        )
+        raise InputError(f"model.backbone is for images, and data.name is {data.name}. For your own, set it to images.")
     return Config(data=data, model=model).trains_on, model.defaults()
 
 
