@@ -28,7 +28,7 @@ class DataConfig(Section):
     groups: dict[str, dict[str, list[str]]] = setting(
         {}, "Coarser groups, as {race: {white: [White], other: []}}. An empty list takes the rest."
     )
-    cuts: dict[str, list[float]] = setting({}, "Cut points for a sensitive number, as {age: [25, 60]}.")
+    cuts: dict[str, list[float]] = setting({}, "Cut points for a sensitive or control number, as {age: [25, 60]}.")
     site: str | None = setting(None, "The column that names each row's site. It is never an input.")
     drop: list[str] = setting([], "Columns to leave out.")
     categorical: list[str] = setting([], "Columns whose numbers are codes.")
@@ -52,12 +52,19 @@ class DataConfig(Section):
     unit_split: Literal["hash", "counts"] = setting(
         "hash", "Each unit's own hash chooses its split. `counts` repeats a run of format 1 or 2."
     )
+    fold: list[int] = setting(
+        [], "As [k, n]: test on the k-th of n folds, in place of any other test rows.", at_least=1, at_most=1000
+    )
+    test_site: str | None = setting(None, "Test on all rows of this simulated site, and train on the other sites.")
     time: str | None = setting(None, "A column whose latest rows are the ones held out.")
     sensitive_as_feature: bool = setting(False, "Let the model see the attribute; prediction then needs it.")
     numeric: Literal["bins", "standard"] = setting("bins", "Numbers as piecewise-linear bins, or standardised.")
     bins: int = setting(48, "The most bins a numeric column gets.", at_least=1, at_most=256)
     quantiles: Literal["grid", "sketch"] = setting(
         "grid", "Bin edges from counts on a grid. `sketch` repeats a run of format 1, and shows each site's values."
+    )
+    as_format: int | None = setting(
+        None, "Split rows and find identifiers as this older format did. Stored runs set it.", at_least=2, at_most=2
     )
     min_count: int = setting(5, "A category in fewer training rows than this is not named.", at_least=1)
     imbalance: float = setting(
@@ -80,6 +87,10 @@ class DataConfig(Section):
             raise InputError("data.sensitive_as_feature is for tables. A picture model sees only the picture.")
         if self.unit and self.time:
             raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
+        if self.fold and not (len(self.fold) == 2 and max(self.fold[0], 2) <= self.fold[1]):
+            raise InputError(f"data.fold must be [k, n], with k from 1 to n and n at least 2, not {self.fold}.")
+        if self.fold and self.test_site:
+            raise InputError("data.fold and data.test_site are two ways to choose the test rows. Keep one.")
 
     @property
     def format_1(self) -> bool:
@@ -95,8 +106,8 @@ class DataConfig(Section):
 class PartitionConfig(Section):
     prefix: ClassVar[str] = "partition."
 
-    by: Literal["iid", "quantity", "group", "label", "cell", "identity"] = setting(
-        "iid", "How to deal rows to simulated sites when the data names none."
+    by: Literal["iid", "quantity", "group", "label", "cell", "identity", "function"] = setting(
+        "iid", "How to deal rows to simulated sites when the data names none. From Python it may be a function."
     )
     clients: int = setting(5, "How many sites to simulate.", at_least=1, at_most=10_000)
     alpha: float = setting(0.5, "Dirichlet concentration: smaller is more skewed.", at_least=0)

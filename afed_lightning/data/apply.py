@@ -26,7 +26,7 @@ from afed_lightning.data.readers.typed import as_frame, read_frame
 from afed_lightning.data.sets import images
 from afed_lightning.data.sets.class_folders import LABEL
 from afed_lightning.data.spelling import counted, listing, name_key
-from afed_lightning.data.table import Table
+from afed_lightning.data.table import MissingColumn, Table
 from afed_lightning.errors import InputError
 
 #: A path, or a table in memory: a pandas or polars DataFrame, a dict or a list of dicts.
@@ -53,6 +53,9 @@ class Chunk:
     group: np.ndarray | None = None
     #: If labels or sites were asked for: the sites' names, if the rows have any.
     site: np.ndarray | None = None
+    #: If labels were asked for, and the schema and the rows have these columns: as in `LocalDataset`.
+    weights: np.ndarray | None = None
+    strata: np.ndarray | None = None
 
 
 def source_of(rows: Rows) -> Source:
@@ -64,7 +67,7 @@ def read_tables(source: Source, expected: Expected) -> Iterator[Table]:
     if isinstance(source, pd.DataFrame):
         step = _CHUNK_CELLS // max(source.shape[1], 1)
         for start in range(0, len(source) or 1, step):
-            yield read_frame(source.iloc[start : start + step], format=expected.format)
+            yield read_frame(source.iloc[start : start + step], format=expected.format).after(start)
         return
     # Thousands of small site files are encoded together.
     waiting: list[Table] = []
@@ -99,9 +102,10 @@ def read_inputs(
     sited: bool = False,
     carry: Sequence[str] = (),
     progress: Progress | None = None,
+    sheet: str | None = None,
 ) -> Iterator[Chunk]:
     """One row for each input row, in order. There is always a chunk, though it may have no rows."""
-    reading, source = _Reading(schema, labelled, sited, list(carry), progress), source_of(rows)
+    reading, source = _Reading(schema, labelled, sited, list(carry), progress, sheet), source_of(rows)
     return reading.pictures(schema.pictures, source) if schema.pictures else reading.table(source)
 
 
@@ -137,16 +141,25 @@ class Membership:
 
 class _Reading:
     def __init__(
-        self, schema: Schema, labelled: bool, sited: bool, carry: list[str], progress: Progress | None
+        self,
+        schema: Schema,
+        labelled: bool,
+        sited: bool,
+        carry: list[str],
+        progress: Progress | None,
+        sheet: str | None,
     ) -> None:
         self.schema, self.labelled, self.sited, self.carry, self.progress = schema, labelled, sited, carry, progress
         self.needed = {column.name: "an input of the model" for column in schema.inputs}
+        self.needed |= {schema.base.name: "model.base"} if schema.base else {}
+        self.sheet = sheet
         self.needed |= dict.fromkeys(carry, "to be carried through")
         self._membership = Membership(schema.grouping, schema.site)
         self._done = 0
+        self._optional: dict[str, bool] = {}
 
     def table(self, source: Source) -> Iterator[Chunk]:
-        reader, tables = InputReader(self.schema.inputs), self._tables(source)
+        reader, tables = InputReader(self.schema.inputs, self.schema.base), self._tables(source)
         table: Table | None = next(tables)
         while table is not None:
             self._require(table)
@@ -167,7 +180,8 @@ class _Reading:
 
     def _tables(self, source: Source, *also: str) -> Iterator[Table]:
         schema, names = self.schema, [*also, *self.needed, *(self.schema.sensitive if self.labelled else [])]
-        return read_tables(source, Expected(names, schema.header, schema.label, schema.sheet, format=schema.format))
+        expected = Expected(names, schema.header, schema.label, self.sheet, schema.format, schema.sheet)
+        return read_tables(source, expected)
 
     def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:
         """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
@@ -227,6 +241,20 @@ class _Reading:
             chunk.label = self.schema.outcome.read(table[self.schema.label])
             chunk.group, new = self._membership.groups(table)
             chunk.notes += new
+            if (weight := self.schema.weight) and self._has(chunk, weight.column, "data.weight"):
+                chunk.weights = weight.read(table)
+            if (control := self.schema.control) and self._has(chunk, control.column, "data.control"):
+                chunk.strata = control.strata(table)
         if self.labelled or self.sited:
             chunk.site = self._membership.sites(table)
         return chunk
+
+    def _has(self, chunk: Chunk, column: str, key: str) -> bool:
+        """Whether the source has a column that evaluation can do without. Either all its files have it, or none."""
+        if self._optional.setdefault(column, column in chunk.table) or column in chunk.table:
+            chunk.table.require(column, key)
+            if not self._optional[column]:
+                raise MissingColumn(f"Only some of the files have the column {column!r} ({key}).", column)
+            return True
+        chunk.notes.append(f"The rows have no column {column!r}, so they are evaluated without {key}.")
+        return False

@@ -29,7 +29,7 @@ class DataProfile:
     schema: "Schema"
     #: Every site of the federation, in an order that does not depend on who holds it.
     sites: list[str]
-    #: Training rows by site.
+    #: Training rows by site. A site that has only test rows has 0.
     sizes: np.ndarray
     #: All sites' rows by [split, group, label]. The last group is the rows that have none.
     totals: np.ndarray
@@ -66,6 +66,10 @@ class LocalDataset:
     group: np.ndarray
     #: A random uint64 for each row, which the rows of one unit share. None if every row stands alone.
     unit: np.ndarray | None = None
+    #: Under `data.weight`, each row's weight. The training rows of all sites have a mean of 1.
+    weights: np.ndarray | None = None
+    #: Under `data.control`, an index into `schema.control.parts`. A missing or rare value has `len(parts)`.
+    strata: np.ndarray | None = None
     #: Row numbers by site and split.
     held: dict[str, dict[Split, np.ndarray]]
 

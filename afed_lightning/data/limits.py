@@ -13,6 +13,7 @@ CODES = 20
 #: Of an encoded row.
 WIDTH = 50_000
 GROUPS = 64
+STRATA = 100
 SITES = 10_000
 #: Of one picture.
 PIXELS = 100_000_000

@@ -1,6 +1,6 @@
 """From a config to a `Dataset`: both halves of the survey, in one process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -9,13 +9,14 @@ from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.images.store import Progress
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.profiling import infer_schema
+from afed_lightning.data.raw import InMemory
 from afed_lightning.federation.requests import Dispatcher, Handler
 from afed_lightning.federation.transport import LocalTransport, Transport
 
 
 def load_dataset(
     config: Config,
-    frame: pd.DataFrame | None = None,
+    frame: pd.DataFrame | Mapping[str, pd.DataFrame] | InMemory | None = None,
     progress: Progress | None = None,
     connect: Callable[[Handler], Transport] = LocalTransport,
 ) -> Dataset:

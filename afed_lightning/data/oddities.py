@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from afed_lightning.data.columns.encoding import Categorical, Encoded, Input, Numeric, TableFeatures, unreadable
+from afed_lightning.data.columns.weights import read_base
 from afed_lightning.data.spelling import listing
 from afed_lightning.data.table import Column, Table
 
@@ -15,14 +16,14 @@ _FAR = 3
 class InputReader:
     """Takes the chunks of one source. Each kind of note is made once for a column, with the first examples."""
 
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: Sequence[Input], base: Numeric | None) -> None:
+        self.inputs, self.base = inputs, base
         self._notes: dict[str, str] = {}
         self._filled: set[str] = set()
         self._rows = 0
 
     def encode(self, table: Table) -> TableFeatures:
-        encoded, empty = [], np.ones(len(table), bool)
+        encoded, empty = [], np.full(len(table), self.base is None)
         for fitted in self.inputs:
             column = table[fitted.name]
             cells, missing = (
@@ -36,7 +37,7 @@ class InputReader:
             sentence = "Some rows have no value for any input, so their predictions say nothing about them"
             self._notes.setdefault(sentence, f"row {self._rows + empty.argmax() + 1:,} is the first")
         self._rows += len(table)
-        return TableFeatures(self.inputs, encoded)
+        return TableFeatures(self.inputs, encoded, read_base(self.base, table) if self.base else None)
 
     def notes(self) -> list[str]:
         """On all rows so far."""

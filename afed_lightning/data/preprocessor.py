@@ -19,16 +19,18 @@ from afed_lightning.data.columns.encoding import Numeric, TableFeatures, unreada
 from afed_lightning.data.columns.label import MISSING, Label
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.statistics import ColumnStatistics
+from afed_lightning.data.columns.weights import read_base
 from afed_lightning.data.dataset import SPLITS, LocalDataset
 from afed_lightning.data.images import depth, encoder, features, store
 from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.data.images.containers import Container, base_name
 from afed_lightning.data.images.features import FrozenFeatures
 from afed_lightning.data.images.store import PictureFeatures, Progress
-from afed_lightning.data.placement import draws
+from afed_lightning.data.placement import draws, splits
+from afed_lightning.data.placement.partition import partitioned
 from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.placement.sites import Placement
-from afed_lightning.data.raw import RawData
+from afed_lightning.data.raw import InMemory, RawData
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Response
@@ -50,7 +52,7 @@ class Preprocessor(ColumnStatistics, Placement):
     def __init__(
         self,
         config: Config,
-        frame: pd.DataFrame | None = None,
+        frame: pd.DataFrame | Mapping[str, pd.DataFrame] | InMemory | None = None,
         *,
         name: str,
         progress: Progress | None = None,
@@ -59,18 +61,22 @@ class Preprocessor(ColumnStatistics, Placement):
     ) -> None:
         super().__init__(name=name, real=real)
         self.private = config.privacy.epsilon is not None
-        self.config, self.frame, self.progress, self.decode = config, frame, progress, decode
+        self.config, self.progress, self.decode = config, progress, decode
+        self.given = frame if isinstance(frame, InMemory) else InMemory(frame)
 
     @cached_property
     def raw(self) -> RawData:
         """The cells as they were read, with the columns that the settings name."""
         data = self.config.data
         data = replace(data, site=None) if self.real else data
-        if self.frame is not None and data.name not in ("table", "images"):
+        frames = self.given.rows is not None or self.given.test is not None
+        if frames and data.name not in ("table", "images"):
             raise InputError(f"A DataFrame was given, so data.name must be table or images, not {data.name}.")
         read = import_module(f"afed_lightning.data.sets.{data.name}").read
-        raw: RawData = read(data, self.config.seed) if self.frame is None else read(data, self.config.seed, self.frame)
-        _check_roles(raw)
+        raw: RawData = read(data, self.config.seed, self.given) if frames else read(data, self.config.seed)
+        if self.given.partition or self.config.partition.by == "function":
+            raw = partitioned(raw, self.given)
+        _check_roles(raw, self.config.model.base)
         return raw
 
     def introduce(self) -> Response:
@@ -95,11 +101,22 @@ class Preprocessor(ColumnStatistics, Placement):
         raw = self.raw
         rows = RowTable.of(replace(raw.table, isolated=self.private))
         rows.counted = ~np.isin(_file_names(raw), copies.get(self.name, []))[raw.table.origin]
-        rows.split = raw.split.copy()
+        # Under cross-validation every row is tested once, whichever split the data set puts it in.
+        pooled = raw.data.fold or raw.data.test_site
+        if not pooled:
+            rows.split = raw.split.copy()
         if self.real:
             rows.site[:], rows.sites = 0, [self.name]
         # A split that the data set brings is not drawn again.
-        validation, test = raw.data.validation * (VALIDATION not in raw.split), raw.data.test * (TEST not in raw.split)
+        validation = raw.data.validation * (VALIDATION not in rows.split)
+        test = raw.data.test * (TEST not in rows.split and not pooled)
+        if raw.data.unit and (most := self.config.privacy.unit_rows):
+            sites = (
+                0
+                if self.real
+                else pd.factorize(np.array([file.site or "" for file in rows.table.files]))[0][rows.table.origin]
+            )
+            rows.leave_out(~splits.first_of_units(rows.table, raw.data.unit, most, self.config.seed, sites), "unit")
         site = None if self.private else raw.data.site
         self.look_at(rows, replace(raw.data, site=site, validation=validation, test=test))
 
@@ -179,7 +196,14 @@ class Preprocessor(ColumnStatistics, Placement):
             if len(own) or self.real or self.private
         }
         self.dataset = LocalDataset(
-            schema=settled, features=self._features, label=rows.label, group=rows.group, unit=rows.unit, held=held
+            schema=settled,
+            features=self._features,
+            label=rows.label,
+            group=rows.group,
+            unit=rows.unit,
+            held=held,
+            weights=settled.weight.read(rows.table) if settled.weight else None,
+            strata=settled.control.strata(rows.table) if settled.control else None,
         )
         self.files, self.rows_read = [file.name for file in self.raw.table.files], len(self.raw.table)
         # The cells take several times the memory of the encoded rows. A new survey reads them again.
@@ -194,31 +218,32 @@ class Preprocessor(ColumnStatistics, Placement):
             rows.table.require(column.name, "other files have it; data.drop leaves it out of all", beside=names)
             if isinstance(column, Numeric):
                 values = self.numbers(column.name, column.notation, keep=False)
-                cells, slot = column.encode(values), column.slot(values)
+                cells = column.encode(values)
                 if np.isnan(values).any():
                     text = self.column(column.name)
                     odd = unreadable(text, values) & rows.counted
                     self._review["unreadable"][i] = odd.sum()
                     self.notes["unreadable"][column.name] = sorted(text.spellings(odd))[:1]
             else:
-                text = self.column(column.name)
-                cells, slot = column.encode(text), column.slot(text)
+                cells = column.encode(self.column(column.name))
             encoded.append(cells)
-            counts = rows.tally(slot, column.slots, rows.training)
+            counts = rows.tally(cells.slot.astype(np.int64), column.slots, rows.training)
             self._review["by_label"][column.name] = counts.sum(axis=1)
             self._review["by_group"][column.name] = counts.sum(axis=2)[:, :-1]
-        return TableFeatures(schema.inputs, encoded)
+        return TableFeatures(schema.inputs, encoded, read_base(schema.base, rows.table) if schema.base else None)
 
     def review_rows(self) -> Response:
         rows, sites = self.rows, self.rows.sites
         shape = (len(sites), len(SPLITS), rows.groups + 1, rows.classes)
         index = np.ravel_multi_index((rows.site, rows.split, rows.group, rows.label), shape)
         by_site = np.bincount(index, minlength=np.prod(shape)).reshape(shape)
-        counts, digests = {}, {}
+        dataset, counts, digests = self.dataset, {}, {}
+        by_row = [array for array in (index, dataset.weights, dataset.strata) if array is not None]
         for site, own, own_counts in zip(sites, by_value(rows.site, len(sites)), by_site, strict=True):
             if self.real or (len(own) and rows.counted[own[0]]):
                 counts[site] = own_counts
-                digests[site] = hashlib.sha256(self._features.content(own) + index[own].tobytes()).hexdigest()
+                content = self._features.content(own) + b"".join(array[own].tobytes() for array in by_row)
+                digests[site] = hashlib.sha256(content).hexdigest()
         return self._review | {
             "left_out": np.array([rows.left_out[reason] for reason in LEFT_OUT]),
             "sizes": {site: int(own[TRAIN].sum()) for site, own in counts.items()},
@@ -229,7 +254,8 @@ class Preprocessor(ColumnStatistics, Placement):
 
 
 def _test_files(raw: RawData) -> set[int]:
-    return set(np.unique(raw.table.origin[raw.split == TEST]).tolist()) if raw.data.test_path else set()
+    with_test_rows = set(np.unique(raw.table.origin[raw.split == TEST]).tolist()) if raw.data.test_path else set()
+    return raw.test_files or with_test_rows
 
 
 def _file_names(raw: RawData) -> list[str]:
@@ -241,21 +267,23 @@ def _file_names(raw: RawData) -> list[str]:
     ]
 
 
-def _check_roles(raw: RawData) -> None:
+def _check_roles(raw: RawData, base: str | None) -> None:
     table, data = raw.table, raw.data
     # Format 1 took the second of two columns of one name for a column of its own.
     beside = list(table.names.values()) if data.format_1 else []
     seen: dict[str, str] = {}
-    for key, name in [("label", str(data.label)), *(("sensitive", name) for name in data.sensitive)]:
-        table.require(name, f"data.{key}", beside)
-        if name_key(name) in seen:
-            raise InputError(f"{name!r} is named twice: in data.{seen[name_key(name)]} and in data.{key}.")
-        seen[name_key(name)] = key
+    roles = [("data.label", data.label), *(("data.sensitive", name) for name in data.sensitive)]
+    for key, name in [*roles, ("data.weight", data.weight), ("data.control", data.control), ("model.base", base)]:
+        if name:
+            table.require(name, key, beside)
+            if name_key(name) in seen:
+                raise InputError(f"{name!r} is named twice: in {seen[name_key(name)]} and in {key}.")
+            seen[name_key(name)] = key
     training = table.without_files(_test_files(raw))
     for key in ("site", "unit", "time"):
         if name := getattr(data, key):
             training.require(name, f"data.{key}", list(table.names.values()))
-            if seen.get(name_key(name)) == "label":
+            if seen.get(name_key(name)) == "data.label":
                 raise InputError(f"{name!r} is named twice: in data.label and in data.{key}.")
     dropped = set(map(name_key, data.drop))
     for key in {first for file in table.files for first in file.namesakes.values()} - dropped:

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.config import Config, DataConfig
+from afed_lightning.config import Config, DataConfig, PartitionConfig
 from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import checks
 from afed_lightning.data.columns.context import SchemaContext, denoised
-from afed_lightning.data.columns.groups import infer_groups
+from afed_lightning.data.columns.encoding import Numeric
+from afed_lightning.data.columns.groups import infer_control, infer_groups
 from afed_lightning.data.columns.inference import Inference
 from afed_lightning.data.columns.label import infer_label
 from afed_lightning.data.columns.quantities import infer_quantity
 from afed_lightning.data.columns.schema import Pictures, Schema
 from afed_lightning.data.columns.values import count_values
+from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.dataset import DataProfile
 from afed_lightning.data.images import depth
 from afed_lightning.data.images.encoder import Encoder, encoder_of
-from afed_lightning.data.placement.partition import client_names
+from afed_lightning.data.placement.partition import TEST_SET, client_names
 from afed_lightning.data.placement.rows import TRAIN
 from afed_lightning.data.spelling import commonest, listing, name_key, natural, value_key
 from afed_lightning.errors import InputError
@@ -48,22 +50,32 @@ def infer_schema(transport: Transport, config: Config, schema: Schema | None = N
     context.broadcast(requests.ADOPT_LABEL, label=asdict(label))
     grouping = schema.grouping if schema else infer_groups(context)
     context.broadcast(requests.ADOPT_GROUPS, grouping=asdict(grouping))
-    sites = _place(context, holders)
+    sites = _place(context, holders, config.partition)
     totals, noise = context.sum(requests.COUNT_ROWS)
     # Most tables have no row without a group, and noise must not invent some.
     totals = np.concatenate([np.maximum(totals[:, :-1], 0), denoised(totals[:, -1:], noise)], axis=1)
 
     roles = _roles(data, columns)
+    base = columns.get(name_key(config.model.base or ""))
     if schema is None:
         checks.check_trainable(totals, context)
         format = 1 if data.format_1 else FORMAT
         schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
+        schema = replace(schema, weight=infer_weight(context, training=True), control=infer_control(context))
         if _anyone(holders, "pictures"):
+            if base:
+                raise InputError("model.base is for tables, and data.name gives images. Remove it.")
             schema = replace(schema, pictures=_pictures(context, backbone, config.model.freeze, totals[TRAIN].sum()))
         else:
             inference = Inference(context, int(totals[TRAIN].sum()))
             reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
-            schema = replace(schema, inputs=inference.inputs([n for n in columns.values() if n not in roles], reserved))
+            fitted = inference.inputs([name for name in columns.values() if name not in roles], reserved, base)
+            schema = replace(schema, inputs=[column for column in fitted if column.name != base])
+            if base:
+                scores = next((column for column in fitted if column.name == base), None)
+                if not isinstance(scores, Numeric):
+                    raise InputError(f"model.base names {base!r}, which is {(inference.roles | roles)[base]}.")
+                schema, roles[base] = replace(schema, base=scores), "base score"
             schema = replace(schema, noisy_rows=inference.rows if context.private else None)
             roles = inference.roles | roles
     context.broadcast(requests.ADOPT_SCHEMA, schema=schema.to_json())
@@ -129,7 +141,7 @@ def _roles(data: DataConfig, columns: dict[str, str]) -> dict[str, str]:
     roles = dict.fromkeys(map(name_key, data.drop), "left out: dropped")
     if not data.sensitive_as_feature:
         roles |= dict.fromkeys(map(name_key, data.sensitive), "sensitive attribute")
-    for role in ("unit", "time", "site", "label"):
+    for role in ("weight", "unit", "time", "site", "label"):
         if name := getattr(data, role):
             roles[name_key(name)] = role
     return {name: roles[key] for key, name in columns.items() if key in roles}
@@ -159,7 +171,7 @@ def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
     return first
 
 
-def _place(context: SchemaContext, holders: Holders) -> list[str]:
+def _place(context: SchemaContext, holders: Holders, partition: PartitionConfig) -> list[str]:
     """Have every row given a site and a split. Returns the sites, or none if they are simulated clients."""
     data = context.data
     real, column = _anyone(holders, "real"), None if context.private else data.site
@@ -167,12 +179,23 @@ def _place(context: SchemaContext, holders: Holders) -> list[str]:
         context.warnings.append(
             f"Under privacy the values of {data.site!r} are as secret as any others, so they do not name the sites."
         )
-    if real or not (column or _anyone(holders, "file_sites")):
+    named = real or column or _anyone(holders, "file_sites")
+    ignored = [key for key, value in vars(PartitionConfig()).items() if value != getattr(partition, key) != "function"]
+    if named and (ignored := [f"partition.{key}" for key in ignored if key != "_given"]):
+        context.warnings.append(f"The data names its own sites, so these have no effect: {', '.join(ignored)}.")
+    if real and data.test_site:
+        raise InputError(
+            "data.test_site is for simulation. At real sites, the sums without one site could be subtracted from the "
+            "sums with it, which would give away that site's own. Use data.fold."
+        )
+    if real or not named:
         _split(context, holders)
         return sorted(holders, key=natural) if real else []
 
     texts = {text for own in context.request(requests.NAME_SITES)["sites"].values() for text in own}
-    spellings = count_values(context, {column: texts}, training=False)[column] if column else Counter(texts)
+    spellings = Counter(texts) + (
+        count_values(context, {column: texts}, training=False)[column] if column else Counter()
+    )
     sites = list(commonest({(value_key(text) if column else text, text): n for text, n in spellings.items()}).values())
     limits.check(len(sites), limits.SITES, "sites", "The data", "Merge the smallest.")
     if not sites:
@@ -189,22 +212,32 @@ def _split(context: SchemaContext, holders: Holders) -> None:
         if (quantity := infer_quantity(context, data.time)) is None:
             raise InputError(f"data.time names {data.time!r}, which holds neither dates nor numbers.")
         time = asdict(quantity.notation)
-    elif (data.unit or _anyone(holders, "pictures")) and not context.private:
+    elif _splits_by_counts(data, holders) and not context.private:
         unit_counts = context.request(requests.COUNT_UNITS)["counts"]
     context.broadcast(requests.SPLIT_ROWS, time=time, unit_counts=unit_counts)
 
 
+def _splits_by_counts(data: DataConfig, holders: Holders) -> bool:
+    """Counts by hash give exact shares, but would let the server test whether a site holds a known id or image."""
+    if data.unit:
+        return data.unit_split == "counts"
+    return _anyone(holders, "pictures") and bool(data.as_format or not _anyone(holders, "real"))
+
+
 def _share_out(context: SchemaContext, sites: list[str]) -> list[str]:
-    """Give each site to the first holder that has it. Returns the sites that have training rows."""
+    """Give each site to the first holder that has it. Returns those that train, or are meant only for testing."""
     response = context.request(requests.COUNT_SITES)
     trains = response["trained"].any(axis=(1, 2))
     if not trains.any():
         raise InputError("No rows are left to train on: none has a label and a site.")
-    own = {name: np.flatnonzero(sizes * trains).tolist() for name, sizes in response["held"].items()}
+    tested = [TEST_SET, *filter(None, [context.data.test_site])]
+    only_tested = np.isin([value_key(site) for site in sites], [value_key(site) for site in tested])
+    kept = trains | ((only_tested | bool(context.data.fold)) & (sum(response["held"].values()) > 0))
+    own = {name: np.flatnonzero(sizes * kept).tolist() for name, sizes in response["held"].items()}
     first = _first_holders({n: {f"the site {sites[i]!r}": response["held"][n][i] for i in own[n]} for n in own})
     counted = {name: [i for i in own[name] if first[f"the site {sites[i]!r}"] == name] for name in own}
-    context.broadcast(requests.SHARE_OUT, trained=response["trained"], own=own, counted=counted)
-    return [sites[i] for i in np.flatnonzero(trains)]
+    context.broadcast(requests.SHARE_OUT, trained=response["trained"], kept=kept.tolist(), own=own, counted=counted)
+    return [sites[i] for i in np.flatnonzero(kept)]
 
 
 def _pictures(context: SchemaContext, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:

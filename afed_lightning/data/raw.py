@@ -1,5 +1,6 @@
 """What a data set hands over to be prepared: its cells, and what it already knows about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,21 @@ from afed_lightning.data.table import Table
 WHITE_OR_NOT = {"race": {"white": ["White"], "non-white": []}}
 
 
+@dataclass(frozen=True)
+class InMemory:
+    """What a Python caller gave as objects, which a config cannot hold.
+
+    Args:
+        rows: In place of `data.path`: a DataFrame, or a dict of them by site.
+        test: In place of `data.test_path`, likewise.
+        partition: In place of `partition.by`: takes a DataFrame of all rows, and returns a site's name for each.
+    """
+
+    rows: Any = None
+    test: Any = None
+    partition: Callable[[Any], Any] | None = None
+
+
 @dataclass
 class RawData:
     table: Table
@@ -23,6 +39,8 @@ class RawData:
     #: For pictures: where they are, and each row's name there.
     container: Container | None = None
     pictures: list[str] = field(default_factory=list)
+    #: Which of the table's files are from `data.test_path`.
+    test_files: set[int] = field(default_factory=set)
 
 
 def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:

@@ -80,6 +80,7 @@ COUNT_VALUES = declare(
 COUNT_GROUPS = declare(
     "count_groups", _FIRST, counts=Field("Its rows by intersection of the sensitive columns.", bound=_one_count)
 )
+SUM_WEIGHTS = declare("sum_weights", _FIRST, sums=Field("The sum of its rows' weights, and the number of those rows."))
 FIND_COPIES = declare(
     "find_copies", _FIRST, differs=Field("For each column, whether it differs from the label, groups and site.")
 )
@@ -128,7 +129,7 @@ REVIEW_ROWS = declare(
 )
 
 #: Enough to settle a label and groups, as an audit does.
-FOR_OUTCOMES = (DESCRIBE_CELLS, INSPECT_QUANTITIES, COUNT_HASHES, NAME_VALUES, COUNT_VALUES, COUNT_GROUPS)
+FOR_OUTCOMES = (DESCRIBE_CELLS, INSPECT_QUANTITIES, COUNT_HASHES, NAME_VALUES, COUNT_VALUES, COUNT_GROUPS, SUM_WEIGHTS)
 #: All that a survey may ask of a real site, without differential privacy and with it.
 _ALWAYS = (INTRODUCE, START_SURVEY, ADOPT_LABEL, ADOPT_GROUPS, SPLIT_ROWS, COUNT_ROWS, ADOPT_SCHEMA, COUNT_INTERVALS)
 _PICTURES = (COUNT_DEPTHS, SUM_FEATURES)

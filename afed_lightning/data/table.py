@@ -3,10 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -32,6 +35,8 @@ class File:
     site: str | None = None
     #: For each column that was numbered because its name came again, the key of the first of that name.
     namesakes: dict[str, str] = field(default_factory=dict)
+    #: What its rows' positions count. A text file has lines, and a typed one only rows.
+    counts_in: Literal["line", "row"] = "row"
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,9 @@ class Table:
     cells: dict[str, pa.ChunkedArray]
     names: dict[str, str]
     files: list[File]
-    #: For each row, its index into `files`.
+    #: For each row, its index into `files`, and its line or row there, from 1.
     origin: np.ndarray
+    position: np.ndarray
     #: Which rows of `cells` are still in; None for all. Taking rows copies no cells.
     kept: np.ndarray | None = None
     #: Sentences on what the reader passed over, for the user.
@@ -84,8 +90,10 @@ class Table:
     isolated: bool = False
 
     @classmethod
-    def of(cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array]) -> "Table":
-        """One file's columns. A name that comes again is numbered as pandas does it: `age`, `age.1`."""
+    def of(
+        cls, name: str, header: Sequence[str], arrays: Sequence[pa.Array], lines: np.ndarray | None = None
+    ) -> "Table":
+        """One file's columns, and its rows' lines. A repeated name is numbered as pandas does it: `age`, `age.1`."""
         names: dict[str, str] = {}
         namesakes: dict[str, str] = {}
         repeats: Counter[str] = Counter()
@@ -99,7 +107,9 @@ class Table:
                 namesakes[name_key(unique)] = key
         cells = {key: pa.chunked_array([array]) for key, array in zip(names, arrays, strict=True)}
         rows = len(arrays[0]) if arrays else 0
-        return cls(cells, names, [File(name, frozenset(names), None, namesakes)], np.zeros(rows, np.int32))
+        file = File(name, frozenset(names), None, namesakes, "row" if lines is None else "line")
+        position = np.arange(1, rows + 1) if lines is None else lines[:rows]
+        return cls(cells, names, [file], np.zeros(rows, np.int32), position.astype(np.int32))
 
     @classmethod
     def join(cls, tables: Sequence["Table"]) -> "Table":
@@ -111,6 +121,7 @@ class Table:
             {**tables[0].names, **names},
             [file for table in tables for file in table.files],
             np.concatenate([table.origin + start for table, start in zip(tables, starts, strict=False)]),
+            np.concatenate([table.position for table in tables]),
             notes=[note for table in tables for note in table.notes],
         )
 
@@ -142,7 +153,36 @@ class Table:
         if mask.all():
             return self
         kept = np.flatnonzero(mask) if self.kept is None else self.kept[mask]
-        return replace(self, origin=self.origin[mask], kept=kept)
+        return replace(self, origin=self.origin[mask], position=self.position[mask], kept=kept)
+
+    def locate(self, row: int | np.integer) -> str:
+        """Where a row is, for a message: `loans.csv, line 17`."""
+        file = self.files[self.origin[row]]
+        return f"{file.name}, {file.counts_in} {self.position[row]}"
+
+    def after(self, rows: int) -> "Table":
+        """The same piece of a typed source, which this many rows precede."""
+        return replace(self, position=self.position + rows)
+
+    def at_site(self, site: str | None) -> "Table":
+        """The table of one file, which stands for this site."""
+        return replace(self, files=[replace(self.files[0], site=site)])
+
+    def with_column(self, name: str, cells: pa.Array) -> "Table":
+        """With one more column in every file. No row may have been taken out yet."""
+        key = name_key(name)
+        files = [replace(file, keys=file.keys | {key}) for file in self.files]
+        return replace(
+            self, cells=self.cells | {key: pa.chunked_array([cells])}, names=self.names | {key: name}, files=files
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The cells for a user's code, with columns of plain numbers as numbers."""
+        frame = pd.DataFrame({name: self.raw(key).to_pandas() for key, name in self.names.items()})
+        for name in frame:
+            with suppress(ValueError):
+                frame[name] = pd.to_numeric(frame[name])
+        return frame
 
     def as_one(self) -> "Table":
         """Its pieces as one file, under the first one's name."""

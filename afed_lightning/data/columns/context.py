@@ -8,6 +8,7 @@ import numpy as np
 from afed_lightning.config import DataConfig
 from afed_lightning.config.privacy import SCHEMA_SHARE
 from afed_lightning.data import requests
+from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Request, Response
 from afed_lightning.federation.transport import Transport
 
@@ -30,6 +31,10 @@ _SHARES = {
     (requests.SPELL_VALUES, True): 26,
     (requests.COUNT_INTERVALS, False): 10,
 }
+_NOT_UNDER_PRIVACY = {
+    "weight": "the noise is sized for rows that count once each, and would not hide a heavy row",
+    "control": "the noise would drown the counts of each group within each stratum",
+}
 
 
 @dataclass
@@ -39,6 +44,11 @@ class SchemaContext:
     #: Under differential privacy, only bounded sums may be asked for, and they are noisy.
     private: bool = False
     warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for key, reason in _NOT_UNDER_PRIVACY.items():
+            if self.private and getattr(self.data, key):
+                raise InputError(f"data.{key} cannot be used with privacy.epsilon: {reason}. Remove one of the two.")
 
     @property
     def hidden_by_noise(self) -> str:

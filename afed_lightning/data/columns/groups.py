@@ -49,6 +49,11 @@ class Attribute:
         index = {"": _GAP, "na": _GAP} | self.members
         return column.lookup(lambda key: index.get(key, _NEW if self.rest is None else self.rest))
 
+    def strata(self, table: Table) -> np.ndarray:
+        """Each row's index into `parts`. Missing, rare and new values make one more stratum, `len(parts)`."""
+        parts = self.read(table[self.column])
+        return np.where(parts < 0, len(self.parts), parts)
+
 
 class Division(NamedTuple):
     """How one sensitive column divides the groups."""
@@ -123,12 +128,11 @@ def infer_groups(context: SchemaContext) -> Grouping:
     data = context.data
     for key, columns in (("groups", data.groups), ("cuts", data.cuts)):
         for name in columns:
-            if name_key(name) not in map(name_key, data.sensitive):
-                raise InputError(f"data.{key} names {name!r}, which is not in data.sensitive.")
+            if name_key(name) not in map(name_key, [*data.sensitive, data.control or ""]):
+                raise InputError(f"data.{key} names {name!r}, which is not in data.sensitive or data.control.")
     if not data.sensitive:
         return Grouping([], [])
-    cuts = {name: sorted(set(points)) for name in data.sensitive if (points := _given_for(name, data.cuts))}
-    attributes = _cut(context, cuts) | _by_values(context, [name for name in data.sensitive if name not in cuts])
+    attributes = _attributes(context, data.sensitive)
     grouping = Grouping([attributes[name] for name in data.sensitive], [], data.separate and len(attributes) > 1)
 
     where, fix = f"data.sensitive ({listing(data.sensitive)})", "Merge some with data.groups."
@@ -141,6 +145,22 @@ def infer_groups(context: SchemaContext) -> Grouping:
         found_only = f"only one group, {names[0]!r}" if names else "no groups"
         raise InputError(f"{where} gives {found_only}. A gap needs at least two.{context.hidden_by_noise}")
     return grouping
+
+
+def infer_control(context: SchemaContext) -> Attribute | None:
+    """The strata of `data.control`."""
+    if not (name := context.data.control):
+        return None
+    control = _attributes(context, [name])[name]
+    limits.check(
+        len(control.parts), limits.STRATA, "strata", f"data.control ({name!r})", "Merge some with data.groups."
+    )
+    return control
+
+
+def _attributes(context: SchemaContext, names: list[str]) -> dict[str, Attribute]:
+    cuts = {name: sorted(set(points)) for name in names if (points := _given_for(name, context.data.cuts))}
+    return _cut(context, cuts) | _by_values(context, [name for name in names if name not in cuts])
 
 
 def _given_for(name: str, settings: dict[str, T]) -> T | None:
@@ -183,8 +203,9 @@ def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]
         return {}
     data, columns = context.data, count_hashes(context, names, training=False)
     advice = 'Give cut points, as in --data.cuts "{{{}: [25, 60]}}", or merge values with data.groups.'.format
+    titles = {name: f"The {'control' if name == data.control else 'sensitive'} column {name!r}" for name in names}
     for name, hashed in columns.items():
-        limits.check(hashed.distinct, limits.CATEGORIES, "values", f"The sensitive column {name!r}", advice(name))
+        limits.check(hashed.distinct, limits.CATEGORIES, "values", titles[name], advice(name))
     found = {}
     for name, spellings in common_values(context, columns, training=False).items():
         values = commonest({(value_key(text), text): count for text, count in spellings.items()})
@@ -192,10 +213,10 @@ def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]
             values.pop("na", None)
         merged = _given_for(name, data.groups) or {}
         if not merged and name_key(name) not in map(name_key, data.categorical) and continuous(list(values)):
-            raise InputError(f"The sensitive column {name!r} is a number with {len(values):,} values. {advice(name)}")
+            raise InputError(f"{titles[name]} is a number with {len(values):,} values. {advice(name)}")
         found[name] = _merge(context, name, values, merged, value_key)
         unnamed = columns[name].filled - spellings.total()
-        if unnamed > 0 and found[name].rest is None:
+        if unnamed > 0 and found[name].rest is None and name != data.control:
             context.warnings.append(
                 f"{name!r} has values too rare to be named, in {'about ' * context.private}{counted(unnamed, 'row')}. "
                 "They count towards no gap, unless data.groups lists them or has a group that takes the rest."

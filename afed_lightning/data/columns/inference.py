@@ -37,12 +37,12 @@ class Inference:
     #: What each column that is no input is for, or why it is left out.
     roles: dict[str, str] = field(default_factory=dict)
 
-    def inputs(self, names: list[str], reserved: list[str]) -> list[Input]:
-        """`reserved` are the columns that may not be inputs, and nor may their copies."""
+    def inputs(self, names: list[str], reserved: list[str], base: str | None) -> list[Input]:
+        """`reserved` are the columns that may not be inputs, and nor may their copies. `base` is one of `names`."""
         context, data = self.context, self.context.data
         cut = set(map(name_key, data.cuts))
         codes = _among(names, [*data.categorical, *(name for name in data.sensitive if name_key(name) not in cut)])
-        declared = _among(names, data.continuous)
+        declared = _among(names, [*data.continuous, base or ""])
         names = self._without_copies(names, reserved, codes | declared)
 
         open_names = [name for name in names if name in declared or not (name in codes or _ID_NAME.search(name))]
@@ -52,7 +52,8 @@ class Inference:
             if type := cells[name].type(declared=name in declared):
                 typed[name] = type, cells[name]
             elif name in declared:
-                raise InputError(f"data.continuous names {name!r}, but no cell of it is a number or a date.")
+                key = "model.base" if name == base else "data.continuous"
+                raise InputError(f"{key} names {name!r}, but no cell of it is a number or a date.")
         texts = count_hashes(context, [name for name in names if name not in typed], training=True)
         for name, hashed in list(texts.items()):
             many = context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)

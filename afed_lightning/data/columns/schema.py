@@ -5,8 +5,9 @@ from typing import Any
 
 from afed_lightning.config.data import Kind
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of, with_notation
-from afed_lightning.data.columns.groups import Grouping
+from afed_lightning.data.columns.groups import Attribute, Grouping
 from afed_lightning.data.columns.label import Label
+from afed_lightning.data.columns.weights import Weight
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.errors import InputError
 from afed_lightning.formats import FORMAT
@@ -46,6 +47,10 @@ class Schema:
     format: int = FORMAT
     #: Under privacy, about how many training rows there were. The inputs' `counts` are then noisy, and leave some out.
     noisy_rows: int | None = None
+    #: `data.weight`, the strata of `data.control`, and the scores of `model.base`, which are not among `inputs`.
+    weight: Weight | None = None
+    control: Attribute | None = None
+    base: Numeric | None = None
 
     @property
     def kind(self) -> Kind:
@@ -81,7 +86,8 @@ class Schema:
     def meaning(self) -> list[Any]:
         """What the encoded rows stand for, apart from how the files happened to be written."""
         inputs = [(c.edges, c.mean, c.scale) if isinstance(c, Numeric) else c.categories for c in self.inputs]
-        return [self.shape, self.outcome.keys, self.groups, [self.backbone.digest] if self.backbone else inputs]
+        meaning = [self.shape, self.outcome.keys, self.groups, [self.backbone.digest] if self.backbone else inputs]
+        return [*meaning, self.control.parts] if self.control else meaning
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -94,6 +100,8 @@ class Schema:
             inputs = [Categorical(**c) if "categories" in c else Numeric(**with_notation(c)) for c in stored["inputs"]]
             outcome, grouping = Label.from_json(stored["outcome"]), Grouping.from_json(stored["grouping"])
             pictures = stored["pictures"] and Pictures.from_json(stored["pictures"])
-            return replace(cls(**stored), outcome=outcome, grouping=grouping, inputs=inputs, pictures=pictures)
+            kinds = {"weight": Weight, "control": Attribute, "base": Numeric}
+            others = {key: kind(**with_notation(stored[key])) for key, kind in kinds.items() if stored.get(key)}
+            return replace(cls(**stored | others), outcome=outcome, grouping=grouping, inputs=inputs, pictures=pictures)
         except (KeyError, TypeError) as error:
             raise InputError(f"The model's description of its columns is damaged ({error}).") from None

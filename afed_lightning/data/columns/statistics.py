@@ -16,6 +16,7 @@ from afed_lightning.data.columns import sketch
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.quantities import FIXES, classify
 from afed_lightning.data.columns.values import SPELLING_SHAPE, Buckets, bucket_of, hashes_of, symbols_of
+from afed_lightning.data.columns.weights import Weight, digit_sums
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Column
@@ -54,7 +55,10 @@ class ColumnStatistics:
 
     def _allowed(self, name: str) -> str:
         data = self.data
-        needed = map(name_key, filter(None, [data.label, *data.sensitive, data.site, data.unit, data.time]))
+        needed = map(
+            name_key,
+            filter(None, [data.label, *data.sensitive, data.site, data.unit, data.time, data.weight, data.control]),
+        )
         if name_key(name) in map(name_key, data.drop) and name_key(name) not in needed:
             raise InputError(f"The server asked about the column {name!r}, which data.drop keeps out.")
         return name
@@ -178,6 +182,10 @@ class ColumnStatistics:
         proposed = self.grouping(grouping)
         cells = proposed.cells(self.rows.table)[self.rows.counted]
         return {"counts": np.bincount(cells, minlength=int(np.prod(proposed.shape)))}
+
+    def sum_weights(self, weight: dict[str, Any], training: bool) -> Response:
+        weights = Weight(self._allowed(weight["column"]), Notation(**weight["notation"])).read(self.rows.table)
+        return {"sums": digit_sums(weights[self._among(training)])}
 
     def find_copies(self, columns: list[str], originals: list[str]) -> Response:
         """[columns, originals + 1]. The last entry is for the column that has the same name, if there is one."""

@@ -15,6 +15,7 @@ OPEN = -1
 LEFT_OUT = {
     "label": "no label",
     "picture": "a picture that cannot be read",
+    "unit": "a unit that has privacy.unit_rows rows already",
     "site": "no site",
     "idle": "no training rows at their site",
 }

@@ -10,8 +10,8 @@ from afed_lightning.data import limits
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.placement import draws, partition, splits
 from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
-from afed_lightning.data.spelling import value_key
-from afed_lightning.errors import InputError
+from afed_lightning.data.spelling import listing, value_key
+from afed_lightning.errors import InputError, nearest
 from afed_lightning.federation.requests import Response
 
 
@@ -28,14 +28,18 @@ class Placement:
 
     def name_sites(self) -> Response:
         """The sites that its rows name, in every spelling."""
-        texts, keys, codes, _ = self._site_cells()
+        texts, keys, codes, has_sites = self._site_cells()
         used = range(len(texts)) if self.private else np.unique(codes)
-        return {"sites": {self.name: sorted({texts[code] for code in used if keys[code]})}}
+        names = {texts[code] for code in used if keys[code]}
+        if not (self.private or self.data.as_format or has_sites.all()):
+            names.add(partition.TEST_SET)
+        return {"sites": {self.name: sorted(names)}}
 
     def adopt_sites(self, names: list[str]) -> None:
         _, keys, codes, has_sites = self._site_cells()
         index = {value_key(name) if self.data.site else name: number for number, name in enumerate(names)}
         self.rows.site, self.rows.sites = np.array([index.get(key, OPEN) for key in keys], np.int64)[codes], names
+        self.rows.site[~has_sites] = index.get(partition.TEST_SET, OPEN)
         self.rows.leave_out(has_sites & (self.rows.site == OPEN), "site")
 
     def _site_cells(self) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
@@ -64,6 +68,9 @@ class Placement:
         unit = draws.hashes(seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
         alone = np.flatnonzero(column.lookup(lambda key: not key))
+        if len(alone) and self.data.unit_split == "hash":
+            unit[alone] = draws.row_hashes(seed, rows.table)[alone]
+            return unit
         for site, own in zip(["", *rows.sites], by_value(rows.site[alone] + 1, len(rows.sites) + 1), strict=True):
             if len(own):
                 unit[alone[own]] = draws.generator(seed, "unit", site).integers(2**63, size=len(own))
@@ -71,42 +78,56 @@ class Placement:
 
     def split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
         """Hold out rows for validation and testing. If the data names no sites, deal the rows to simulated ones."""
-        rows, unit, shares = self.rows, self._units(), (self.data.validation, self.data.test)
-        rows.unit = unit if self.data.unit else None
+        rows, data, seed, unit = self.rows, self.data, self.config.seed, self._units()
+        rows.unit = unit if data.unit else None
         if self.private:
             # Where a row goes may depend on no other row.
-            draw = draws.row_hashes(self.config.seed, rows.table) if unit is None else unit
-            splits.split_by_chance(rows, ((draw >> 32) + 0.5) / 2**32, shares)
+            unit = draws.row_hashes(seed, rows.table) if unit is None else unit
             rows.sites = rows.sites or partition.client_names(self.config.partition.clients)
-            rows.site = np.where(rows.site == OPEN, (draw % len(rows.sites)).astype(np.int64), rows.site)
-        elif unit is None or unit_counts is None:
-            moments = Notation(**time).read(rows.table[str(self.data.time)]) if time else None
-            splits.split_by_site(rows, shares, self.config.seed, moments)
+            rows.site = np.where(rows.site == OPEN, (unit % len(rows.sites)).astype(np.int64), rows.site)
+        if data.test_site:
+            if not rows.sites:
+                self._simulate()
+            rows.split[rows.site == self._site_number(data.test_site)] = TEST
+        if unit is None or (time and not self.private):
+            splits.split_by_site(rows, data, seed, Notation(**time).read(rows.table[str(data.time)]) if time else None)
+        elif unit_counts is None:
+            splits.split_by_hash(rows, data, unit)
         else:
-            splits.split_by_unit(rows, unit, unit_counts, shares)
+            splits.split_by_counts(rows, data, unit, unit_counts)
         if not rows.sites:
             self._simulate()
+
+    def _site_number(self, name: str) -> int:
+        sites = self.rows.sites
+        keys = [value_key(site) for site in sites]
+        if value_key(name) not in keys:
+            hint = nearest(name, sites) or f" The sites are {listing(sites, 12)}."
+            raise InputError(f"data.test_site names {name!r}, which is no site.{hint}")
+        return sites.index(name) if name in sites else keys.index(value_key(name))
 
     def count_sites(self) -> Response:
         rows = self.rows
         held = np.bincount(rows.site[rows.site != OPEN], minlength=len(rows.sites))
         return {"trained": rows.tally(rows.site, len(rows.sites), rows.training), "held": {self.name: held}}
 
-    def share_out(self, trained: np.ndarray, own: Mapping[str, list[int]], counted: Mapping[str, list[int]]) -> None:
+    def share_out(
+        self, trained: np.ndarray, kept: list[bool], own: Mapping[str, list[int]], counted: Mapping[str, list[int]]
+    ) -> None:
         """Deal out test rows that name no site, keep its `own` sites, and drop those that no holder trains."""
         rows, trains = self.rows, trained.any(axis=(1, 2))
-        idle = np.flatnonzero(~trains)
+        idle = np.flatnonzero(np.logical_not(kept))
         rows.leave_out(np.isin(rows.site, idle), "idle", [rows.sites[i] for i in idle])
         if (loose := rows.site == OPEN).any():
             dealt = partition.follow(trained[trains], rows.cell[loose], self._random("held out"))
             rows.site[loose] = np.flatnonzero(trains)[dealt]
         rows.counted = np.isin(rows.site, counted[self.name])
         rows.keep(np.isin(rows.site, own[self.name]))
-        rows.site, rows.sites = (np.cumsum(trains) - 1)[rows.site], [rows.sites[i] for i in np.flatnonzero(trains)]
+        rows.site, rows.sites = (np.cumsum(kept) - 1)[rows.site], [rows.sites[i] for i in np.flatnonzero(kept)]
 
     def _simulate(self) -> None:
         rows, settings = self.rows, self.config.partition
-        train, unit = rows.split == TRAIN, rows.unit if settings.by == "identity" else None
+        train, unit = rows.split <= TRAIN, rows.unit if settings.by == "identity" else None
         if unit is not None:
             rows.site[train] = partition.deal_units(settings, unit[train])
         elif settings.by == "identity":

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from pandas.util import hash_array
@@ -51,7 +50,7 @@ def stream(path: Path, expected: Expected) -> Iterator[Table]:
     """A file, or each file of a folder, in pieces of bounded size. Content decides the format."""
     for site, file in site_files(path).items() if path.is_dir() else [(None, path)]:
         for piece in _pieces(file, expected):
-            yield replace(piece, files=[replace(piece.files[0], site=site)])
+            yield piece.at_site(site)
 
 
 def read(path: Path, expected: Expected) -> Table:

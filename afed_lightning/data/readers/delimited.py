@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -68,6 +69,7 @@ class _Reader:
 
     def records(self, **dialect: Any) -> Iterator[Record]:
         reader = csv.reader(chain(self.text, [_END]), delimiter=self.separator, skipinitialspace=True, **dialect)
+        self._csv = reader
         line, fault = self.lines_taken + 1, "a quote is never closed"
         try:
             for row in reader:
@@ -81,8 +83,8 @@ class _Reader:
             fault += f", or a cell has over {csv.field_size_limit():,} characters"
         raise InputError(f"{self.text.name}, line {line}: {fault}.")
 
-    def regular_blocks(self, header: list[str]) -> Iterator[list[pa.Array]]:
-        """The columns of the next rows, up to the first block that needs a closer look."""
+    def regular_blocks(self, header: list[str]) -> Iterator[tuple[list[pa.Array], np.ndarray]]:
+        """The columns and the lines of the next rows, up to the first block that needs a closer look."""
         while True:
             block = self.text.block(_BLOCK)
             body = block[: block.rfind("\n", 0, -_TAIL) + 1]
@@ -90,8 +92,10 @@ class _Reader:
             self.text.put_back(block[len(body) :] if columns else block)
             if not columns:
                 return
-            self.lines_taken += body.count("\n") + ("\r" in body and body.count("\r") - body.count("\r\n"))
-            yield columns
+            lines = body.count("\n") + ("\r" in body and body.count("\r") - body.count("\r\n"))
+            starts = np.arange(lines) if lines == len(columns[0]) else _row_starts(body)
+            yield columns, self.lines_taken + self._csv.line_num + 1 + starts
+            self.lines_taken += lines
 
     def _parse(self, body: str, header: list[str]) -> list[pa.Array] | None:
         """None if there is a stray quote, a space before a cell, a ragged or empty row, or the header again."""
@@ -114,6 +118,13 @@ class _Reader:
             if not len(suspects := suspects.filter(pc.is_in(cells, pa.array(["", title.strip()])))):
                 return [column.combine_chunks() for column in table.columns]
         return None
+
+
+def _row_starts(body: str) -> np.ndarray:
+    """Which lines of a regular block start a row: those that are neither empty nor inside a quoted cell."""
+    lines = io.StringIO(body, newline="").readlines()
+    quotes = np.array([line.count('"') for line in lines])
+    return np.flatnonzero(((quotes.cumsum() - quotes) % 2 == 0) & [bool(line.strip("\r\n")) for line in lines])
 
 
 def _arff_records(text: Text) -> Iterator[Record]:

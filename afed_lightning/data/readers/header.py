@@ -41,6 +41,8 @@ class Expected:
     sheet: str | None = None
     #: That of the model that the rows are for. Format 1 read some typed columns in another way.
     format: int = FORMAT
+    #: The sheet that the model was trained on, which a workbook of new rows need not have.
+    usual_sheet: str | None = None
 
     @cached_property
     def _keys(self) -> set[str]:
@@ -68,11 +70,11 @@ def tabulate(
     records: Iterator[Record],
     name: str,
     expected: Expected,
-    blocks: Callable[[list[str]], Iterable[list[pa.Array]]] = lambda header: (),
+    blocks: Callable[[list[str]], Iterable[tuple[list[pa.Array], np.ndarray]]] = lambda header: (),
 ) -> Iterator[Table]:
     """At least one table, with no rows if the file has only a header.
 
-    Given the header, `blocks` may read on from the last record in a faster way, and yield columns.
+    Given the header, `blocks` may read on from the last record in a faster way, and yield columns and their lines.
     """
     records = (record for record in records if any(map(str.strip, record[1])))
     head = []
@@ -90,8 +92,22 @@ def tabulate(
 
     # One flat list of strings, since millions of little lists keep the garbage collector busy.
     cells: list[str] = []
+    lines: list[int] = []
     footer: list[Record] = []
     started = False
+
+    def add(line: int, row: list[str]) -> None:
+        if len(row) != width:
+            if len(row) < width or "".join(row[width:]).strip():
+                raise InputError(
+                    f"{name}, line {line}: {len(row)} cells where there are {width} columns. "
+                    "Is a cell missing, or a separator inside one not quoted?"
+                )
+            row = row[:width]
+        if row != header:
+            cells.extend(row)
+            lines.append(line)
+
     for line, row in chain(head[start:], records):
         if len(row) < width and row[0].startswith(("#", "```")):
             continue
@@ -99,25 +115,25 @@ def tabulate(
             footer.append((line, row))
             continue
         while footer:
-            cells += _fitted(*footer.pop(0), header, name)
-        cells += _fitted(line, row, header, name)
+            add(*footer.pop(0))
+        add(line, row)
         if len(cells) >= _PIECE_CELLS:
-            yield _piece(name, header, cells)
-            cells, started = [], True
+            yield _piece(name, header, cells, lines)
+            cells, lines, started = [], [], True
             if line >= head[-1][0]:
-                yield from (titled(name, header, columns) for columns in blocks(header))
+                yield from (titled(name, header, *block) for block in blocks(header))
     if footer:
-        lines = listing(" ".join(filter(None, row)) for _, row in footer)
-        notes.append(f"{name}, line {footer[0][0]}: passed over as a total or a remark below the table: {lines}.")
+        texts = listing(" ".join(filter(None, row)) for _, row in footer)
+        notes.append(f"{name}, line {footer[0][0]}: passed over as a total or a remark below the table: {texts}.")
     if cells or notes or not started:
-        yield replace(_piece(name, header, cells), notes=notes)
+        yield replace(_piece(name, header, cells, lines), notes=notes)
 
 
-def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array]) -> Table:
+def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array], lines: np.ndarray | None = None) -> Table:
     """Name the columns, without a saved pandas index. A column with no title is named by its position."""
     titles = [title.strip().lstrip("\ufeff") for title in header]
     kept = [i for i, title in enumerate(titles) if not _SAVED_INDEX.fullmatch(title) or (i and not title)]
-    return Table.of(name, [titles[i] or f"column {i + 1}" for i in kept], [columns[i] for i in kept])
+    return Table.of(name, [titles[i] or f"column {i + 1}" for i in kept], [columns[i] for i in kept], lines)
 
 
 def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[str], int]:
@@ -159,20 +175,8 @@ def _reach(row: list[str]) -> int:
     return next((width for width in range(len(row), 0, -1) if row[width - 1].strip()), 0)
 
 
-def _fitted(line: int, row: list[str], header: list[str], name: str) -> list[str]:
-    """A row's cells, as many as the header's; none if it is the header again."""
-    width = len(header)
-    if len(row) != width:
-        if len(row) < width or "".join(row[width:]).strip():
-            raise InputError(
-                f"{name}, line {line}: {len(row)} cells where there are {width} columns. "
-                "Is a cell missing, or a separator inside one not quoted?"
-            )
-        row = row[:width]
-    return [] if row == header else row
-
-
-def _piece(name: str, header: list[str], cells: list[str]) -> Table:
-    width, height = len(header), len(cells) // len(header)
+def _piece(name: str, header: list[str], cells: list[str], lines: list[int]) -> Table:
+    width, height = len(header), len(lines)
     by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(height, width).T.ravel())
-    return titled(name, header, [by_column.slice(column * height, height) for column in range(width)])
+    columns = [by_column.slice(column * height, height) for column in range(width)]
+    return titled(name, header, columns, np.array(lines, np.int64))

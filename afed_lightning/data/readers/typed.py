@@ -38,7 +38,7 @@ def read_parquet(path: Path, format: int = FORMAT) -> Iterator[Table]:
             for batch in file.iter_batches(batch_size=1_000_000 // max(len(names), 1)):
                 rows = np.arange(done, done := done + len(batch))
                 columns = batch.columns + [pa.array(index["start"] + index["step"] * rows) for index in ranges]
-                yield titled(str(path), names, [_cells(column, format) for column in columns])
+                yield titled(str(path), names, [_cells(column, format) for column in columns]).after(done - len(batch))
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}).") from None
 
@@ -72,6 +72,11 @@ def read_statistical(path: Path, start: bytes) -> Table | None:
                 raise InputError(f"{path} cannot be read as a {program} file ({reason}). Save it as CSV.") from None
             return read_frame(frame, str(path))
     return None
+
+
+def is_table(rows: Any) -> bool:
+    """Whether this is a pandas, polars or Arrow table. A single column is none."""
+    return hasattr(rows, "columns")
 
 
 def as_frame(rows: Any) -> pd.DataFrame:

@@ -54,12 +54,11 @@ def _checked_outlines(path: Path) -> dict[str, Outline]:
 
 def _choose(workbook: CalamineWorkbook, path: Path, expected: Expected) -> CalamineSheet:
     """The sheet that was named, or else the one sheet that has the expected columns."""
-    names = workbook.sheet_names
+    names, wanted = workbook.sheet_names, expected.sheet or expected.usual_sheet
     for name in names:
-        if expected.sheet and name_key(name) == name_key(expected.sheet):
+        if wanted and name_key(name) == name_key(wanted):
             return workbook.get_sheet_by_name(name)
-    # A model remembers its training sheet, but a workbook of new rows need not have it.
-    if expected.sheet and expected.optional is None:
+    if expected.sheet:
         raise InputError(f"{path} has no sheet {expected.sheet!r} (data.sheet). It has {listing(names)}.")
     sheets = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
     if not sheets:

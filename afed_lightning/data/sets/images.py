@@ -4,11 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from afed_lightning.config import DataConfig
 from afed_lightning.data.images.containers import Folder, container_at, is_picture
-from afed_lightning.data.raw import RawData
+from afed_lightning.data.raw import InMemory, RawData
 from afed_lightning.data.readers import existing
 from afed_lightning.data.readers.typed import FRAME
 from afed_lightning.data.sets import table as own_table
@@ -18,13 +16,13 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 
 
-def read(data: DataConfig, seed: int, frame: pd.DataFrame | None = None) -> RawData:
-    if frame is None and data.path:
+def read(data: DataConfig, seed: int, given: InMemory = InMemory()) -> RawData:  # noqa: B008
+    if given.rows is None and data.path:
         container = container_at(existing(data.path, "data.path"))
         # A label is a table's column, unless there is nothing but pictures.
         if container and container.pictures and (not data.label or len(container.pictures) == len(container.names)):
             return in_class_folders(container, data)
-    raw = own_table.read(data, seed, frame)
+    raw = own_table.read(data, seed, given)
     column = data.image or path_column(raw.table)
     raw.table.require(column, "data.image")
     pictures = paths(raw.table, column)
@@ -47,7 +45,7 @@ def path_column(table: Table) -> str:
 def paths(table: Table, column: str) -> list[str]:
     """Absolute paths. A relative one starts from its table's folder, or else from the working directory."""
     here = Path.cwd()
-    folders = [here if file.name == FRAME else here / Path(file.name).parent for file in table.files]
+    folders = [here if file.name.startswith(FRAME) else here / Path(file.name).parent for file in table.files]
     cells = table[column]
     texts, found = cells.text.to_pylist(), []
     for code, origin in zip(cells.codes.tolist(), table.origin.tolist(), strict=True):
