@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 _EVERY_GAP: tuple[Fairness, ...] = ("dp", "eo", "eodds")
 #: The gap that `budget` and AFed aim at when they are told nothing.
 DEFAULT_GAP = 0.02
+#: A group with fewer rows is too small to be held to a limit, or to be judged by an audit.
+SMALL_GROUP = 50
 _FOLDS = 3
 _RULE_TABLES = {"data.bins": 96, "model.latent": 32, "train.sparsity": None}
 _AFED_TABLES = SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
@@ -37,17 +39,13 @@ class LimitedConfig(MethodConfig):
     """Of a method that can be told the gap to reach."""
 
     budget: float | None = setting(None, "The largest gap allowed.", at_least=0, at_most=1)
-    min_rows: int = setting(50, "A group with fewer rows is not held to a limit, and is named.", at_least=1)
+    min_rows: int = setting(SMALL_GROUP, "A group with fewer rows is not held to a limit, and is named.", at_least=1)
     slack: float = setting(1.0, "Scales how far a small group may stray by chance; 0 holds every count.", at_least=0)
 
     def limits(self) -> dict[BudgetKind, float]:
         """Those that are in force."""
         named = {kind: getattr(self, key, None) for kind, key in KEYS.items()}
         return {kind: value for kind, value in named.items() if value is not None}
-
-    def promised(self) -> float | None:
-        """The chance with which they are to hold on new rows, if one was named."""
-        return getattr(self, "confidence", None)
 
 
 @dataclass(kw_only=True)
@@ -130,59 +128,24 @@ class AFedGConfig(AFedConfig):
 
 
 @dataclass(kw_only=True)
-class RuleConfig(LimitedConfig):
-    """Of a method that meets its limits with a decision rule."""
+class PostProcessingConfig(LimitedConfig):
+    """Of a method that meets its limits by post-processing, and so gives their whole front."""
 
     closes: ClassVar = _EVERY_GAP
-
-    ratio: float | None = setting(None, "The least ratio of selection rates, such as 0.8.", above=0, at_most=1)
-    confidence: float | None = setting(
-        None, "The chance with which the limits hold on new rows, such as 0.9.", at_least=0.5, below=1
-    )
-    folds: int = setting(
-        1, "Models in the ensemble. Each scores the fold that it did not train on.", at_least=1, at_most=10
-    )
-    solve_on: Literal["auto", "all", "train", "validation"] = setting(
-        "auto", "The rows that fix the rule. With folds, `auto` is `train`; without, `all` while the two splits agree."
-    )
-    exchanges: int = setting(300, "The most questions that the solver asks.", at_least=1, at_most=10_000)
-    attribute_weight: float = setting(0.5, "The weight of the attribute loss.", above=0)
-
-    @classmethod
-    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Each fold costs a model. On pictures that is dear, so it is paid only where training rows alone must do."""
-        folded = given.get("method.solve_on") == "train" if kind == "images" else True
-        return super().tuned(kind, given) | ({"method.folds": _FOLDS} if folded else {})
-
-    def check(self, config: "Config") -> None:
-        if self.fairness != "dp" and list(self.limits()) == ["ratio"]:
-            raise InputError(
-                "method.ratio compares selection rates, so alone it needs method.fairness dp. "
-                f"To limit the {self.fairness} gap beside it, give method.budget too."
-            )
-        if config.decision.share is not None:
-            raise InputError("A limit sets its own rule, so decision.share has no meaning. Use decision.threshold.")
-        if self.solve_on == "validation" and config.data.validation == 0:
-            raise InputError("method.solve_on is validation, but data.validation is 0.")
-
-
-@dataclass(kw_only=True)
-class BudgetConfig(RuleConfig):
-    trade_off: ClassVar = "budget"
-    whole_front: ClassVar = True
-    in_sweep: ClassVar = {"method.solve_on": "train"}
+    trade_off: ClassVar[str | None] = "budget"
+    whole_front: ClassVar[bool] = True
     sweep: ClassVar = {
         "table": (0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2),
         "images": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
         "features": (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4),
     }
-    defaults: ClassVar = {
-        "table": SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
-        "features": FEATURES,
-        "images": IMAGES,
-    }
 
-    site_budget: float | None = setting(None, "The largest gap allowed at each site.", at_least=0, at_most=1)
+    ratio: float | None = setting(None, "The least ratio of selection rates, such as 0.8.", above=0, at_most=1)
+    confidence: float | None = setting(
+        None, "The chance with which the limits hold on new rows, such as 0.9.", at_least=0.5, below=1
+    )
+    exchanges: int = setting(300, "The most exchanges in the search for the multipliers.", at_least=1, at_most=10_000)
+    candidates: int = setting(3, "The steps that an exchange tries for each point of the front.", at_least=1, at_most=9)
 
     def limits(self) -> dict[BudgetKind, float]:
         return super().limits() or {"gap": DEFAULT_GAP}
@@ -190,6 +153,49 @@ class BudgetConfig(RuleConfig):
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
         return super().tuned(kind, given) | ({} if _names_a_limit(given) else {"method.budget": DEFAULT_GAP})
+
+    def check(self, config: "Config") -> None:
+        if self.fairness != "dp" and list(self.limits()) == ["ratio"]:
+            raise InputError(
+                "method.ratio compares selection rates, so alone it needs method.fairness dp. "
+                f"To limit the {self.fairness} gap beside it, give method.budget too."
+            )
+
+
+@dataclass(kw_only=True)
+class RuleConfig(PostProcessingConfig):
+    """Of a network that is post-processed. It can overfit, so it matters which rows the rule is solved on."""
+
+    folds: int = setting(
+        1, "Models in the ensemble. Each scores the fold that it did not train on.", at_least=1, at_most=10
+    )
+    solve_on: Literal["auto", "all", "train", "validation"] = setting(
+        "auto", "The rows that fix the rule. With folds, `auto` is `train`; without, `all` while the two splits agree."
+    )
+    attribute_weight: float = setting(0.5, "The weight of the attribute loss.", above=0)
+
+    @classmethod
+    def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Each fold costs a model. On images that is costly, so it is paid only where training rows alone must do."""
+        folded = given.get("method.solve_on") == "train" if kind == "images" else True
+        return super().tuned(kind, given) | ({"method.folds": _FOLDS} if folded else {})
+
+    def check(self, config: "Config") -> None:
+        super().check(config)
+        if self.solve_on == "validation" and config.data.validation == 0:
+            raise InputError("method.solve_on is validation, but data.validation is 0.")
+
+
+@dataclass(kw_only=True)
+class BudgetConfig(RuleConfig):
+    in_sweep: ClassVar = {"method.solve_on": "train"}
+    defaults: ClassVar = {
+        "table": SERVER_ADAM | _RULE_TABLES | {"train.rounds": 500, "server.lr": 0.02},
+        "features": FEATURES,
+        "images": IMAGES,
+    }
+
+    site_budget: float | None = setting(None, "The largest gap allowed at each site.", at_least=0, at_most=1)
 
 
 @dataclass(kw_only=True)
@@ -260,7 +266,14 @@ class LocalConfig(RuleConfig):
     reference: ClassVar = "each site alone"
     personal: ClassVar = True
     closes: ClassVar = ()
+    trade_off: ClassVar = None
+    whole_front: ClassVar = False
+    sweep: ClassVar = {}
     defaults: ClassVar = LOCAL_STEPS
+
+    def limits(self) -> dict[BudgetKind, float]:
+        """None, unless one is named."""
+        return LimitedConfig.limits(self)
 
     @classmethod
     def tuned(cls, kind: Kind, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -277,7 +290,7 @@ class LocalConfig(RuleConfig):
         if self.limits():
             super().check(config)
         elif self.confidence is not None:
-            raise InputError("method.confidence needs a limit to promise: method.budget or method.ratio.")
+            raise InputError("method.confidence needs a limit to hold: method.budget or method.ratio.")
 
 
 def _names_a_limit(given: Mapping[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 from statistics import mean
 from typing import Any, TypedDict
 
-from afed_lightning.config import MethodConfig
+from afed_lightning.config import Config, MethodConfig
 from afed_lightning.config.methods import DEFAULT_GAP, AFedConfig, BudgetConfig
 from afed_lightning.metrics.limits import KEYS, meets
 
@@ -17,7 +17,8 @@ class Advice(TypedDict):
     keys: dict[str, Any]
 
 
-def advise(settings: MethodConfig, summary: dict[str, Any], history: list[dict[str, Any]]) -> Advice | None:
+def advise(config: Config | MethodConfig, summary: dict[str, Any], history: list[dict[str, Any]]) -> Advice | None:
+    settings = getattr(config, "method", config)
     failed = [limit for limit in summary.get("limits", []) if limit["verdict"] in ("missed", "constant")]
     if isinstance(settings, BudgetConfig):
         return _for_a_rule(settings, summary, failed) if failed else None

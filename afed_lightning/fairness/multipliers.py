@@ -1,16 +1,20 @@
-"""`budget`'s solver: the Lagrange multipliers of its constraints, for a whole front of budgets, from counts alone.
+"""Lagrange multipliers by dual ascent, and the search that finds them for a whole front of limits from counts alone.
 
-Counts are [rules, sites, groups + 1, label, prediction]. Gains are [rules, sites, groups, label], and with more than
-two classes have a last axis for the prediction too.
+A rule is its *gains*, [blocks, groups, label]: the utility of selecting a row of that group and label, less what the
+multipliers make it cost. With more than two classes, gains have a last axis for the prediction. The counts of a rule
+are [blocks, groups + 1, label, prediction].
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from afed_lightning.fairness.constraints import Constraint, as_gains
-from afed_lightning.metrics.confusion import one_against_rest
+from afed_lightning.fairness.constraints import Capacity, Constraint, as_gains
 from afed_lightning.metrics.limits import meets
+
+#: The gains of many candidate rules → their counts. One call is one exchange with the sites.
+Count = Callable[[np.ndarray], np.ndarray]
 
 #: The front has a point at every multiple of this, up to where the constraint stops binding.
 SPACING = {"gap": 0.005, "site": 0.005, "ratio": 0.01}
@@ -18,153 +22,228 @@ SPACING = {"gap": 0.005, "site": 0.005, "ratio": 0.01}
 #: Aiming just inside a limit makes the iterates settle on its allowed side.
 _INSIDE = 2e-4
 _GROW, _SHRINK = 1.3, 0.5
-#: The search ends when so many exchanges have gained no budget this much accuracy.
-_PATIENCE, _STALLED = 20, 2e-4
-#: After so many exchanges, a budget that only a constant has met is aimed at from further and further inside.
-_OVERDUE = 40
-
-#: Gains → counts. One call is one exchange with the sites.
-Ask = Callable[[np.ndarray], np.ndarray]
-
-
-class RowsChanged(Exception):
-    """An answer counts other rows than the first did, because a site has left or come back."""
+#: The ratio of one candidate's step to the next one's.
+_STRIDE = 2.5
+#: A gain in utility for each row that is too small to wait for.
+_STALLED = 2e-4
+#: A rule may miss the share by this much of it. Each further row costs it more than any row can gain.
+_SHARE_TOLERANCE, _SHARE_PENALTY = 0.005, 4.0
+#: The gains of a constant rule outweigh any score.
+_CONSTANT = 1e3
 
 
-def opening(utility: np.ndarray, sites: int, groups: int) -> np.ndarray:
-    """The unconstrained rule, then the constant ones, which meet any limit.
+class Multipliers:
+    """One constraint's Lagrange multipliers, which move by μ ← max(0, μ + step·violation).
 
-    `utility` is what selecting a row gains, by label. For plain accuracy it is (−1, 1), or the identity matrix.
+    The exact search, the search under noise and AFed's adaptive λ all take this step.
+
+    Args:
+        constraint: What they enforce.
+        limits: The value of the limit that each rule aims at, [rules].
     """
-    constants = as_gains(2 * np.eye(len(utility))[:, None].repeat(len(utility), 1) - 1)
-    return np.stack([utility, *constants])[:, None, None].repeat(sites, 1).repeat(groups, 2)
+
+    def __init__(self, constraint: Constraint | Capacity, limits: np.ndarray) -> None:
+        self.constraint, self.limits, self.steps = constraint, limits, constraint.steps
+        #: [rules, blocks, conditions, g, h].
+        self.values = self._signs = np.zeros((len(limits), *self.steps.shape))
+
+    def prices(self, values: np.ndarray | None = None) -> np.ndarray:
+        """The shadow prices under these values of the multipliers, or under their present ones."""
+        return self.constraint.prices(self.values if values is None else values, self.limits)
+
+    def violation(self, counts: np.ndarray) -> np.ndarray:
+        """Of the rules that the present values give."""
+        return self.constraint.violation(counts, self.prices(), self.limits)
+
+    def stepped(self, violation: np.ndarray, factor: np.ndarray | float = 1) -> np.ndarray:
+        """The values after a step of this many times the usual length."""
+        return (self.values + factor * (self.steps * violation)).clip(min=self.constraint.floor)
+
+    def adapt(self, violation: np.ndarray, grow: float, noise: np.ndarray | float = 0) -> None:
+        """Rprop: a step grows while its violation keeps its sign, and halves when it flips.
+
+        A violation within the `noise` has no sign, and nor has that of a multiplier that rests on its floor.
+        """
+        moving = (np.abs(violation) > noise) & ((violation > 0) | (self.values > self.constraint.floor))
+        trend, self._signs = np.sign(violation) * moving * self._signs, np.sign(violation) * moving
+        self.steps = (self.steps * np.select([trend > 0, trend < 0], [grow, _SHRINK], 1)).clip(max=1e6)
+
+    def move(self, values: np.ndarray, factor: np.ndarray) -> None:
+        """Take the values that a step of `factor` gave, and go on with steps of that length."""
+        self.steps = self.steps * np.where(self._signs != 0, factor, 1)
+        self.values = values
+
+
+class _Pace(NamedTuple):
+    """How long a search goes on, in exchanges."""
+
+    #: It ends once it has stalled for `patience` exchanges, or has made `enough`.
+    patience: int
+    enough: float
+    #: From then on, a limit that is not yet met is aimed at from further inside, by this factor in each exchange.
+    overdue: int
+    tightening: float
+
+
+_ONE_CANDIDATE, _LINE_SEARCH = _Pace(20, np.inf, 40, 1.1), _Pace(7, 24, 12, 1.4)
+
+
+def opening(utility: np.ndarray, blocks: int, groups: int) -> np.ndarray:
+    """The gains of the unconstrained rule, and then of the constant rules, which meet any limit."""
+    constants = _CONSTANT * as_gains(2 * np.eye(len(utility))[:, None].repeat(len(utility), 1) - 1)
+    return np.stack([utility, *constants])[:, None, None].repeat(blocks, 1).repeat(groups, 2)
 
 
 class Search:
-    """Tries one rule for each budget at a time, and keeps the best that has met each.
+    """Dual ascent for every point of a front at once, which keeps the best rule that has met each point's limits.
 
-    The budgets are values of the first kind of limit. The other limits hold at every point.
+    In an exchange each point tries several lengths of step, and goes on from the one that raises the dual most.
+
+    Args:
+        constraints: The front varies the limits of the first one's kind. The others hold at every point.
+        utility: What selecting a row gains, by label. For plain accuracy it is (−1, 1), or the identity matrix.
+        opened: The counts of the `opening` rules.
+        capacity: The share that every rule is to select.
+        candidates: How many lengths of step each point tries in an exchange.
+        whole_front: If false, only the limit that was named is solved for.
     """
 
     def __init__(
-        self, constraints: Sequence[Constraint], utility: np.ndarray, opened: np.ndarray, whole_front: bool = True
+        self,
+        constraints: Sequence[Constraint],
+        utility: np.ndarray,
+        opened: np.ndarray,
+        capacity: Capacity | None = None,
+        candidates: int = 1,
+        whole_front: bool = True,
     ) -> None:
-        """`opened` is the counts of the `opening` rules."""
-        self.constraints, self.utility, self.kind = constraints, utility, constraints[0].kind
-        first = opening(utility, opened.shape[1], opened.shape[2] - 1)
-        free = [np.zeros((1, *own.rows.shape)) for own in constraints]
-        self.budgets = self._budgets(opened[:1], free) if whole_front else np.array([constraints[0].value])
+        self.constraints, self.utility, self.capacity = constraints, utility, capacity
+        self.budgets = _budgets(constraints, opened[0]) if whole_front else np.array([constraints[0].value])
         self.named = self.budgets.tolist().index(constraints[0].value)
-        self._ascents = [
-            _Ascent(own, self.budgets if own.kind == self.kind else np.full(len(self.budgets), own.value))
-            for own in constraints
+        points, kind = len(self.budgets), constraints[0].kind
+        self._multipliers = [
+            Multipliers(limit, self.budgets if limit.kind == kind else np.full(points, limit.value))
+            for limit in filter(None, [*constraints, capacity])
         ]
-        #: For each budget, the best rule so far, its counts, and what it is worth for each row.
-        self.best, self.counts = (np.repeat(own[1:2], len(self.budgets), 0) for own in (first, opened))
-        self._value = np.full(len(self.budgets), -np.inf)
-        self._inside = np.full(len(self.budgets), _INSIDE)
+        self._factors = _STRIDE ** (np.arange(candidates) - (candidates - 1) / 2)
+        self._pace = _LINE_SEARCH if candidates > 1 else _ONE_CANDIDATE
+        self._inside = np.full(points, _INSIDE)
+
+        gains = opening(utility, opened.shape[1], opened.shape[2] - 1)
+        #: For each point, the gains of the best rule so far, and its counts.
+        self.best, self.counts = (np.repeat(rules[1:2], points, 0).astype(float) for rules in (gains, opened))
+        #: After each exchange, the utility for each row that each point has reached.
         self._progress: list[np.ndarray] = []
-        self._keep(first, opened, free)
-        self._step(opened[:1])
+        self._keep(gains, opened, [0.0] * len(constraints))
+        self._propose(opened[:1])
 
     def observe(self, counts: np.ndarray) -> None:
-        """Take in the counts of `gains`, and move on to the next."""
-        if (counts[0].sum(-1) != self.constraints[0].counted).any():
-            raise RowsChanged
-        self._keep(self.gains, counts, [ascent.prices for ascent in self._ascents])
-        self._step(counts)
+        """Take in the counts of `gains`, and choose the candidates of the next exchange."""
+        if not np.allclose(totals := counts[0].sum(-1), self.constraints[0].sample.totals, rtol=1e-9):
+            self._go_on_with(totals)
+        prices = [group.prices(trials) for group, trials in zip(self._multipliers, self._trials, strict=True)]
+        self._keep(self.gains, counts, [price.reshape(-1, *price.shape[2:]) for price in prices])
+        counts = counts.reshape(len(self._factors), -1, *counts.shape[1:])
+        chosen, points = self._best_steps(counts, prices), np.arange(len(self.budgets))
+        for group, trials in zip(self._multipliers, self._trials, strict=True):
+            group.move(trials[chosen, points], self._factors[chosen].reshape(-1, 1, 1, 1, 1))
+        self._propose(counts[chosen, points])
 
     @property
     def done(self) -> bool:
         # Counts can rarely meet the tightest budget, which is exact equality, so it is not waited for.
         waited = self.budgets != self.budgets[0] if len(self.budgets) > 1 else np.array([True])
-        recent = self._progress[-_PATIENCE - 1 :]
-        stalled = len(recent) > _PATIENCE and (recent[-1] - recent[1] < _STALLED)[waited].all()
-        return stalled and (len(self._progress) > 3 * _OVERDUE or not self._constant()[waited].any())
+        pace, exchanges = self._pace, len(self._progress)
+        if exchanges <= pace.patience:
+            return False
+        stalled = (self._progress[-1] < self._progress[-pace.patience] + _STALLED)[waited].all()
+        settled = exchanges > 3 * pace.overdue or not self._unmet()[waited].any()
+        return bool(settled and (stalled or exchanges > pace.enough))
 
-    def _keep(self, gains: np.ndarray, counts: np.ndarray, prices: Sequence[np.ndarray]) -> None:
-        """A rule that was tried for one budget may be the best for another."""
+    def _keep(self, gains: np.ndarray, counts: np.ndarray, prices: Sequence[np.ndarray | float]) -> None:
+        """A rule that was tried for one point may be the best for another."""
         allowed = np.ones((len(self.budgets), len(gains)), bool)
-        for ascent, own in zip(self._ascents, prices, strict=True):
-            allowed &= meets(ascent.constraint.level(counts, own), ascent.values[:, None], ascent.constraint.kind)
-        gained = np.tensordot(as_gains(counts).sum((1, 2)), self.utility, self.utility.ndim)
-        value = np.where(allowed, gained / max(counts[0].sum(), 1), -np.inf)
-        better = value.max(1) > self._value
-        chosen = value.argmax(1)[better]
+        for limit, group, price in zip(self.constraints, self._multipliers, prices, strict=False):
+            allowed &= meets(limit.level(counts, price), group.limits[:, None], limit.kind)
+        utility = np.tensordot(as_gains(counts).sum((1, 2)), self.utility, self.utility.ndim) / max(counts[0].sum(), 1)
+        if self.capacity:
+            # Where ties or the limits rule out the share itself, the nearest wins. A constant comes last.
+            utility = utility - _SHARE_PENALTY * np.where(_constant(counts), 2, self._off_share(counts))
+        utility = np.where(allowed, utility, -np.inf)
+        reached = self._progress[-1] if self._progress else -np.inf
+        better = utility.max(1) > reached
+        chosen = utility.argmax(1)[better]
         self.best[better], self.counts[better] = gains[chosen], counts[chosen]
-        self._value = np.maximum(self._value, value.max(1))
-        self._progress.append(self._value)
+        self._progress.append(np.maximum(reached, utility.max(1)))
 
-    def _step(self, counts: np.ndarray) -> None:
-        if len(self._progress) > _OVERDUE:
-            self._inside[self._constant()] *= 1.1
-        costs = sum(ascent.step(counts, self._inside) for ascent in self._ascents)
-        #: The rules to try next.
-        self.gains = np.broadcast_to(self.utility - costs, self.best.shape)
+    def _propose(self, counts: np.ndarray) -> None:
+        """`counts` are those of the multipliers' present values, for each point."""
+        if len(self._progress) > self._pace.overdue:
+            self._inside[self._unmet()] *= self._pace.tightening
+        self._violations, self._trials, costs = [], [], np.zeros(1)
+        for group in self._multipliers:
+            violation = group.constraint.violation(counts, group.prices(), group.limits, self._inside)
+            group.adapt(violation, _GROW)
+            self._violations.append(violation)
+            self._trials.append(group.stepped(violation, self._factors.reshape(-1, 1, 1, 1, 1, 1)))
+            costs = costs + group.constraint.costs(group.prices(self._trials[-1]))
+        gains = np.broadcast_to(self.utility - costs, (len(self._factors), *self.best.shape))
+        #: The candidates of the next exchange, [factors × points, ...].
+        self.gains = gains.reshape(-1, *self.best.shape[1:])
 
-    def _constant(self) -> np.ndarray:
-        return self.counts.sum((1, 2, 3)).max(1) == self.counts[0].sum()
+    def _best_steps(self, counts: np.ndarray, prices: Sequence[np.ndarray]) -> np.ndarray:
+        """For each point, the candidate with the highest dual. Its gradient is the violation, which is integrated."""
+        rise = np.zeros(counts.shape[:2])
+        for group, before, trials, price in zip(self._multipliers, self._violations, self._trials, prices, strict=True):
+            after = group.constraint.violation(counts, price, group.limits, self._inside)
+            slopes = np.concatenate([np.broadcast_to(before, after.shape[1:])[None], after])
+            moves = np.diff(trials, axis=0, prepend=group.values[None])
+            rise += ((slopes[:-1] + slopes[1:]) * moves).sum((2, 3, 4, 5))
+        return np.asarray(rise.cumsum(0).argmax(0))
 
-    def _budgets(self, free: np.ndarray, prices: Sequence[np.ndarray]) -> np.ndarray:
-        """Tightest first."""
-        levels = [
-            own.level(free, zero)[0]
-            for own, zero in zip(self.constraints, prices, strict=True)
-            if own.kind == self.kind
-        ]
-        spacing, ratio = SPACING[self.kind], self.kind == "ratio"
-        steps = np.arange(0, (1 - min(levels) if ratio else max(levels)) + spacing, spacing).clip(max=1)
-        grid = np.unique([*(1 - steps if ratio else steps).round(6), self.constraints[0].value])
-        return grid[::-1] if ratio else grid
+    def _go_on_with(self, totals: np.ndarray) -> None:
+        """A site has left or come back. The multipliers stay, and the rules so far serve until others are counted.
 
+        Starting again would repeat requests that the sites have answered together, and will answer for no fewer.
+        """
+        for group in self._multipliers:
+            group.constraint = group.constraint.on(totals)
+            group.steps = group.constraint.steps
+        self.constraints = [limit.on(totals) for limit in self.constraints]
+        self.capacity = self.capacity and self.capacity.on(totals)
+        self._progress = []
 
-class _Ascent:
-    """One constraint's multipliers, which move by μ ← max(0, μ + step·violation).
+    def _unmet(self) -> np.ndarray:
+        return _constant(self.counts) | (self._off_share(self.counts) > 0)
 
-    Each has its own step, which grows while the violation keeps its sign and halves when it flips.
-    """
-
-    def __init__(self, constraint: Constraint, values: np.ndarray) -> None:
-        self.constraint, self.values = constraint, values
-        self._steps = constraint.steps
-        self._multipliers = self._previous = constraint.zeros(len(values))
-        self.prices = constraint.prices(self._multipliers, values)
-
-    def step(self, counts: np.ndarray, inside: np.ndarray) -> np.ndarray:
-        """Returns what the new multipliers take from the gains."""
-        violation = self.constraint.violation(counts, self.prices, self.values, inside)
-        violation = np.where((violation > 0) | (self._multipliers > 0), violation, 0)
-        trend = violation * self._previous
-        self._steps = (self._steps * np.select([trend > 0, trend < 0], [_GROW, _SHRINK], 1)).clip(max=1e6)
-        self._multipliers, self._previous = (self._multipliers + self._steps * violation).clip(min=0), violation
-        self.prices = self.constraint.prices(self._multipliers, self.values)
-        return self.constraint.costs(self.prices)
+    def _off_share(self, counts: np.ndarray) -> np.ndarray:
+        if self.capacity is None:
+            return np.zeros(len(counts))
+        share = self.capacity.value
+        tolerance = max(_SHARE_TOLERANCE * min(share, 1 - share), 1 / max(self.capacity.total, 1))
+        return (np.abs(self.capacity.level(counts) - share) - tolerance).clip(min=0)
 
 
-def solve(searches: Sequence[Search], ask: Ask, exchanges: int) -> None:
-    """Run one search over all sites, or one for each site in the same exchanges."""
+def run(searches: Sequence[Search], count: Count, exchanges: int) -> None:
+    """Run one search over all blocks, or one for each site in the same exchanges."""
     for _ in range(exchanges):
         if all(search.done for search in searches):
             break
-        counts = ask(np.concatenate([search.gains for search in searches], axis=1))
-        for search, own in zip(searches, np.split(counts, len(searches), axis=1), strict=True):
-            search.observe(own)
+        counts = count(np.concatenate([search.gains for search in searches], axis=1))
+        for search, its_counts in zip(searches, np.split(counts, len(searches), axis=1), strict=True):
+            search.observe(its_counts)
 
 
-def splits_agree(train: np.ndarray, validation: np.ndarray, conditions: np.ndarray) -> bool:
-    """Whether some rules do the same on both splits. Both are counts [rules, groups + 1, label, prediction].
+def _constant(counts: np.ndarray) -> np.ndarray:
+    """Whether each rule gives every row one prediction."""
+    return np.asarray(counts.sum((1, 2, 3)).max(1) >= (1 - 1e-8) * counts.sum((1, 2, 3, 4)))
 
-    They disagree when accuracy or a cell's selection rate differs by over three standard errors and two points.
-    """
 
-    def outcomes(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        right, rows = counts.trace(axis1=2, axis2=3).sum(1), counts.sum((1, 2, 3))
-        counts = np.concatenate([one_against_rest(own) for own in counts])
-        selected, cells = (conditions @ part[:, :-1].mT for part in (counts[..., 1], counts.sum(-1)))
-        return np.append(right, selected), np.append(rows, cells)
-
-    (hits, rows), (held_hits, held_rows) = outcomes(train), outcomes(validation)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        pooled = (hits + held_hits) / (rows + held_rows)
-        error = np.sqrt(pooled * (1 - pooled) * (1 / rows + 1 / held_rows))
-        return not (np.abs(hits / rows - held_hits / held_rows) > np.maximum(3 * error, 0.02)).any()
+def _budgets(constraints: Sequence[Constraint], unconstrained: np.ndarray) -> np.ndarray:
+    """The points of the front, tightest first."""
+    kind = constraints[0].kind
+    levels = [float(limit.level(unconstrained)) for limit in constraints if limit.kind == kind]
+    spacing, ratio = SPACING[kind], kind == "ratio"
+    steps = np.arange(0, (1 - min(levels) if ratio else max(levels)) + spacing, spacing).clip(max=1)
+    grid = np.unique([*(1 - steps if ratio else steps).round(6), constraints[0].value])
+    return grid[::-1] if ratio else grid

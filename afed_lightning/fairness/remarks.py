@@ -1,4 +1,4 @@
-"""What a user is told about the limits: which groups were not held to them, and what the rows cannot promise."""
+"""What a user is told about the limits: which groups were not held to them, and what the rows are too few for."""
 
 import json
 import shlex
@@ -21,7 +21,7 @@ def small_groups(limits: Sequence[Constraint], grouping: Grouping, data: DataCon
 
 
 def too_few_rows(limits: Sequence[Constraint], counts: np.ndarray, confidence: float) -> list[str]:
-    """`counts` is one rule's, [1, sites, groups + 1, label, prediction]."""
+    """A sentence for each limit that the rows are too few to hold with this confidence. `counts` is one rule's."""
     rows = round(counts.sum())
     return [
         f"The rows are too few to promise the {named(limit.limit)} with confidence {confidence:g}. "
@@ -32,7 +32,7 @@ def too_few_rows(limits: Sequence[Constraint], counts: np.ndarray, confidence: f
         )
         + "The rule aims as far inside it as it can."
         for limit in limits
-        if (times := limit.shortfall(counts)[0]) > 1
+        if (times := limit.shortfall(counts).max()) > 1
     ]
 
 
@@ -44,7 +44,7 @@ def _small_groups(limit: Constraint, grouping: Grouping, data: DataConfig, sites
     few = f"under {counted(limit.min_rows, thing)}" + (" of a label" if limit.fairness == "eodds" else "")
     if limit.fairness == "eo" and limit.classes > 2:
         few = f"under {counted(limit.min_rows, 'row')} of a class"
-    if limit.unit_size > 1:
+    if limit.sample.unit_size > 1:
         few += " (counting a unit's rows as one)"
     by = f" of {limit.attribute!r}" if limit.attribute else ""
     if limit.kind == "site":
@@ -65,7 +65,7 @@ def _small_groups(limit: Constraint, grouping: Grouping, data: DataConfig, sites
 
 def _merging(limit: Constraint, small: np.ndarray, grouping: Grouping, data: DataConfig) -> str:
     """Merge one column's values that make up the small groups. Of several, the one with fewest such rows."""
-    sizes, in_small = limit.counted.sum((0, 2))[:-1], limit.members[small].any(0)
+    sizes, in_small = limit.sample.rows.sum((0, 2))[:-1], limit.members[small].any(0)
     options = []
     for attribute, (column, parts, part_of_group) in zip(grouping.attributes, grouping.by_attribute(), strict=True):
         rows = np.equal.outer(range(len(parts)), part_of_group) @ sizes
@@ -79,14 +79,14 @@ def _merging(limit: Constraint, small: np.ndarray, grouping: Grouping, data: Dat
         intersected = limit.attribute is None and len(grouping.attributes) > 1
         return " To compare each column's groups instead, set data.separate." if intersected else ""
     _, column, groups = min(options, key=lambda option: option[0])
-    others = {name: own for name, own in data.groups.items() if name_key(name) != name_key(column)}
+    others = {name: merges for name, merges in data.groups.items() if name_key(name) != name_key(column)}
     return f" To merge them: --data.groups {shlex.quote(json.dumps(others | {column: groups}, ensure_ascii=False))}"
 
 
 def _merged(attribute: Attribute, merged: np.ndarray) -> dict[str, list[str]]:
     """The column's entry in `data.groups`. It repeats the merges that are in force."""
     values = [
-        [key for key, own in attribute.members.items() if own == part] or [name]
+        [key for key, member_of in attribute.members.items() if member_of == part] or [name]
         for part, name in enumerate(attribute.parts)
     ]
     kept = {

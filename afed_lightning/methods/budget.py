@@ -16,11 +16,9 @@ from torch import nn
 from afed_lightning.config import Config
 from afed_lightning.config.methods import BudgetConfig, RuleConfig
 from afed_lightning.data.dataset import Split
-from afed_lightning.errors import TrainingError
-from afed_lightning.fairness import remarks
-from afed_lightning.fairness.constraints import Constraint, constraints
+from afed_lightning.fairness.constraints import Sample
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.fairness.multipliers import Ask, RowsChanged, Search, opening, solve, splits_agree
+from afed_lightning.fairness.postprocessing import PostProcessing
 from afed_lightning.federation.requests import Request
 from afed_lightning.learners.neural import measurements
 from afed_lightning.learners.neural.folds import each_member, ensemble
@@ -29,13 +27,29 @@ from afed_lightning.learners.neural.networks import AttributeHead, Networks, Ten
 from afed_lightning.learners.neural.protocol import Batch, Server
 from afed_lightning.learners.neural.rules import count_selected, selected_by_rules
 from afed_lightning.methods.penalties import attribute_loss
-from afed_lightning.metrics.limits import named
-from afed_lightning.metrics.rates import CONDITIONS, has_collapsed
+from afed_lightning.metrics.confusion import one_against_rest
+from afed_lightning.metrics.rates import CONDITIONS
 
 S = TypeVar("S", bound=RuleConfig)
 
-#: How often the search may begin again because a site left or came back.
-_ATTEMPTS = 5
+
+def splits_agree(train: np.ndarray, validation: np.ndarray, conditions: np.ndarray) -> bool:
+    """Whether some rules do the same on both splits. Both are counts [rules, groups + 1, label, prediction].
+
+    They disagree when accuracy or a cell's selection rate differs by over three standard errors and two points.
+    """
+
+    def outcomes(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        right, rows = counts.trace(axis1=2, axis2=3).sum(1), counts.sum((1, 2, 3))
+        counts = np.concatenate([one_against_rest(rule) for rule in counts])
+        selected, cells = (conditions @ part[:, :-1].mT for part in (counts[..., 1], counts.sum(-1)))
+        return np.append(right, selected), np.append(rows, cells)
+
+    (hits, rows), (held_hits, held_rows) = outcomes(train), outcomes(validation)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pooled = (hits + held_hits) / (rows + held_rows)
+        error = np.sqrt(pooled * (1 - pooled) * (1 / rows + 1 / held_rows))
+        return not (np.abs(hits / rows - held_hits / held_rows) > np.maximum(3 * error, 0.02)).any()
 
 
 class PostProcessed(Method[S]):
@@ -46,11 +60,8 @@ class PostProcessed(Method[S]):
         self.folds = self.settings.folds
         #: Whether each site has a limit of its own, for which the attribute head is told the site.
         self.sited = "site" in self.settings.limits()
-        # The class weight goes into the rule, so that the score stays a probability.
-        threshold = config.decision.threshold
-        utility = np.array([-threshold, (1 - threshold) * self.positive_weight])
-        utility = utility if self.classes == 2 else np.diag(self.class_weights)
-        self.utility, self.class_weights = utility * self.classes / np.abs(utility).sum(), [1.0] * self.classes
+        # The class weights go into the rule and not the loss, so that the score stays a probability.
+        self._rule_weights, self.class_weights = self.class_weights, [1.0] * self.classes
 
     def build(self, extractor: Callable[[], nn.Module]) -> Networks:
         return ensemble([Method.build(self, extractor) for _ in range(self.folds)])
@@ -80,44 +91,39 @@ class PostProcessed(Method[S]):
     def decide(self, server: Server) -> Decision:
         """A lone model that overfits is fair on its training rows only, while validation rows alone are noisy."""
         solve_on = self.settings.solve_on
+        threshold = super().decide(server).threshold if self.config.decision.share else None
         if solve_on == "train" or (solve_on == "auto" and self.folds > 1):
-            return self._solve_steadily(server, ["train"])
+            return self._solve(server, ["train"], threshold)
         if solve_on != "validation":
-            decision = self._solve_steadily(server, ["train", "validation"])
+            decision = self._solve(server, ["train", "validation"], threshold)
             if solve_on == "all" or self._generalises(server, decision):
                 return decision
-        return self._solve_steadily(server, ["validation"])
+        return self._solve(server, ["validation"], threshold)
 
-    def solve(self, ask: Ask, unit_size: float) -> Decision:
-        """The rule for the rows that `ask` counts."""
-        raise NotImplementedError
-
-    def constraints(self, opened: np.ndarray, unit_size: float) -> list[Constraint]:
-        return constraints(self.settings, self.schema.grouping, opened[0].sum(-1), unit_size)
-
-    def _solve_steadily(self, server: Server, splits: Sequence[Split]) -> Decision:
-        # Only equalized odds can bring a group's gains for both labels near 0. The models' own errors then decide,
-        # and their mean no longer selects as many rows as each of them does.
-        members = {"train": self.folds if self.settings.fairness == "eodds" else 1}
+    def _solve(self, server: Server, splits: Sequence[Split], threshold: float | None) -> Decision:
+        # The members' mean selects about as many rows as each of them, except in a tail of the scores, where a share
+        # puts the threshold, and under equalized odds, where a group's gains near 0 leave it to their own errors.
+        members = {"train": self.folds if self.settings.fairness == "eodds" or self.config.decision.share else 1}
         by_site = self.sited or self.personal
 
-        def ask(gains: np.ndarray) -> np.ndarray:
+        def count(gains: np.ndarray) -> np.ndarray:
             return np.sum([count_selected(server, gains, split, by_site, members.get(split, 1)) for split in splits], 0)
 
         units = server.measure(measurements.units, splits[0])
         unit_size = max((units["unit_rows"].sum() / units["rows"].sum().clamp(min=1)).item(), 1)
-        for _ in range(_ATTEMPTS):
-            try:
-                return replace(self.solve(ask, unit_size), solved_on=list(splits), folds=self.folds)
-            except RowsChanged:
-                continue
-        raise TrainingError("Sites kept leaving and coming back during the search for the rule. Resume the run.")
+        sample = Sample(
+            np.ones((len(self.sites) if by_site else 1, self.groups + 1, self.classes)), unit_size=unit_size
+        )
+        step = PostProcessing(
+            self.config, self.schema.grouping, self.sites, sample, threshold, class_weights=self._rule_weights
+        )
+        decision = step.solve_alone(count) if self.personal else step.solve(count)
+        return replace(decision, solved_on=list(splits), folds=self.folds)
 
     def _generalises(self, server: Server, decision: Decision) -> bool:
         # Judged at the two ends of the front, so that the front does not depend on the budget that was named.
-        gains = np.array([decision.front[end]["gains"] for end in (0, -1)]).reshape(
-            2, -1, self.groups, *self.utility.shape
-        )
+        gains = np.array([decision.front[end]["gains"] for end in (0, -1)])
+        gains = gains if decision.sites else gains[:, None]
         train, validation = (count_selected(server, gains, split)[:, 0] for split in ("train", "validation"))
         return splits_agree(train, validation, np.array(CONDITIONS[self.settings.fairness]))
 
@@ -131,41 +137,3 @@ class Budget(PostProcessed[BudgetConfig]):
         """Only a limit at each site needs counts site by site."""
         sited = isinstance(config.method, BudgetConfig) and config.method.site_budget is not None
         return [*super().asks(config), *(selected_by_rules.requests if sited else [selected_by_rules.summed])]
-
-    def solve(self, ask: Ask, unit_size: float) -> Decision:
-        own = self.settings
-        opened = ask(opening(self.utility, len(self.sites) if self.sited else 1, self.groups))
-        limits = self.constraints(opened, unit_size)
-        search = Search(limits, self.utility, opened)
-        solve([search], ask, own.exchanges)
-
-        chosen = search.counts[search.named]
-        notes = remarks.small_groups(limits, self.schema.grouping, self.config.data, self.sites)
-        if own.confidence is not None:
-            # The named rule may be a constant, whose rates have no error. The unconstrained rule's have.
-            notes += remarks.too_few_rows(limits, opened[:1], own.confidence)
-        constant = has_collapsed(chosen) and not has_collapsed(opened[0])
-        front = [
-            {"budget": budget, "gains": (gains if self.sited else gains[0]).tolist()}
-            for budget, gains in zip(search.budgets.tolist(), search.best, strict=True)
-        ]
-        return Decision(
-            self.config.decision.threshold,
-            limits[0].value,
-            limits[0].kind,
-            front,
-            limits=[limit.limit for limit in limits],
-            sites=list(self.sites) if self.sited else [],
-            notes=notes,
-            constant=self._culprits(ask, limits, opened) if constant else [],
-        )
-
-    def _culprits(self, ask: Ask, limits: list[Constraint], opened: np.ndarray) -> list[str]:
-        """The fewest limits that only a constant meets: each is left out in turn, and stays out if that is no help."""
-        needed = limits
-        for limit in limits:
-            if others := [other for other in needed if other is not limit]:
-                search = Search(others, self.utility, opened, whole_front=False)
-                solve([search], ask, self.settings.exchanges)
-                needed = others if has_collapsed(search.counts[0]) else needed
-        return [named(limit.limit) for limit in needed]
