@@ -17,13 +17,14 @@ from afed_lightning.federation.loop import Run, Runtime
 from afed_lightning.federation.requests import Dispatcher, Handler
 from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.files import write_json
+from afed_lightning.formats import FORMAT
 from afed_lightning.jobs.cluster import catching
 from afed_lightning.learners.base import Learner
 from afed_lightning.methods import registry
 from afed_lightning.runs.checkpoint import load_checkpoint, save_model
 from afed_lightning.runs.folder import SUMMARY, RunFolder
 from afed_lightning.runs.resuming import is_incidental
-from afed_lightning.runs.summary import summarise
+from afed_lightning.runs.summary import summarise, totals_of
 
 
 def configured(learner: Learner, profile: DataProfile) -> Learner:
@@ -70,9 +71,12 @@ def run_job(
         run.train(signal)
         before = transport.exchanges
         decision = server.post_process()
-        summary = summarise(run, server, decision)
+        totals = totals_of(server, decision)
+        summary = summarise(run, server, decision, totals)
         summary["exchanges"] = profile.exchanges + setting_up + run.exchanges + transport.exchanges - before
         save_model(folder, config, profile.schema, decision, *server.saved(decision))
+        if config.data.fold or config.data.test_site:
+            write_json(folder / "totals.json", {"format": FORMAT, "test": totals["test"].to_json()})
         write_json(folder / SUMMARY, summary)
         runtime.call("on_run_end", run=run, summary=summary)
     finally:

@@ -4,17 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from afed_lightning.config import Config
 from afed_lightning.data.dataset import DataProfile, LocalDataset, Split
 from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.arguments import Like
 from afed_lightning.federation.loop import Algorithm, Runtime
 from afed_lightning.federation.requests import Field, Request, Response, declare
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.evaluation import Counted
+from afed_lightning.learners.evaluation import axes_of, count_predictions, request_totals
+from afed_lightning.metrics.counter import Totals
 
 if TYPE_CHECKING:
     from torch import nn
@@ -55,9 +57,9 @@ class Server(Algorithm):
     def post_process(self) -> Decision:
         """Settle how scores become predictions."""
 
-    @abstractmethod
-    def evaluate(self, decision: Decision) -> dict[Split, Counted]:
-        """All that the summary needs from the sites."""
+    def evaluate(self, decision: Decision) -> dict[Split, Totals]:
+        """All that the summary needs from the sites. They count it from `Worker.predict`."""
+        return request_totals(self, decision)
 
     @abstractmethod
     def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -91,10 +93,13 @@ class Worker:
     def dimensions(self) -> dict[str, int]:
         """The lengths that its requests' schemas refer to by name. None of them depends on a site's rows."""
         schema = self.dataset().schema
-        return {"groups": len(schema.groups), "groups+1": len(schema.groups) + 1, "classes": len(schema.classes)}
+        return {"groups": len(schema.groups), **axes_of(schema).dimensions}
 
     def held_sites(self) -> Response:
         return {"sites": {self.name: list(self.dataset().held)}}
+
+    def count_predictions(self, decision: Annotated[dict[str, Any], Like(Decision)]) -> Response:
+        return count_predictions(self, Decision(**decision))
 
     def predict(self, split: Split, decisions: Sequence[Decision]) -> Predictions:
         """The scores of the rows that this process is responsible for, and their predictions under each decision."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from afed_lightning.data.apply import Chunk
+from afed_lightning.data.columns.encoding import Input
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 from afed_lightning.data.spelling import listing, value_key
@@ -16,7 +17,7 @@ from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
 
 #: By `learner` in `model.json`. Each is imported only when a model of its kind is opened.
-_KINDS = {"neural": "neural.predictor:NeuralPredictor"}
+_KINDS = {"neural": "neural.predictor:NeuralPredictor", "additive": "additive.predictor:ScorecardPredictor"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,15 @@ class Predictor(ABC):
     @abstractmethod
     def export(self, suffix: str) -> bytes:
         """The model as a file of this kind, such as `.onnx`. Raises `InputError` for a kind that it has no form in."""
+
+    @property
+    def columns(self) -> list[Input]:
+        """The columns that `contributions` and `importance` have an entry for."""
+        return list(self.schema.inputs)
+
+    def points(self) -> list[dict[str, Any]]:
+        """The rows of a scorecard's table. Other models have none."""
+        return []
 
     def features(self, chunk: Chunk) -> Features:
         return chunk.features

@@ -1,1 +1,1 @@
-"""Counts, and the figures that follow from them."""
+"""Sums over rows, and the metrics that follow from them."""

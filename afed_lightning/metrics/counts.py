@@ -1,4 +1,4 @@
-"""The one metric that everything else is read from."""
+"""Confusion counts by group, as a torchmetrics metric."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torchmetrics import Metric
 
-from afed_lightning.metrics.rates import by_group, figures
+from afed_lightning.metrics.confusion import ConfusionCounts
+from afed_lightning.metrics.counter import Axes
+from afed_lightning.metrics.evaluation import by_group, overall
 
 
 class GroupCounts(Metric):
@@ -18,6 +20,11 @@ class GroupCounts(Metric):
 
     `compute()` gives accuracy, the gaps and the ratio of selection rates, with 95% intervals, overall and by group.
     A row whose group is not an index into `groups`, such as -1, counts towards accuracy and towards no gap.
+
+    Args:
+        groups: The groups' names, or how many there are.
+        classes: How many classes there are. Of two, class 1 is the selected one.
+        kwargs: Those of `torchmetrics.Metric`.
     """
 
     full_state_update = False
@@ -30,8 +37,17 @@ class GroupCounts(Metric):
         counts = torch.zeros(len(self.groups) + 1, classes, classes, dtype=torch.long)
         self.add_state("counts", counts, dist_reduce_fx="sum")
 
-    def update(self, prediction: ArrayLike, label: ArrayLike, group: ArrayLike) -> None:
-        """Count rows. All three are [rows] or [rows, 1]; `prediction` and `label` hold a class's index."""
+    def update(
+        self, prediction: ArrayLike, label: ArrayLike, group: ArrayLike, weight: ArrayLike | None = None
+    ) -> None:
+        """Count rows. Each argument is [rows] or [rows, 1].
+
+        Args:
+            prediction: The index of the predicted class.
+            label: The index of the true class.
+            group: An index into `groups`.
+            weight: Whole numbers: how many times each row counts. By default, once.
+        """
         prediction, label, group = (self._column(values) for values in (prediction, label, group))
         if not len(prediction) == len(label) == len(group):
             sizes = ", ".join(str(len(values)) for values in (prediction, label, group))
@@ -43,7 +59,10 @@ class GroupCounts(Metric):
             )
         group = group.long().where((group >= 0) & (group < len(self.groups)), len(self.groups))
         cell = (group * self.classes + label.long()) * self.classes + prediction.long()
-        self.counts += cell.bincount(minlength=self.counts.numel()).view_as(self.counts)
+        times = torch.ones_like(cell) if weight is None else self._column(weight)
+        if len(times) != len(cell) or (times != times.long().clamp(min=0)).any():
+            raise ValueError("weight must hold a whole number of 0 or more for each row.")
+        self.counts += torch.zeros_like(self.counts).flatten().index_add_(0, cell, times.long()).view_as(self.counts)
 
     def add(self, counts: Tensor) -> None:
         """Take in counts that are already summed, [groups + 1, label, prediction]."""
@@ -59,7 +78,8 @@ class GroupCounts(Metric):
                 f"Groups are numbered from 0 to {len(self.groups) - 1}.",
                 stacklevel=3,
             )
-        return figures(counts, self.groups) | {"by_group": by_group(counts, self.groups)}
+        confusion = ConfusionCounts.of(counts, self.groups)
+        return overall(confusion, Axes(self.groups)) | by_group(confusion)
 
     def _column(self, values: ArrayLike) -> Tensor:
         try:

@@ -13,13 +13,21 @@ class Rates(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def of(self, groups: np.ndarray | int) -> "Rates":
+        """Some entries of the last axis."""
+        return Rates(*(array[..., groups] for array in self))
 
-def wilson(hits: np.ndarray, rows: np.ndarray, comparisons: int = 1) -> Rates:
-    """Wilson's score intervals, widened by Bonferroni's rule so that `comparisons` of them hold together."""
-    z = NormalDist().inv_cdf(1 - 0.025 / comparisons)
-    centre = (hits + z**2 / 2) / (rows + z**2)
-    half = z * np.sqrt(hits * (rows - hits) / rows + z**2 / 4) / (rows + z**2)
-    rate = hits / rows
+
+def z_score(comparisons: int = 1) -> float:
+    """How many standard errors an interval reaches, so that `comparisons` of them hold together (Bonferroni)."""
+    return NormalDist().inv_cdf(1 - 0.025 / comparisons)
+
+
+def wilson(rate: np.ndarray, rows: np.ndarray, comparisons: int = 1) -> Rates:
+    """Wilson's score interval for a rate among this many independent rows."""
+    z = z_score(comparisons)
+    centre = (rate * rows + z**2 / 2) / (rows + z**2)
+    half = z * np.sqrt(rows * np.maximum(rate * (1 - rate), 0) + z**2 / 4) / (rows + z**2)
     return Rates(rate, np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1))
 
 

@@ -5,20 +5,25 @@ from typing import Any, TypedDict
 
 from afed_lightning.config.method import KEYS, BudgetKind
 from afed_lightning.metrics.confusion import ConfusionCounts
-from afed_lightning.metrics.rates import NO_LABEL, Figure, disparity
+from afed_lightning.metrics.rates import NO_LABEL, WITHOUT_LABEL, Estimate, disparity
 
 #: From best to worst.
 VERDICTS = ("held", "unclear", "missed", "constant")
 
 #: An interval that reaches further than this past the limit leaves too much open.
 _TOO_FAR = {"gap": 0.04, "ratio": 0.15, "site": 0.04}
+#: Decisions are no better than chance if their balanced accuracy is above chance by less than the first of these, and
+#: its interval includes chance and ends below the second. So a few rows leave a verdict unclear.
+_NEAR_CHANCE, _CLEAR_OF_CHANCE = 0.04, 0.12
+#: Fewer rows than this may all get one prediction from a sound model.
+_FEWEST_ROWS = 30
 
 
 class Limit(TypedDict):
     """As it is stored in `model.json` and `summary.json`."""
 
     kind: BudgetKind
-    #: The figure that it bounds, such as `dp_gap`.
+    #: The metric that it bounds, such as `dp_gap`.
     figure: str
     limit: float
     #: The sensitive column whose groups it compares, or None for the intersections of them all.
@@ -47,29 +52,58 @@ def verdicts(
     limits: Sequence[Limit],
     whole: Mapping[str | None, ConfusionCounts],
     sites: Sequence[Mapping[str | None, ConfusionCounts]],
+    evaluation: Mapping[str, Any],
     rows: str,
-    labelled: bool,
 ) -> list[dict[str, Any]]:
-    """Each limit with its `value`, `interval`, `verdict` and `message`. The tallies are by attribute."""
-    judged = []
+    """Each limit with its `value`, `interval`, `verdict` and `message`.
+
+    Args:
+        limits: The limits.
+        whole: The counts of all rows, by attribute, and under None by the intersections of the attributes.
+        sites: The same for each site.
+        evaluation: The metrics of those rows, which show whether the decisions are worth anything.
+        rows: What the messages call the rows.
+    """
+    judged, useless = [], why_constant(evaluation, whole[None].classes)
     for limit in limits:
         places = sites if limit["kind"] == "site" else [whole]
-        figure: Figure = "they are not counted site by site"
-        if not labelled and not limit["figure"].startswith("dp_"):
-            figure = NO_LABEL
+        estimate: Estimate = "they are not counted site by site"
+        if evaluation["undefined"].get("accuracy") == NO_LABEL and limit["figure"] not in WITHOUT_LABEL:
+            estimate = NO_LABEL
         elif places:
-            figure = disparity(limit["figure"], (own[limit["attribute"]].without(limit["exempt"]) for own in places))
-        judged.append({**limit, **judge(limit, figure, rows)})
+            compared = (place[limit["attribute"]].without(limit["exempt"]) for place in places)
+            estimate = disparity(limit["figure"], compared)
+        verdict = judge(limit, estimate, rows)
+        if useless and verdict["verdict"] != "missed":
+            message = f"On {rows} {useless}, so meeting the {named(limit)} means nothing."
+            verdict |= {"verdict": "constant", "message": message}
+        judged.append({**limit, **verdict})
     return judged
 
 
-def judge(limit: Limit, figure: Figure, rows: str = "test rows") -> dict[str, Any]:
-    """Whether the figure kept to the limit: held, missed or unclear."""
+def why_constant(evaluation: Mapping[str, Any], classes: int) -> str | None:
+    """How these decisions are no more use than a constant, if they are not. Any constant has no gap."""
+    if evaluation["rows"] < _FEWEST_ROWS:
+        return None
+    if evaluation["collapsed"] and (share := evaluation["selection_rate"]) is not None:
+        whom = {0: "nobody", 1: "everyone"}.get(share, "nearly everyone" if share > 0.5 else "nearly nobody")
+        return f"the model selects {whom}"
+    if evaluation["collapsed"]:
+        return "the model predicts one class for nearly everyone"
+    if interval := evaluation["intervals"]["balanced_accuracy"]:
+        low, value, high = (end - 1 / classes for end in (interval[0], evaluation["balanced_accuracy"], interval[1]))
+        if low <= 0 and value < _NEAR_CHANCE and high < _CLEAR_OF_CHANCE:
+            return f"the decisions are no better than chance (balanced accuracy {evaluation['balanced_accuracy']:.1%})"
+    return None
+
+
+def judge(limit: Limit, estimate: Estimate, rows: str = "test rows") -> dict[str, Any]:
+    """Whether the metric kept to the limit: held, missed or unclear."""
     name, budget, kind = named(limit), limit["limit"], limit["kind"]
-    if isinstance(figure, str):
-        message = f"Whether the {name} held cannot be told from {rows}: {figure}."
+    if isinstance(estimate, str):
+        message = f"Whether the {name} held cannot be told from {rows}: {estimate}."
         return {"value": None, "interval": None, "verdict": "unclear", "message": message}
-    value, (low, high) = figure
+    value, (low, high) = estimate
     ends = [meets(end, budget, kind) for end in (low, high)]
     if all(ends):
         outcome, opening = "held", f"The {name} held on {rows}"

@@ -1,10 +1,10 @@
-"""AUC, calibration and thresholds from score histograms, which add up over sites."""
+"""AUC, calibration and thresholds, from sums that add up over sites."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from afed_lightning.metrics.intervals import wilson
+from afed_lightning.metrics.confusion import SQUARES, WEIGHT, ConfusionCounts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,7 +14,8 @@ Array = TypeVar("Array", np.ndarray, "Tensor")
 #: Bins are even in the logit, so that the scores of a rare outcome do not all share one.
 BINS, _REACH = 2048, 12.0
 EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
-_CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
+#: Calibration is measured over this many equal bands of the score.
+BANDS = 10
 
 
 def score_bin(logit: Array) -> Array:
@@ -27,33 +28,18 @@ def chosen(margin: Array) -> Array:
     return margin > 0 if margin.ndim == 1 else margin.argmax(-1)
 
 
+def probabilities(logit: np.ndarray) -> np.ndarray:
+    """The sigmoid of [rows], or the softmax of [rows, classes]."""
+    logit = logit.astype(np.float64)
+    if logit.ndim == 1:
+        return 0.5 + np.tanh(logit / 2) / 2
+    odds = np.exp(logit - logit.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
 def likeliest(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of [rows, classes]: each row's likeliest class, and its log odds. Its calibration stands for all classes'."""
     others = np.exp(logits - logits.max(1, keepdims=True)).sum(1) - 1
     return logits.argmax(1), -np.log(others.clip(min=1e-12))
-
-
-def with_scores(figures: dict[str, Any], histogram: np.ndarray, unit_size: float = 1) -> dict[str, Any]:
-    """Add the AUC and the calibration to figures. `histogram` is [label, bins]."""
-    table = _calibration(histogram)
-    error = sum(row["rows"] * abs(row["score"] - row["observed"]) for row in table) / max(histogram.sum(), 1)
-    calibration = {"calibration_error": float(error) if table else None, "calibration": table}
-    if not histogram.sum(1).all():
-        return without_scores(figures, "the rows do not have both labels") | calibration
-    auc, interval = _auc(histogram / unit_size)
-    return figures | calibration | {"auc": auc, "intervals": figures["intervals"] | {"auc": interval}}
-
-
-def without_scores(figures: dict[str, Any], reason: str) -> dict[str, Any]:
-    return without_auc(figures | {"calibration_error": None, "calibration": []}, reason)
-
-
-def without_auc(figures: dict[str, Any], reason: str) -> dict[str, Any]:
-    return figures | {
-        "auc": None,
-        "intervals": figures["intervals"] | {"auc": None},
-        "undefined": figures["undefined"] | {"auc": reason},
-    }
 
 
 def threshold_for(share: float, histogram: np.ndarray) -> float:
@@ -62,23 +48,56 @@ def threshold_for(share: float, histogram: np.ndarray) -> float:
     return float(np.interp(1 - share, below, EDGES))
 
 
-def _auc(histogram: np.ndarray) -> tuple[float, list[float]]:
-    """Rows in one bin count as ties. The interval is Wilson's, at the size that DeLong's variance implies."""
-    rows = histogram.sum(1)
-    negative, positive = histogram / rows[:, None]
-    beats, beaten_by = negative.cumsum() - negative / 2, 1 - positive.cumsum() + positive / 2
-    auc = float(np.clip(positive @ beats, 0, 1))
-    variance = positive @ (beats - auc) ** 2 / rows[1] + negative @ (beaten_by - auc) ** 2 / rows[0]
-    size = auc * (1 - auc) / variance if variance > 1e-15 else rows.min()
-    _, low, high = wilson(np.array(auc * size), np.array(size))
-    return auc, [float(low), float(high)]
+class ScoreSums(NamedTuple):
+    """All that the metrics of one group's scores need. A site sends these in place of its own histogram.
+
+    Added over folds, they give the mean of the folds' metrics.
+    """
+
+    #: The weight of all pairs of a positive and a negative row, and of those in which the positive row scores higher.
+    pairs: float = 0
+    concordant: float = 0
+    #: The number of independent rows at which a rate would be as precise as the AUC is.
+    auc_rows: float = 0
+    #: The weight of the rows that have a probability, Σ w·score, and the sum over bands of |Σ w·(score − label)|.
+    weight: float = 0
+    score: float = 0
+    residual: float = 0
+
+    @classmethod
+    def of(cls, confusion: ConfusionCounts, group: int) -> "ScoreSums":
+        sums, histogram, calibration = cls(), confusion.scores.get("histogram"), confusion.scores.get("calibration")
+        if histogram is not None and histogram[:, group].sum(1).all():
+            by_label, weight = confusion.totals[:, group].sum(-1), histogram[:, group].sum(1)
+            auc, rows = _auc(histogram[:, group], weight * by_label[WEIGHT] / by_label[SQUARES].clip(min=1e-300))
+            sums = sums._replace(pairs=weight.prod(), concordant=weight.prod() * auc, auc_rows=rows)
+        if calibration is not None:
+            _, weight, score, label = calibration[:, group]
+            sums = sums._replace(weight=weight.sum(), score=score.sum(), residual=np.abs(score - label).sum())
+        return sums
 
 
-def _calibration(histogram: np.ndarray) -> list[dict[str, Any]]:
-    """Mean score against the share of positives, for each tenth of the scale that holds rows."""
-    tenth, total = (_CENTRES * 10).astype(int), histogram.sum(0)
-    rows, scores, positives = (np.bincount(tenth, weights) for weights in (total, total * _CENTRES, histogram[1]))
+def placements(histogram: np.ndarray) -> np.ndarray:
+    """[label, bins]: for a row in each bin, the share of the other label's rows that it is ranked rightly against.
+
+    Rows in one bin count as ties. The mean over either label's rows is the AUC (DeLong et al. 1988).
+    """
+    negative, positive = histogram / histogram.sum(1, keepdims=True)
+    return np.stack([1 - positive.cumsum() + positive / 2, negative.cumsum() - negative / 2]).clip(0, 1)
+
+
+def _auc(histogram: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """The AUC of [label, bins], and the size that DeLong's variance implies, given each label's effective `rows`."""
+    shares, placed = histogram / histogram.sum(1, keepdims=True), placements(histogram)
+    auc = float(np.clip(shares[1] @ placed[1], 0, 1))
+    variance = ((shares * (placed - auc) ** 2).sum(1) / rows).sum()
+    return auc, auc * (1 - auc) / variance if variance > 1e-15 else rows.min()
+
+
+def calibration_curve(calibration: np.ndarray) -> list[dict[str, Any]]:
+    """Mean score against the share of positives, for each band of [4, bands] that holds rows."""
     return [
-        {"score": float(scores[i] / rows[i]), "observed": float(positives[i] / rows[i]), "rows": int(rows[i])}
-        for i in np.flatnonzero(rows)
+        {"score": score / weight, "observed": label / weight, "rows": round(rows)}
+        for rows, weight, score, label in calibration.T.tolist()
+        if weight
     ]

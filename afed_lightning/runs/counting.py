@@ -13,7 +13,8 @@ from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Field, Response
 from afed_lightning.federation.transport import add
-from afed_lightning.metrics.evaluation import count, evaluation
+from afed_lightning.metrics.counter import Axes
+from afed_lightning.metrics.evaluation import count, evaluate, legacy_totals
 from afed_lightning.metrics.limits import Limit
 
 #: The first axis of `counts`, `unit_rows` and a site's own counts: the rows that have a label, then the others.
@@ -56,16 +57,15 @@ class Counter:
 
     def add(self, rows: Predicted) -> None:
         kept, width = rows.usable, 2 * (self.groups + 1)
-        predicted, label, group, logit = (own[kept] for own in (rows.prediction, rows.label, rows.group, rows.logit))
+        predicted, label, group = (own[kept] for own in (rows.prediction, rows.label, rows.group))
         cell = (label < 0) * (self.groups + 1) + group
         named = rows.site is not None and self.name is None
         site, names = pd.factorize(rows.site[kept]) if named else (0, [self.name])  # type: ignore[index]
         cells = max(len(names), 1) * width - 1
         by_site = count(predicted, label.clip(0), site * width + cell, cells, classes=self.classes)["counts"]
         by_site = by_site.reshape(-1, 2, self.groups + 1, self.classes, self.classes)
-        scored = count(predicted, label, group, self.groups, logit, self.classes)
         own = {name: counts for name, counts in zip(names, by_site, strict=False) if name}
-        self._sums = add(self._sums, {"counts": by_site.sum(0), "histogram": scored["histogram"], "by_site": own})
+        self._sums = add(self._sums, {"counts": by_site.sum(0), "by_site": own})
         if self.unit:
             column = rows.table[self.unit]
             units = pd.DataFrame({"cell": cell, "unit": np.array(column.keys, object)[column.codes[kept]]})
@@ -93,17 +93,9 @@ def evaluate_sums(
         raise InputError("There are no rows to measure.")
     which = 0 if with_label else 1
     counts, sites = response["counts"][which], sorted(response["by_site"], key=natural)
-    found = evaluation(
-        counts,
-        response["histogram"] if scored else None,
-        {site: response["by_site"][site][which] for site in sites},
-        grouping,
-        classes=classes,
-        limits=limits,
-        rows="these rows",
-        labelled=bool(with_label),
-        unit_size=response["unit_rows"][which] / np.maximum(counts.sum((1, 2)), 1),
-    )
+    by_site = {site: response["by_site"][site][which] for site in sites}
+    totals = legacy_totals(counts, None, by_site, Axes.of(grouping, classes), bool(with_label))
+    found = evaluate(totals, limits, "these rows")
     warnings = []
     if with_label and without:
         warnings.append(f"Left out for having no {label!r}: {counted(without, 'row')}.")

@@ -160,7 +160,13 @@ def _column(frame: pd.DataFrame, name: str) -> Any:
     return next(values.array for title, values in [*frame.items(), *levels] if name_key(str(title)) == name_key(name))
 
 
-def load(run: str | os.PathLike[str], *, extractor: "nn.Module | None" = None, site: str | None = None) -> Model:
+def load(
+    run: str | os.PathLike[str],
+    *,
+    extractor: "nn.Module | None" = None,
+    site: str | None = None,
+    model: "nn.Module | None" = None,
+) -> Model:
     """The model in a run folder. Pass the `extractor` it was trained with, if any.
 
     `site` chooses among the models of `local`, or among the rules of `method.site_budget`.
@@ -170,7 +176,12 @@ def load(run: str | os.PathLike[str], *, extractor: "nn.Module | None" = None, s
     summary = folder.summary() if folder.finished else {}
     stored = {"record": record, "weights": weights, "fairness": summary.get("fairness", "dp")}
     try:
-        predictor = Predictor.of(**stored, site=site, extractor=extractor, backbone=folder.path.absolute() / BACKBONE)
+        predictor = Predictor.of(
+            **stored,
+            site=site,
+            extractor=extractor if model is None else model,
+            backbone=folder.path.absolute() / BACKBONE,
+        )
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
     if site is not None and predictor.decision.sites:

@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from afed_lightning import GroupCounts
+from afed_lightning.metrics.confusion import ConfusionCounts
+from afed_lightning.metrics.counter import Axes, ScoredRows, Totals, count
+from afed_lightning.metrics.evaluation import evaluate, overall
 from afed_lightning.metrics.limits import judge
-from afed_lightning.metrics.rates import figures, point_estimates
-from afed_lightning.metrics.scores import BINS, score_bin, threshold_for, with_scores
+from afed_lightning.metrics.rates import point_estimates
+from afed_lightning.metrics.scores import threshold_for
 
 
 def measured(prediction, label, group, groups=2):
@@ -20,9 +23,12 @@ def measured(prediction, label, group, groups=2):
 
 
 def scored(logit, label):
-    histogram = np.zeros((2, BINS), int)
-    np.add.at(histogram, (label, score_bin(torch.as_tensor(logit)).numpy()), 1)
-    return with_scores({"intervals": {}, "undefined": {}}, histogram), histogram
+    totals = Totals.of(Axes([]), count(ScoredRows.of(label, 0 * label, logit > 0, logit), Axes([])))
+    return evaluate(totals), totals.sums["histogram"][:, 0]
+
+
+def figures(counts, groups):
+    return overall(ConfusionCounts.of(counts, groups), Axes(list(groups)))
 
 
 @pytest.mark.parametrize("groups", [2, 3, 7])
