@@ -10,7 +10,7 @@ import pandas as pd
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.placement import draws
-from afed_lightning.data.raw import RawData, with_defaults
+from afed_lightning.data.raw import InMemory, RawData, with_defaults
 from afed_lightning.data.sets import table
 
 #: Gaussian k has group k // 2 and label k % 2, and is the main one of client k.
@@ -33,4 +33,4 @@ def read(data: DataConfig, seed: int) -> RawData:
             "client": [f"client {number + 1}" for number in client],
         }
     )
-    return table.read(with_defaults(data, label="y", sensitive=["a"], site="client"), seed, frame)
+    return table.read(with_defaults(data, label="y", sensitive=["a"], site="client"), seed, InMemory(frame))
