@@ -20,7 +20,7 @@ def drawing(names: Iterable[str], *styles: Any) -> Iterator[None]:
     families, lacking = _fonts_for({letter for name in names for letter in name if letter.isprintable()})
     if lacking:
         logger.warning(
-            "Note: no installed font has %s, so the picture shows boxes there. Install one that does, such as Noto, "
+            "Note: no installed font has %s, so the figure shows boxes there. Install one that does, such as Noto, "
             "and empty matplotlib's cache folder, %s.",
             " ".join(sorted(lacking)[:5]),
             matplotlib.get_cachedir(),

@@ -2,6 +2,7 @@
 # With north.csv, south.csv and east.csv in /data/loans:
 #   DATA=/data/loans LABEL=approved SENSITIVE=sex docker compose -f docker/compose.yaml up
 # Each run folder is written to its service's volume, as /home/afed/runs/joint.
+# A second `up` resumes the job with the settings that it began with, or says that it is finished.
 #
 # This rehearses a job on one host, so one service makes every key. Between organisations each makes its own.
 
@@ -20,6 +21,13 @@ x-member: &member
 
 x-site: &site
   <<: *member
+  entrypoint:
+    - sh
+    - -ec
+    - |
+      [ -e runs/joint/summary.json ] || exec afed "$$@"
+      echo "This site has the job's model already, in runs/joint."
+    - afed
   command:
     - join
     - coordinator:8443
@@ -53,6 +61,14 @@ services:
 
   coordinator:
     <<: *member
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        [ -e runs/joint/config.yaml ] || exec afed "$$@"
+        echo "Going on with the job in runs/joint. For a new job beside it, use a new project: docker compose -p NAME up"
+        exec afed fit --resume runs/joint
+      - afed
     command:
       - fit
       - --serve.keys=runs/keys

@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Console
 
 from afed_callbacks import latents, wandb_settings
-from afed_callbacks.fronts import log_fronts
+from afed_callbacks.wandb_log import log_sweep
 from afed_lightning.config.layers import Source
 from afed_lightning.errors import InputError
 from afed_lightning.reports.comparison import Panel, compare, front_table
@@ -126,7 +126,7 @@ def run_sweep(plan: Plan, folder: SweepFolder, workers: int | None, console: Con
         changed = before != folder.results.read_bytes() or not (folder.path / "wandb").exists()
         if panels and settings.mode != "disabled" and changed:
             settings = replace(settings, tags=[str(plan.design.options.name)])
-            log_fronts(settings, folder.path, study.results.drop(columns="folder"), _chart_rows(panels))
+            log_sweep(settings, folder.path, study.results.drop(columns="folder"), _chart_rows(panels))
         if panels:
             write_report(folder.report, study, panels)
     print_ranking(console, panels, study.within)

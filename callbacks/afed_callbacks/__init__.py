@@ -1,4 +1,4 @@
-"""What listens to a run: progress, history, checkpoints, W&B and plots. Subclass `Callback` for your own."""
+"""Callbacks of a run: progress, history, checkpoints, loggers, W&B and plots. Subclass `Callback` for your own."""
 
 from afed_callbacks.callback import Callback
 

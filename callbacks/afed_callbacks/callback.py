@@ -7,13 +7,17 @@ if TYPE_CHECKING:
 
 
 class Callback:
-    """Override the hooks you need. They are called on rank 0 only, through `fabric.call`, by keyword."""
+    """Override the hooks that you need. They are called on rank 0 only, with their arguments by keyword.
+
+    Each hook gets the `run`, which has `config`, `folder`, `round` and `history`, and can `request_snapshot()` or
+    `request_stop()`.
+    """
 
     def on_run_start(self, run: "Run") -> None:
         """Before the first round. After a resume, `run.history` already holds the earlier rounds."""
 
     def on_client_dropped(self, run: "Run", site: str, reason: str) -> None:
-        """A site raised, sent non-finite numbers or dropped out, and is left out of this round."""
+        """A site raised, sent non-finite numbers or dropped out, and is left out of this round, for this `reason`."""
 
     def on_round_end(self, run: "Run", record: dict[str, float | None]) -> None:
         """`record` is this round's row of `history.csv`."""

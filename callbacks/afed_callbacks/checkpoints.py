@@ -14,6 +14,8 @@ _SHARE_OF_TIME = 0.05
 
 
 class Checkpoints(Callback):
+    """Asks for a snapshot every `train.checkpoint_seconds`, and saves every snapshot."""
+
     def on_run_start(self, run: "Run") -> None:
         self._due = time.monotonic() + run.config.train.checkpoint_seconds
 

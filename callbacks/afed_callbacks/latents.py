@@ -1,4 +1,4 @@
-"""Pictures of the latent space: real against generated features, by group and label (AFed's Figs. 2 and 5).
+"""Plots of the latent space: real against generated features, by group and label (AFed's Figs. 2 and 5).
 
 They show single rows, so they are drawn only on request. This import is light.
 """
@@ -25,13 +25,14 @@ if TYPE_CHECKING:
     from afed_lightning.federation.loop import Run
     from afed_lightning.learners.neural.latents import Sample
 
-PICTURES = LATENTS, INPUTS = ("latents.png", "inputs.png")
+PLOTS = LATENTS, INPUTS = ("latents.png", "inputs.png")
 
 _STYLE = ["tableau-colorblind10", {"font.size": 9}]
 _MOST_SITES = 12
 
 
 def check_ready(config: LatentsConfig) -> None:
+    """Refuse, before any training, a plot that could not be drawn afterwards."""
     if config.plot == "umap" and find_spec("umap") is None:
         raise InputError("latents.plot umap needs `pip install umap-learn`. Or choose pca.")
 

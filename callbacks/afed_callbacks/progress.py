@@ -9,6 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from afed_callbacks.callback import Callback
+from afed_lightning.config.methods import RuleConfig
 from afed_lightning.diagnostics import DROPPED_OUT
 from afed_lightning.terminal import make_console
 
@@ -19,6 +20,8 @@ _LINES = 10
 
 
 class Progress(Callback):
+    """Shows each round's validation accuracy and gap, and the sites that are left out."""
+
     _bar: bars.Progress | None = None
 
     def on_run_start(self, run: "Run") -> None:
@@ -28,6 +31,8 @@ class Progress(Callback):
         resumed = f", from round {run.round}" if run.round else ""
         rows, sites = int(profile.totals[0].sum()), len(profile.sites)
         self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
+        limits = config.method.limits() if isinstance(config.method, RuleConfig) else {}
+        self._before_limit = "" if limits in ({}, {"gap": 1}) else " (the limit is applied after the last round)"
         if self._console.is_terminal:
             self._bar = _bar(self._console)
             self._task = self._bar.add_task("round", total=config.train.rounds, completed=run.round, status="")
@@ -42,7 +47,7 @@ class Progress(Callback):
         rounds, gap = run.config.train.rounds, f"{run.config.method.fairness}_gap"
         accuracy, value = record["validation_accuracy"], record[f"validation_{gap}"]
         status = "" if accuracy is None else f"validation accuracy {accuracy:.1%}"
-        status += "" if value is None else f"  {gap} {value:.3f}"
+        status += "" if value is None else f"  {gap} {value:.3f}{self._before_limit}"
         if self._bar:
             self._bar.update(self._task, completed=run.round, status=status)
         elif run.round % max(rounds // _LINES, 1) == 0 or run.round == rounds:
@@ -57,7 +62,7 @@ class Progress(Callback):
 
 @contextmanager
 def counter() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields `report(what, done, total)`, for long work outside the rounds such as decoding pictures."""
+    """Yields `report(what, done, total)`, for long work outside the rounds such as decoding images."""
     console = _console()
     tasks: dict[str, bars.TaskID] = {}
     lines: set[tuple[str, int]] = set()

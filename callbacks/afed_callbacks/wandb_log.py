@@ -1,80 +1,90 @@
-"""Logging a run to Weights & Biases. The run folder is the record, so no failure here ends a run."""
+"""Logging a run, or a sweep's results, to Weights & Biases. The folder is the record, so no failure here ends a run.
+
+`wandb` is imported only when a run starts, and nothing here imports torch or Lightning.
+"""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from afed_callbacks import wandb_settings
 from afed_callbacks.callback import Callback
-from afed_callbacks.latents import PICTURES
-from afed_lightning.config import Config, WandbConfig
+from afed_callbacks.latents import PLOTS
+from afed_callbacks.loggers import final_metrics, numbers_in
+from afed_lightning.config import WandbConfig
 from afed_lightning.config.layers import to_dict
+from afed_lightning.runs.folder import RunFolder
 
 if TYPE_CHECKING:
+    import pandas as pd
     import wandb
 
     from afed_lightning.federation.loop import Run
 
 logger = logging.getLogger(__name__)
 
-_FIGURES = ("accuracy", "balanced_accuracy", "selection_rate", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
-_GROUP_COLUMNS = ("group", "rows", "accuracy", "selection_rate", "true_positive_rate", "false_positive_rate")
+_RATES = ("rows", "accuracy", "selection_rate", "precision", "auc", "mean_score", "calibration_error")
+_GROUP_COLUMNS = ("group", *_RATES, "true_positive_rate", "false_positive_rate")
+_SITE_COLUMNS = ("site", *_RATES, "balanced_accuracy", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
 
 
 class WandbLog(Callback):
-    """Logs the config, each column of the history by round, and the final figures and tables.
+    """Logs the config, each column of the history by round, and the final metrics and tables.
 
     `validation_gap` and `test_gap` repeat the gap that `method.fairness` names, so one panel fits all.
     """
 
     _log: "wandb.Run | None" = None
     _failed = False
+    #: The last round that W&B's server has from before a resume.
+    _uploaded = 0
 
     def on_run_start(self, run: "Run") -> None:
-        self._failed = False
-        with self._at_no_cost():
-            try:
-                self._log = _start(run, run.config.wandb)
-            except Exception as error:
-                if run.config.wandb.mode != "online":
-                    raise
-                cause = str(error).partition("\n")[0].strip()
-                logger.warning("W&B could not be reached (%s). This run is logged offline.", cause)
-                self._log = _start(run, replace(run.config.wandb, mode="offline"))
+        self._failed, method = False, run.config.method
+        value = getattr(method, method.trade_off) if method.trade_off else None
+        tags = [method.name] if value is None else [method.name, f"{method.trade_off}={value:g}"]
+        name = " ".join([*tags, f"seed={run.config.seed}"])
+        with self._never_failing():
+            self._log = wandb_settings.start(run.config.wandb, run.folder, name, tags, to_dict(run.config))
             self._log.define_metric("round")
             self._log.define_metric("*", step_metric="round")
+            self._uploaded = self._log.summary.get("round", 0) if self._log.resumed else 0
         for record in run.history:
             self.on_round_end(run, record)
 
-    def on_round_end(self, run: "Run", record: dict[str, float | None]) -> None:
-        if self._log is None or self._failed:
+    def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:
+        if self._log is None or self._failed or record["round"] <= self._uploaded:
             return
-        values = record | {"validation_gap": record.get(f"validation_{run.config.method.fairness}_gap")}
-        with self._at_no_cost():
-            self._log.log({name: value for name, value in values.items() if value is not None})
+        gap = record.get(f"validation_{run.config.method.fairness}_gap")
+        with self._never_failing():
+            self._log.log(numbers_in(record | {"validation_gap": gap}))
 
     def on_run_end(self, run: "Run", summary: dict[str, Any]) -> None:
         if self._log is None or self._failed:
             return
-        with self._at_no_cost():
+        metrics = final_metrics(summary, "validation") | final_metrics(summary, "test")
+        with self._never_failing():
+            # Scalars reach the local log with no server. A table needs one, and raises if it has gone.
+            self._log.summary.update(metrics | {name: summary[name] for name in ("collapsed", "bytes_sent")})
             wandb_settings.log_media(self._log, _tables(run, summary))
-            self._log.summary.update(_figures(summary))
 
     def on_run_exit(self, run: "Run") -> None:
         if self._log is None:
             return
-        with self._at_no_cost():
-            # Pictures are picked up last, whichever order the callbacks are in.
-            if pictures := _pictures(run):
-                wandb_settings.log_media(self._log, pictures)
-        with self._at_no_cost():
-            wandb_settings.finish(self._log, whole=(run.folder / "summary.json").exists())
+        with self._never_failing():
+            import wandb
+
+            # Plots are picked up last, whichever order the callbacks are in.
+            if plots := [path for name in PLOTS if (path := run.folder / name).exists()]:
+                wandb_settings.log_media(self._log, {path.stem: wandb.Image(str(path)) for path in plots})
+        with self._never_failing():
+            wandb_settings.finish(self._log, succeeded=RunFolder(run.folder).finished)
         self._log = None
 
     @contextmanager
-    def _at_no_cost(self) -> Iterator[None]:
+    def _never_failing(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -83,56 +93,45 @@ class WandbLog(Callback):
             self._failed = True
 
 
-def _start(run: "Run", settings: WandbConfig) -> "wandb.Run":
-    method, setting = run.config.method.name, _setting(run.config)
-    return wandb_settings.start(
-        settings,
-        run.folder,
-        name=" ".join(filter(None, [method, setting, f"seed={run.config.seed}"])),
-        job=method,
-        tags=[method, setting],
-        keys=to_dict(run.config),
-    )
+def log_sweep(config: WandbConfig, folder: Path, results: "pd.DataFrame", fronts: "pd.DataFrame") -> None:
+    """Log the W&B run that sums up a sweep, under `folder/wandb`.
 
+    Args:
+        config: Where to log.
+        folder: The sweep's folder.
+        results: The rows of `results.csv`.
+        fronts: A row for each setting on a front: its `method`, its `gap`, and last the metric that ranks it.
+    """
+    try:
+        log = wandb_settings.start(config, folder, f"{config.group} summary", ["summary"], {})
+        import wandb
 
-def _setting(config: Config) -> str:
-    name = config.method.trade_off
-    value = getattr(config.method, name) if name else None
-    return "" if value is None else f"{name}={value:g}"
+        def table(frame: "pd.DataFrame") -> wandb.Table:
+            return wandb.Table(list(frame), frame.astype(object).where(frame.notna(), None).values.tolist())
 
-
-def _figures(summary: dict[str, Any]) -> dict[str, Any]:
-    figures = {name: summary[name] for name in ("collapsed", "bytes_sent")}
-    for split in ("validation", "test"):
-        scores = summary[split] or {}
-        figures |= {f"{split}_{name}": scores.get(name) for name in (*_FIGURES, "auc", "calibration_error")}
-        figures[f"{split}_gap"] = scores.get(f"{summary['fairness']}_gap")
-    return {name: value for name, value in figures.items() if value is not None}
+        with log:
+            chart = wandb.plot.line(table(fronts), "gap", fronts.columns[-1], "method", title="Fronts, on test rows")
+            wandb_settings.log_media(log, {"results": table(results), "fronts": chart})
+    except Exception as error:
+        logger.warning("W&B failed (%s). results.csv and the report hold every result.", error)
 
 
 def _tables(run: "Run", summary: dict[str, Any]) -> dict[str, Any]:
     import wandb
 
-    def table(rows: list[dict[str, Any]], /, **columns: str) -> wandb.Table:
-        return wandb.Table(list(columns), [[row.get(key) for key in columns.values()] for row in rows])
+    def table(rows: list[dict[str, Any]], *names: str, **renamed: str) -> wandb.Table:
+        return wandb.Table([*names, *renamed], [[row.get(key) for key in (*names, *renamed.values())] for row in rows])
 
     gap, test = f"{summary['fairness']}_gap", summary["test"] or {}
-    path = table(run.history, round="round", gap=f"validation_{gap}", accuracy="validation_accuracy")
-    sites = table(test.get("by_site", []), site="site", rows="rows", gap=gap, **{n: n for n in _FIGURES})
+    path = table(run.history, "round", gap=f"validation_{gap}", accuracy="validation_accuracy")
+    sites = table(test.get("by_site", []), *_SITE_COLUMNS, gap=gap)
     tables = {
         "path": wandb.plot.scatter(path, "gap", "accuracy", title="Accuracy against gap, round by round"),
         "by_site": wandb.plot.bar(sites, "site", "gap", title="Gap by site, on test rows"),
-        "by_group": table(test.get("by_group", []), **{name: name for name in _GROUP_COLUMNS}),
+        "by_group": table(test.get("by_group", []), *_GROUP_COLUMNS),
     }
     if "front" in summary:
         points = [point["test"] | {"budget": point["budget"]} for point in summary["front"]]
-        front = table(points, budget="budget", gap=gap, accuracy="accuracy")
+        front = table(points, "budget", "accuracy", "precision", gap=gap)
         tables["front"] = wandb.plot.line(front, "gap", "accuracy", title="Every budget, on test rows")
     return tables
-
-
-def _pictures(run: "Run") -> dict[str, Any]:
-    import wandb
-
-    paths = [run.folder / name for name in PICTURES]
-    return {path.stem: wandb.Image(str(path)) for path in paths if path.exists()}

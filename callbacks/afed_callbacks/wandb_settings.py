@@ -1,18 +1,24 @@
 """How W&B is set up: what it may send, where its files go, and whether it has a key. This import is light."""
 
+import logging
 import netrc
 import os
+import secrets
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlparse
 
 from afed_lightning.config import WandbConfig
 from afed_lightning.errors import InputError
+from afed_lightning.files import write_text
 
 if TYPE_CHECKING:
     import wandb
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_TAG = 64
 _PUBLIC_HOSTS = {"api.wandb.ai", "api.forge.coreweave.com"}
@@ -52,24 +58,47 @@ def silence_error_reporting() -> None:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
-def start(
-    config: WandbConfig, folder: Path, *, name: str, job: str, tags: list[str], keys: dict[str, Any]
-) -> "wandb.Run":
-    """Start a W&B run under `folder/wandb`, in place of any earlier offline run there."""
+def start(config: WandbConfig, folder: Path, name: str, tags: list[str], keys: dict[str, Any]) -> "wandb.Run":
+    """Start or resume the W&B run of a folder. If an online one cannot start, it is logged offline.
+
+    Args:
+        config: Where to log.
+        folder: W&B's files go under `folder/wandb`, with the run's id, so that a folder has one run at the server.
+        name: The run's name.
+        tags: Its tags before the user's. The first is also its job type.
+        keys: Its config.
+    """
+    try:
+        return _init(config, folder, name, tags, keys)
+    except Exception as error:
+        if config.mode != "online":
+            raise
+        cause = str(error).partition("\n")[0].strip()
+        logger.warning("W&B could not be reached (%s). This run is logged offline.", cause)
+        return _init(replace(config, mode="offline"), folder, name, tags, keys)
+
+
+def _init(config: WandbConfig, folder: Path, name: str, tags: list[str], keys: dict[str, Any]) -> "wandb.Run":
     silence_error_reporting()
     import wandb
 
+    id_file = folder / "wandb" / "id.txt"
+    if not id_file.exists():
+        id_file.parent.mkdir(exist_ok=True)
+        write_text(id_file, secrets.token_hex(8))
     # An offline run cannot be resumed. The new one holds all that the old did, so both would show twice.
-    for earlier in (folder / "wandb").glob("offline-run-*"):
+    for earlier in id_file.parent.glob("offline-run-*"):
         shutil.rmtree(earlier)
     return wandb.init(
+        id=id_file.read_text(encoding="utf-8").strip(),
+        resume="allow" if config.mode == "online" else None,
         mode=config.mode,
         project=config.project,
         entity=config.entity,
         group=config.group,
         dir=folder,
         name=name,
-        job_type=job[:_LONGEST_TAG],
+        job_type=tags[0][:_LONGEST_TAG],
         tags=list(dict.fromkeys(tag[:_LONGEST_TAG] for tag in [*tags, *config.tags] if tag)),
         config=keys,
         # A run that the user's own code has open stays the current one.
@@ -93,11 +122,12 @@ def start(
     )
 
 
-def finish(log: "wandb.Run", whole: bool) -> None:
+def finish(log: "wandb.Run", succeeded: bool) -> None:
+    """End a W&B run, and wait for its upload."""
     import wandb
 
     try:
-        log.finish(exit_code=0 if whole else 1)
+        log.finish(exit_code=0 if succeeded else 1)
     except ConnectionError:
         # W&B's own process has died. Unless it is forgotten, every later run in this one fails too.
         with suppress(ConnectionError):
@@ -106,10 +136,10 @@ def finish(log: "wandb.Run", whole: bool) -> None:
 
 
 def log_media(log: "wandb.Run", media: dict[str, Any]) -> None:
-    """Log tables, charts or pictures.
+    """Log tables, charts or images.
 
     W&B stages a table as an artifact under an absolute path, which is gone once an offline run's folder has moved.
-    One that is bound to the run beforehand is only a file of the run, like a picture.
+    One that is bound to the run beforehand is only a file of the run, like an image.
     """
     import wandb
 
