@@ -79,10 +79,12 @@ def additive(data: list, epsilon: float, seed: int) -> tuple[float, LocalDataset
     """Its exact test accuracy, and the encoded rows."""
     config = resolve(*data, {"method.name": "fedavg", "privacy.epsilon": epsilon, "seed": seed})
     files = Preprocessor(config, name="rank 0")
-    transport = Privacy(config).simulated(Dispatcher(files, site := PrivateSite(lambda: files.dataset, "rank 0")))
+    transport = Privacy(config).simulated(
+        Dispatcher(files, site := PrivateSite(config, lambda: files.dataset, "rank 0"))
+    )
     profile = infer_schema(transport, config)
     descent = Descent(
-        transport, Basis.under(profile.schema), profile.totals[0], config.train.rounds, 1 - OTHER_SHARES, 0
+        transport, Basis.under(profile.schema, config), profile.totals[0], config.train.rounds, 1 - OTHER_SHARES, 0
     )
     for _ in range(config.train.rounds):
         descent.step()
@@ -92,9 +94,9 @@ def additive(data: list, epsilon: float, seed: int) -> tuple[float, LocalDataset
 
 def main(acs: str) -> None:
     for data, epsilon in itertools.product((["adult"], ["acs", {"data.path": acs}]), EPSILONS):
-        ours, holdings = zip(*(additive(data, epsilon, seed) for seed in SEEDS), strict=True)
-        best = max(GRID, key=lambda settings: dp_sgd(holdings[0], epsilon, *settings)["validation"])
-        theirs = [dp_sgd(dataset, epsilon, *best)["test"] for dataset in holdings]
+        ours, datasets = zip(*(additive(data, epsilon, seed) for seed in SEEDS), strict=True)
+        best = max(GRID, key=lambda settings: dp_sgd(datasets[0], epsilon, *settings)["validation"])
+        theirs = [dp_sgd(dataset, epsilon, *best)["test"] for dataset in datasets]
         print(
             f"{data[0]}, ε = {epsilon:g}: additive {np.mean(ours):.2%}, DP-SGD {np.mean(theirs):.2%} at {best}",
             flush=True,

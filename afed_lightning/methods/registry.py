@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from afed_lightning.config import baselines
 from afed_lightning.config import methods as settings
 from afed_lightning.config.method import MethodConfig
+from afed_lightning.config.scorecard import ScorecardConfig
 from afed_lightning.errors import InputError, nearest
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
     "afed_gan": (settings.AFedGANConfig, "AFedGAN"),
     "afed_g": (settings.AFedGConfig, "AFedG"),
     "budget": (settings.BudgetConfig, "Budget"),
+    "scorecard": (ScorecardConfig, ""),
     "fedavg": (baselines.FedAvgConfig, "FedAvg"),
     "fedreg": (settings.FedRegConfig, "FedReg"),
     "fairfed": (settings.FairFedConfig, "FairFed"),
@@ -110,8 +112,8 @@ def learner_for(config: "Config", code: "UserCode | None" = None) -> "Learner":
     from afed_lightning.learners.base import UserCode
 
     code = code or UserCode()
-    if config.privacy.epsilon is not None:
-        return resolve_name("afed_lightning.learners.additive.private:PrivateLearner")(config, code)
+    if config.privacy.epsilon is not None or config.method.learner == "additive":
+        return resolve_name("afed_lightning.learners.additive.learner:AdditiveLearner")(config, code)
     neural = resolve_name("afed_lightning.learners.neural.learner:NeuralLearner")
     return neural(config, code, method=partial(method_of, config.method.name))
 

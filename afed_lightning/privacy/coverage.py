@@ -4,19 +4,19 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from afed_lightning.config import Config
+from afed_lightning.config import Config, ModelConfig
 from afed_lightning.config.layers import to_dict, to_layer
 from afed_lightning.config.privacy import DELTA
+from afed_lightning.data.dataset import DataProfile
 from afed_lightning.errors import InputError
 
-METHODS = ("budget", "fedavg")
+METHODS = ("scorecard", "budget", "fedavg")
 _DEFAULTS = {"train.rounds": 60, "data.bins": 16}
 
-_EVERY_SITE = "every site answers every question, since the noise is sized for the sum of all"
+_EVERY_SITE = "every site responds to every request, since the noise is sized for the sum of all"
 _ONE_PROCESS = "a private simulation keeps its one account in one process, and takes seconds there"
 #: For each key, the values that are covered and why no other is.
 _SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
-    "data.unit": ((None,), "the guarantee is for one row, and a unit has any number of rows"),
     "data.time": ((None,), "one row more would move another row between splits"),
     "data.imbalance": ((0,), "one row more would change which other rows are removed"),
     "data.numeric": (("bins",), "a standard score has no bound"),
@@ -25,6 +25,8 @@ _SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
     "method.site_budget": ((None,), "it needs each site's own counts, and only sums over sites get enough noise"),
     "method.solve_on": (("auto", "train"), "the rule is solved on training rows, which noise keeps from overfitting"),
     "model.hidden": (([],), "the private model is additive, with no hidden layers"),
+    "model.pairs": ((0, ModelConfig.pairs), "a private scorecard has no pairs"),
+    "model.base": ((None,), "an existing model's scores have no bound"),
     "train.participation": ((1,), _EVERY_SITE),
     "train.dropout": ((0,), _EVERY_SITE),
     "fabric.devices": ((1,), _ONE_PROCESS),
@@ -40,8 +42,8 @@ _IDLE = (
 
 def defaults(method: str, tuned: Mapping[str, Any]) -> dict[str, Any]:
     """In place of the method's `tuned` defaults, most of which are for a network."""
-    own = {key: value for key, value in tuned.items() if key.startswith("method.")}
-    return own | _DEFAULTS | ({"method.folds": 1} if method == "budget" else {})
+    settings = {key: value for key, value in tuned.items() if key.startswith("method.")}
+    return settings | _DEFAULTS | ({"method.folds": 1} if method == "budget" else {})
 
 
 def check(config: Config) -> None:
@@ -49,12 +51,17 @@ def check(config: Config) -> None:
     if config.method.name not in METHODS:
         raise InputError(
             f"privacy.epsilon does not cover {config.method.name}: nothing bounds what one row adds to a client's "
-            "trained weights. Use method.name budget for a fair model, or fedavg for a plain one."
+            "trained weights. Use method.name scorecard or budget for a fair model, or fedavg for a plain one."
         )
     if config.trains_on == "images":
         raise InputError(
-            "privacy.epsilon covers pictures only under a frozen model.backbone: nothing bounds what one picture "
+            "privacy.epsilon covers images only under a frozen model.backbone: nothing bounds what one image "
             "adds to a network."
+        )
+    if config.data.unit and config.privacy.unit_rows is None:
+        raise InputError(
+            f"privacy.epsilon does not cover data.unit {config.data.unit} alone: a unit has any number of rows. "
+            "Set privacy.unit_rows to the most rows of one person that a site may use."
         )
     keys = to_layer(to_dict(config))
     for key, (covered, reason) in _SETTINGS.items():
@@ -62,9 +69,13 @@ def check(config: Config) -> None:
             raise InputError(f"privacy.epsilon does not cover {key} {keys[key]}: {reason}. Leave one of them out.")
 
 
-def check_sizes(config: Config, rows: float, groups: int) -> None:
-    """What can be checked only after the survey. `rows` is the most that its noisy count could stand for."""
-    delta = config.privacy.delta or DELTA
+def check_sizes(config: Config, profile: DataProfile) -> None:
+    """What can be checked only once the rows have been counted, if that was done with noise."""
+    if not profile.noise:
+        return
+    delta, groups = config.privacy.delta or DELTA, len(profile.schema.groups)
+    # The most rows that the noisy count could stand for.
+    rows = profile.totals.sum() + 4 * profile.noise * math.sqrt(profile.totals.size)
     if delta * rows >= 1:
         raise InputError(
             f"privacy.delta {delta:g} is not below 1 / rows, for up to about {rows:,.0f} rows. Such a δ would allow "

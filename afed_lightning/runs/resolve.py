@@ -11,6 +11,7 @@ from afed_lightning.config.layers import SECTIONS, Layer, Source, to_layer
 from afed_lightning.config.method import MethodConfig
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.config.run import Config, FabricConfig, ModelConfig
+from afed_lightning.config.scorecard import check_keys
 from afed_lightning.config.section import Section
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.formats import upgraded_keys
@@ -51,6 +52,7 @@ def resolve(*sources: Source) -> Config:
     config: Config = build(Config, **{name: build(section) for name, section in _sections(settings).items()})
     if config.train.local_steps is None and config.train.local_epochs is None:
         raise InputError("Set one of train.local_steps and train.local_epochs.")
+    check_keys(config)
     if private:
         coverage.check(config)
     registry.check_fairness(config.method)

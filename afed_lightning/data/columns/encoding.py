@@ -67,6 +67,11 @@ class Numeric:
     def slots(self) -> int:
         return len(self.edges) + 2
 
+    @property
+    def ordered_slots(self) -> int:
+        """How many of the first slots are in order."""
+        return self.slots - 1
+
     def slot(self, values: np.ndarray) -> np.ndarray:
         """0 below the first edge, then one from each edge up to the next, and the last for a missing value."""
         return np.where(np.isnan(values), self.slots - 1, np.searchsorted(self.edges, values, side="right"))
@@ -102,6 +107,10 @@ class Categorical:
     @property
     def slots(self) -> int:
         return len(self.categories) + 2
+
+    @property
+    def ordered_slots(self) -> int:
+        return self.ordered
 
     def slot(self, column: Column) -> np.ndarray:
         """One for each category, then one for all others, and the last for a missing value."""

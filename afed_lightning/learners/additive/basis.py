@@ -1,7 +1,8 @@
-"""The terms of the additive model: a knot for each edge of a number's bins, and one for each category.
+"""The terms that a private run fits. Each column adds at most 1 to a row's squared length.
 
-An encoded number fills every bin below it, so one row would move many sums. Here it shares a weight of 1 between its
-two nearest knots. That spans the same functions, and each column adds at most 1 to a row's squared length.
+A scorecard's terms are its bins. Private `fedavg` and `budget` have a knot for each edge of a number's bins, and a
+term for each category. A network's encoding of a number fills every bin below it, so one row would move many sums.
+Here the number shares a weight of 1 between its two nearest knots, which spans the same functions.
 """
 
 from collections.abc import Sequence
@@ -11,15 +12,17 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from afed_lightning.config import Config
 from afed_lightning.data.columns.encoding import Input
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
+from afed_lightning.learners.additive.layout import Layout
 
 #: A row's terms are whole numbers of this many to 1, so every sum of them is exact.
 STEPS = 32
 #: The last two terms: the row's label, on which the attribute's model is conditioned, and a constant.
 LABEL, CONSTANT = -2, -1
-#: The mean squared length of a picture's features, as terms. Beside it the constant still gets a part of the gradient.
+#: The mean squared length of an image's features, as terms. Beside it the constant still gets a part of the gradient.
 FEATURES_SQUARED = 9
 
 _LARGEST = 8 * STEPS
@@ -36,15 +39,22 @@ class Basis:
     most: int
     #: For a frozen backbone's features, which are centred and lie in no bins: the greatest length of x.
     longest: float | None = None
+    #: For a scorecard: its cells, of which x is all but the intercept.
+    layout: Layout | None = None
 
     @classmethod
-    def under(cls, schema: Schema) -> Self:
+    def under(cls, schema: Schema, config: Config) -> Self:
+        layout = Layout.of(schema, config) if config.method.learner == "additive" else None
         if not schema.backbone:
-            return cls.of(schema.inputs)
+            if layout is None:
+                return cls.of(schema.inputs)
+            bins = len(layout) - 1
+            matrix = sparse.csr_array(sparse.eye_array(bins, bins + 2))
+            return cls(matrix, np.eye(1, bins + 2, bins + 1)[0], len(layout.terms) + 2, layout=layout)
         width = len(schema.backbone.mean)
         matrix = sparse.csr_array(sparse.eye_array(width, width + 2) * (FEATURES_SQUARED / width) ** 0.5)
         longest = (1 + float(np.linalg.norm(schema.backbone.mean))) / schema.backbone.scale
-        return cls(matrix, np.eye(1, width + 2, width + 1)[0], FEATURES_SQUARED + 2, longest)
+        return cls(matrix, np.eye(1, width + 2, width + 1)[0], FEATURES_SQUARED + 2, longest, layout)
 
     @classmethod
     def of(cls, inputs: Sequence[Input]) -> Self:
@@ -66,13 +76,23 @@ class Basis:
     def terms(self, features: Features, rows: np.ndarray, label: np.ndarray) -> sparse.csr_array:
         """[rows, terms], in `STEPS`."""
         pieces = []
-        for own in np.array_split(rows, 1 + len(rows) * len(self) // _VALUES_AT_ONCE):
-            terms = np.rint(features[own] * STEPS) @ self.matrix + self.offset * STEPS
+        for some in np.array_split(rows, 1 + len(rows) * len(self) // _VALUES_AT_ONCE):
+            terms = np.rint(self._encoded(features, some) * STEPS) @ self.matrix + self.offset * STEPS
             # Only a backbone's features need this to be whole and small, however the server had them scaled.
             terms = np.rint(np.nan_to_num(terms).clip(-_LARGEST, _LARGEST))
-            terms[:, LABEL] = label[own] * STEPS
+            terms[:, LABEL] = label[some] * STEPS
             pieces.append(sparse.csr_array(terms))
         return sparse.csr_array(sparse.vstack(pieces))
+
+    def weights_of(self, points: np.ndarray) -> np.ndarray:
+        """A scorecard's tables [cells, tables] as weights [terms, tables]."""
+        return np.vstack([points[1:] / self.matrix.diagonal()[:, None], 0 * points[0], points[0]])
+
+    def _encoded(self, features: Features, rows: np.ndarray) -> np.ndarray:
+        if self.layout is None or not self.layout.terms:
+            return features[rows]
+        parts = (x.toarray() for _, x in self.layout.designs(features, rows))
+        return np.vstack([np.empty((0, len(self.layout))), *parts])[:, 1:]
 
 
 def whitening(frequencies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

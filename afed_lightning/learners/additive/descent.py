@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.additive import requests
+from afed_lightning.learners.additive import private_site as site
 from afed_lightning.learners.additive.basis import CONSTANT, FEATURES_SQUARED, LABEL, STEPS, Basis, whitening
 
 #: Of the whole budget.
@@ -16,7 +16,7 @@ _RATE, _MOMENTUM, _DAMPING = 8.0, 0.8, 5.0
 
 @dataclass
 class Descent:
-    """Weights are [terms, outputs], for centred terms. All of it follows from the noisy answers, so none is saved."""
+    """Weights are [terms, outputs], for centred terms. All of it follows from the noisy responses, so none is saved."""
 
     transport: Transport
     basis: Basis
@@ -31,7 +31,7 @@ class Descent:
         self._total = max(self.counted.sum(), 1)
         if self.basis.longest is None:
             arguments = {"most": self.basis.most, "share": COUNTS_SHARE}
-            self._rows = self.transport.request(requests.TERM_COUNTS, arguments)["rows"].clip(min=0)
+            self._rows = self.transport.request(site.TERM_COUNTS, arguments)["rows"].clip(min=0)
             self._frequencies = self._squares = (self._rows / self._total).clip(0, 1)
         else:
             # Standardised features need no count: every row has each of them, with a mean of 0.
@@ -42,10 +42,9 @@ class Descent:
         self._centre, self._scale = whitening(self._frequencies)
 
         by_label, by_group = self.counted.sum(0) + 1, self.counted[:-1].sum(1) + 1
-        first = [
-            math.log(by_label[1] / by_label[0]),
-            *(np.log(by_group / by_group.sum()) if self.attribute_weight else []),
-        ]
+        shares = by_group / by_group.sum()
+        groups = np.log(shares) if self.basis.layout is None else site.LINEAR_SCALE * shares
+        first = [math.log(by_label[1] / by_label[0]), *(groups if self.attribute_weight else [])]
         self._weights, self._velocity, self._mean = np.zeros((3, len(self.basis), len(first)))
         self._weights[CONSTANT] = first
         self.round = 0
@@ -63,8 +62,8 @@ class Descent:
             "round": self.round,
             "share": (self.share - COUNTS_SHARE) / self.rounds,
         }
-        gradient = self.transport.request(requests.GRADIENT, arguments)["sum"]
-        noise = self.transport.noise(requests.GRADIENT, arguments)["sum"]
+        gradient = self.transport.request(site.GRADIENT, arguments)["sum"]
+        noise = self.transport.noise(site.GRADIENT, arguments)["sum"]
 
         # Undo the site's scaling, roughly, to get the sum of residuals over each term's rows.
         centre, frequencies = self._centre / STEPS, self._frequencies

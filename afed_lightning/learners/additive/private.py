@@ -1,99 +1,63 @@
-"""The server's half of a private `fedavg` or `budget`: the rounds, the rule and the final counts."""
+"""The server's half of a private run: noisy gradient steps, the rule, and the final counts."""
 
 import logging
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from afed_lightning.config import Config
-from afed_lightning.config.methods import BudgetConfig
 from afed_lightning.config.privacy import FIGURES_SHARE, RULE_SHARE, SCHEMA_SHARE
-from afed_lightning.data.dataset import SPLITS, DataProfile, LocalDataset, Split
-from afed_lightning.errors import InputError
-from afed_lightning.fairness import noisy as rule
-from afed_lightning.fairness import remarks
-from afed_lightning.fairness.constraints import Constraint, constraints
+from afed_lightning.data.dataset import DataProfile, Split
+from afed_lightning.data.spelling import listing
+from afed_lightning.fairness import noisy
+from afed_lightning.fairness.constraints import Sample
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.federation.loop import RoundOutcome, Runtime, State, unreached
-from afed_lightning.federation.requests import Request
+from afed_lightning.fairness.postprocessing import PostProcessing
+from afed_lightning.federation.loop import RoundOutcome, State, unreached
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.additive import requests
-from afed_lightning.learners.additive.basis import LABEL, Basis
-from afed_lightning.learners.additive.cautions import cautions
+from afed_lightning.learners.additive import private_site as site
+from afed_lightning.learners.additive.basis import CONSTANT, LABEL, Basis
 from afed_lightning.learners.additive.descent import Descent
 from afed_lightning.learners.additive.packing import as_network
-from afed_lightning.learners.additive.private_site import PrivateSite
-from afed_lightning.learners.base import Learner, Server, Worker
-from afed_lightning.learners.evaluation import Counted
+from afed_lightning.learners.additive.scorecard import Scorecard, costs_of, plain_threshold, share_for_rare
+from afed_lightning.learners.base import Server
+from afed_lightning.learners.evaluation import HELD_OUT, axes_of
+from afed_lightning.metrics.counter import Totals
 from afed_lightning.metrics.limits import named
-from afed_lightning.metrics.rates import has_collapsed
-from afed_lightning.privacy.coverage import check_sizes
+from afed_lightning.privacy.coverage import idle_keys
 
 logger = logging.getLogger(__name__)
 
-#: A group is held to a limit once it has this many rows for each unit of noise on a count.
-_ROWS_TO_NOISE = 20
 _HALVINGS = 12
-
-
-@dataclass(frozen=True)
-class PrivateLearner(Learner):
-    """`fedavg` and `budget` under differential privacy: an additive model, fitted from bounded sums alone."""
-
-    def __post_init__(self) -> None:
-        for name in self.code.given:
-            raise InputError(f"privacy.epsilon does not cover `{name}=`: the private model is additive.")
-
-    def configured(self, profile: DataProfile) -> Config:
-        most_rows = profile.totals.sum() + 4 * profile.noise * math.sqrt(profile.totals.size)
-        check_sizes(self.config, most_rows, len(profile.schema.groups))
-        return self.config
-
-    def requests(self) -> list[Request]:
-        return list(requests.REQUESTS)
-
-    def server(self, profile: DataProfile, transport: Transport, runtime: Runtime) -> Server:
-        return PrivateServer(self.config, profile, transport)
-
-    def worker(
-        self, dataset: Callable[[], LocalDataset], name: str, runtime: Runtime, folder: Path | None = None
-    ) -> Worker:
-        return PrivateSite(dataset, name)
+#: Training rows for each unit of noise. With fewer, parts of Adult and ACS lost two points of accuracy or more.
+_ENOUGH = 2500
+#: Noise on a rate is worth a warning from this size on, however tight the limit.
+_NOTICEABLE = 0.01
+#: Of the whole budget, for the count that tells a scorecard whether its outcome is rare.
+_RARE_SHARE = 0.004
+#: The weight of a scorecard's directions against its risk, in each gradient.
+_DIRECTIONS_WEIGHT = 0.5
 
 
 class PrivateServer(Server):
-    """It saves no state. A resume repeats the earlier rounds, whose responses are stored and cost nothing."""
+    """Private `fedavg` and `budget`, whose model is piecewise-linear and has a model of the group.
+
+    It saves no state. A resume repeats the earlier rounds, whose responses are stored and cost nothing.
+    """
 
     def __init__(self, config: Config, profile: DataProfile, transport: Transport) -> None:
         super().__init__(config, profile, transport)
-        self.settings: Any = config.method
-        self.schema, self._limited = profile.schema, isinstance(config.method, BudgetConfig)
-        self._counted = profile.counts[:, 0].sum(0).astype(float)
-        self._limits = self._constraints(transport) if self._limited else []
-        self._cautions = list(cautions(config, self._counted.sum(), _noise(transport, 1), self._limits))
-        for caution in self._cautions:
+        self.schema, self.basis = profile.schema, Basis.under(profile.schema, config)
+        self._counted, self._limited = profile.counts[:, 0].sum(0).astype(float), config.method.needs_groups()
+        self._threshold = plain_threshold(config, self._counted.sum(0))
+        self._step_noise = transport.noise(site.RULE_COUNTS, {"share": RULE_SHARE / noisy.STEPS})["rows"]
+        self.warnings += self._cautions()
+        for caution in self.warnings:
             logger.warning(caution)
-
-        # The class weight goes into the rule, so that the score stays a probability.
-        threshold, weight, rows = config.decision.threshold, config.train.class_weight, self._counted.sum(0).clip(min=1)
-        utility = np.array([-threshold, (1 - threshold) * (rows[0] / rows[1] if weight == "balanced" else weight)])
-        self._utility = utility / np.abs(utility).mean()
-
-    @cached_property
-    def _descent(self) -> Descent:
-        searches = self._limited or self.config.decision.share is not None
-        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE * searches
-        weight = self.settings.attribute_weight if self._limited else 0
-        return Descent(self.transport, Basis.under(self.schema), self._counted, self.config.train.rounds, share, weight)
-
-    @property
-    def _weights(self) -> np.ndarray:
-        return self._descent.weights
 
     def step(self, sampled: list[int]) -> RoundOutcome:
         self._descent.step()
@@ -104,74 +68,129 @@ class PrivateServer(Server):
             self._descent.step()
 
     def post_process(self) -> Decision:
-        if self._limits:
-            return self._solve(self.transport)
-        if self.config.decision.share is not None:
-            return Decision(self._threshold_for(self.config.decision.share, self.transport), notes=self._cautions)
-        return Decision(float(-self._utility[0] / np.ptp(self._utility)), notes=self._cautions)
+        weights, share = self._descent.weights, self.config.decision.share
+        if not self._limited:
+            return Decision(self._threshold) if share is None else self._at_share(weights, share)
+        return self._post_processing().solve_noisy(
+            lambda gains, step: self._count(weights, gains, step, RULE_SHARE / noisy.STEPS), self._step_noise
+        )
 
-    def evaluate(self, decision: Decision) -> dict[Split, Counted]:
-        gains = _gains_at(decision.threshold) if decision.budget is None else np.array(decision.point["gains"])
-        arguments = {"weights": self._weights, "gains": gains, "share": FIGURES_SHARE}
-        counts = self.transport.request(requests.HELD_OUT_COUNTS, arguments)["rows"]
-        noise = self.transport.noise(requests.HELD_OUT_COUNTS, arguments)["rows"]
-        # Clipped at 0, noise would pass for rows. So a split, or its rows with no group, must stand clear of it.
-        for cells in (*counts[:, -1], *counts):
-            cells *= cells.sum() > 4 * noise * math.sqrt(cells.size)
-        return {split: Counted(own, noise=noise) for split, own in zip(SPLITS[1:], counts.clip(min=0), strict=True)}
+    def evaluate(self, decision: Decision) -> dict[Split, Totals]:
+        arguments = self._rule(decision) | {"share": FIGURES_SHARE}
+        counts = self.transport.request(site.HELD_OUT_COUNTS, arguments)["rows"]
+        noise, axes = self.transport.noise(site.HELD_OUT_COUNTS, arguments)["rows"], axes_of(self.schema)
+        return {split: Totals.noisy(axes, rows, noise) for split, rows in zip(HELD_OUT, counts, strict=True)}
 
     def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
-        sizes, basis, weights = replace(self.config.model, projection=None), self._descent.basis, self._weights
+        sizes, basis, weights = replace(self.config.model, projection=None), self.basis, self._descent.weights
         arrays = as_network(sizes, basis.matrix @ weights, basis.offset @ weights, weights[LABEL, 1:], basis.longest)
         precision = np.float64 if self.config.fabric.precision == "64-true" else np.float32
         record = {"model": asdict(sizes), "own_extractor": False, "sites": []}
         return record, {name: array.astype(precision) for name, array in arrays.items()}
 
-    def _count(self, transport: Transport, gains: np.ndarray, step: int, share: float) -> np.ndarray:
-        arguments = {"weights": self._weights, "gains": gains, "step": step, "share": share}
-        counts: np.ndarray = transport.request(requests.RULE_COUNTS, arguments)["rows"]
+    @cached_property
+    def _descent(self) -> Descent:
+        searches = self._limited or self.config.decision.share is not None
+        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE * searches
+        weight = getattr(self.config.method, "attribute_weight", 0)
+        return Descent(self.transport, self.basis, self._counted, self.config.train.rounds, share, weight)
+
+    def _rule(self, decision: Decision) -> dict[str, np.ndarray]:
+        """The `weights` and `gains` with which the sites count this decision."""
+        gains = _gains_at(decision.threshold) if decision.budget is None else np.array(decision.point["gains"])
+        return {"weights": self._descent.weights, "gains": gains}
+
+    def _post_processing(self, share: float | None = None) -> PostProcessing:
+        return PostProcessing(self.config, self.schema.grouping, self.sites, Sample(self._counted[None]), share=share)
+
+    def _count(self, weights: np.ndarray, gains: np.ndarray, step: int, share: float) -> np.ndarray:
+        arguments = {"weights": weights, "gains": gains, "step": step, "share": share}
+        counts: np.ndarray = self.transport.request(site.RULE_COUNTS, arguments)["rows"]
         return counts
 
-    def _constraints(self, transport: Transport) -> list[Constraint]:
-        noise = _noise(transport, RULE_SHARE * rule.AVERAGED / rule.STEPS)
-        settings = replace(self.settings, min_rows=max(self.settings.min_rows, math.ceil(_ROWS_TO_NOISE * noise)))
-        return constraints(settings, self.schema.grouping, self._counted[None], noise=noise)
-
-    def _solve(self, transport: Transport) -> Decision:
-        def ask(gains: np.ndarray, step: int) -> np.ndarray:
-            return self._count(transport, gains, step, RULE_SHARE / rule.STEPS)
-
-        limits, first = self._limits, self._limits[0]
-        gains, free, counts = rule.solve(ask, limits, self._utility, _noise(transport, RULE_SHARE / rule.STEPS))
-        notes = remarks.small_groups(limits, self.schema.grouping, self.config.data, self.sites)
-        if (confidence := self.settings.confidence) is not None:
-            notes += remarks.too_few_rows(limits, free[None, None], confidence)
-        constant = has_collapsed(counts) and not has_collapsed(free)
-        return Decision(
-            self.config.decision.threshold,
-            first.value,
-            first.kind,
-            front=[{"budget": first.value, "gains": gains.tolist()}],
-            solved_on=["train"],
-            limits=[own.limit for own in limits],
-            notes=[*self._cautions, *notes],
-            constant=[named(own.limit) for own in limits] if constant else [],
-        )
-
-    def _threshold_for(self, share: float, transport: Transport) -> float:
+    def _at_share(self, weights: np.ndarray, share: float) -> Decision:
         threshold = 0.5
         for step in range(_HALVINGS):
-            counts = self._count(transport, _gains_at(threshold), step, RULE_SHARE / _HALVINGS)
+            counts = self._count(weights, _gains_at(threshold), step, RULE_SHARE / _HALVINGS)
             too_many = counts[..., 1].sum() > share * counts.sum()
             threshold += (1 if too_many else -1) / 2 ** (step + 2)
-        return threshold
+        return Decision(threshold, share=share)
+
+    def _cautions(self) -> Iterator[str]:
+        """What can be told before training about a run with this much noise."""
+        rows, needed = self._counted.sum(), _ENOUGH * self._step_noise * math.sqrt(RULE_SHARE / noisy.STEPS)
+        if rows < needed:
+            yield (
+                f"privacy.epsilon {self.config.privacy.epsilon:g} is small for about {_rounded(rows)} training rows, "
+                f"and may cost several points of accuracy. Raise it, or bring about {_rounded(needed)} rows."
+            )
+        for limit in self._post_processing().noisy_constraints(self._step_noise) if self._limited else []:
+            error = limit.noise / limit.rows[limit.held].min(initial=math.inf)
+            room = 1 - limit.value if limit.kind == "ratio" else limit.value
+            if error > max(room / 2, _NOTICEABLE):
+                yield (
+                    f"At this ε, noise alone moves the smallest group's rate by about {error:.3f}, which is much for "
+                    f"the {named(limit.limit)}. Raise privacy.epsilon, or merge small groups with data.groups."
+                )
+        if idle := idle_keys(self.config):
+            yield f"Under privacy.epsilon no client trains a network, so these have no effect: {listing(idle, 10)}."
 
 
-def _noise(transport: Transport, share: float) -> float:
-    """On a count that has this share of the budget, or on the mean of several that have it together."""
-    step = RULE_SHARE / rule.STEPS
-    return transport.noise(requests.RULE_COUNTS, {"share": step})["rows"] * math.sqrt(step / share)
+class PrivateScorecardServer(PrivateServer):
+    """The same steps fit a scorecard's risk, and in place of a model of the group, its directions."""
+
+    def post_process(self) -> Decision:
+        self.scorecard = scorecard = self._scorecard()
+        risk, share, notes = self.basis.weights_of(scorecard.risk[:, None]), self.config.decision.share, []
+        if share is None:
+            counts = self._count(risk, _gains_at(self._threshold), noisy.STEPS, _RARE_SHARE)
+            rate = self._counted[:, 1].sum() / self._counted.sum()
+            share, notes = share_for_rare(self.config, max(counts[..., 1].sum(), 0) / self._counted.sum(), float(rate))
+        if not self._limited:
+            decision = Decision(self._threshold) if share is None else self._at_share(risk, share)
+            return replace(decision, notes=notes)
+        search = self._post_processing(share)
+
+        def count(gains: np.ndarray, step: int) -> np.ndarray:
+            mix = scorecard.mix(search.threshold, costs_of(search, gains[None, None]))
+            weights = self.basis.weights_of(scorecard.layout.monotone(scorecard.basis @ mix))
+            return self._count(weights, _gains_at(0.5), step, RULE_SHARE / noisy.STEPS)
+
+        decision = search.solve_noisy(count, self._step_noise, lambda gains: scorecard.stored(search, gains))
+        return replace(decision, notes=[*notes, *decision.notes])
+
+    def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.scorecard.saved()
+
+    @cached_property
+    def _descent(self) -> Descent:
+        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE - _RARE_SHARE
+        weight = _DIRECTIONS_WEIGHT * self._limited
+        return Descent(self.transport, self.basis, self._counted, self.config.train.rounds, share, weight)
+
+    def _rule(self, decision: Decision) -> dict[str, np.ndarray]:
+        return {"weights": self.basis.weights_of(self.scorecard.decision_points([decision])), "gains": _gains_at(0.5)}
+
+    def _scorecard(self) -> Scorecard:
+        """Near the threshold t, the direction for group a and label y is P(y)·P(a | x, y), with P(y = 1) = t."""
+        layout, weights = self.basis.layout, self._descent.weights
+        assert layout is not None
+        points = layout.centred(np.vstack([weights[CONSTANT], self.basis.matrix @ weights]))
+        groups = weights.shape[1] - 1
+        directions = np.zeros((len(points), groups + 1, 2))
+        if groups:
+            chances = np.stack([points[:, 1:]] * 2, axis=-1) / site.LINEAR_SCALE
+            chances[0, :, 1] += weights[LABEL, 1:] / site.LINEAR_SCALE
+            # A row's chances add up to 1, so what the noise made of their sum is taken out.
+            chances -= chances.mean(1, keepdims=True)
+            chances[0] += 1 / groups
+            directions[:, :-1] = chances * [1 - self._threshold, self._threshold]
+        return Scorecard(layout, layout.monotone(points[:, :1])[:, 0], directions.reshape(len(points), -1))
 
 
 def _gains_at(threshold: float) -> np.ndarray:
     return np.array([[-threshold, 1 - threshold]])
+
+
+def _rounded(rows: float) -> str:
+    return f"{float(f'{rows:.2g}'):,.0f}"

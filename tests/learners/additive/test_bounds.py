@@ -1,4 +1,4 @@
-"""One row more changes no answer by more than its declared bound, whatever the row and whatever the server asks."""
+"""One row more changes no response by more than its declared bound, whatever the row and whatever the server asks."""
 
 from types import SimpleNamespace
 
@@ -15,14 +15,15 @@ from afed_lightning.data.columns.encoding import Categorical, Encoded, Numeric, 
 from afed_lightning.data.dataset import SPLITS, LocalDataset
 from afed_lightning.data.images.encoder import Encoder
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.learners.additive import requests
+from afed_lightning.learners.additive import private_site as requests
 from afed_lightning.learners.additive.basis import LABEL, STEPS, Basis
 from afed_lightning.learners.additive.packing import as_network
 from afed_lightning.learners.additive.private_site import PrivateSite
 from afed_lightning.learners.neural.classifier import Classifier
 from afed_lightning.learners.neural.extractors import build_extractor
 from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Networks
-from afed_lightning.metrics.evaluation import count
+from afed_lightning.metrics.confusion import confusion_counts
+from afed_lightning.runs.resolve import resolve
 
 INPUTS = [
     Numeric("age", Notation("number"), [18.0, 30.0, 45.0, 70.0], 40.0, True),
@@ -30,6 +31,7 @@ INPUTS = [
     Numeric("income", Notation("number"), [0.0, 1e5], 3e4, False),
 ]
 BASIS, GROUPS = Basis.of(INPUTS), 3
+BUDGET = resolve({"privacy.epsilon": 1})
 RANDOM = np.random.default_rng(0)
 #: Age, job, income, label, group and split.
 ROWS = [
@@ -76,16 +78,16 @@ ROW = st.tuples(
 )
 
 
-@pytest.mark.parametrize("question", requests.REQUESTS, ids=lambda request: request.name)
+@pytest.mark.parametrize("sent", requests.REQUESTS, ids=lambda sent: sent.name)
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
 @given(row=ROW, place=st.integers(0, len(ROWS)), data=st.data())
-def test_one_row_more_moves_a_training_answer_by_at_most_its_bound(request, row, place, data):
-    arguments = data.draw(st.fixed_dictionaries(ARGUMENTS[request]))
+def test_one_row_more_moves_a_response_by_at_most_its_bound(sent, row, place, data):
+    arguments = data.draw(st.fixed_dictionaries(ARGUMENTS[sent]))
     without, with_row = (
-        getattr(PrivateSite(lambda rows=rows: dataset(rows), "site"), request.name)(**arguments)
+        getattr(PrivateSite(BUDGET, lambda rows=rows: dataset(rows), "site"), sent.name)(**arguments)
         for rows in (ROWS, [*ROWS[:place], row, *ROWS[place:]])
     )
-    for name, field in request.fields.items():
+    for name, field in sent.fields.items():
         assert np.linalg.norm(with_row[name] - without[name]) * field.unit <= field.bound(arguments) * (1 + 1e-12)
 
 
@@ -95,12 +97,12 @@ def test_one_picture_adds_at_most_the_gradients_bound_whatever_its_features(row,
     held = {"site": {name: np.arange(int(name == "train")) for name in SPLITS}}
     rows = LocalDataset(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
     with np.errstate(all="ignore"):
-        response = PrivateSite(lambda: rows, "site").gradient(weights, frequencies, 0.5, 0)
+        response = PrivateSite(BUDGET, lambda: rows, "site").gradient(weights, frequencies, 0.5, 0)
     assert np.linalg.norm(response["sum"]) <= requests.GRADIENT_UNITS
 
 
 def test_a_wrongly_scored_row_uses_nearly_all_of_the_gradients_bound():
-    site = PrivateSite(lambda: dataset([(50.0, 1, 2e4, 1, 0, 0)]), "site")
+    site = PrivateSite(BUDGET, lambda: dataset([(50.0, 1, 2e4, 1, 0, 0)]), "site")
     response = site.gradient(np.zeros((len(BASIS), 1)), np.full(len(BASIS), 0.3), 0, 0)
     assert 0.99 < np.linalg.norm(response["sum"]) / requests.GRADIENT_UNITS <= 1
 
@@ -121,5 +123,5 @@ def test_the_saved_networks_decide_as_the_sites_counted():
     model = Classifier(nets, Decision(0.5, 0.1, "gap", [{"budget": 0.1, "gains": gains.tolist()}]))
     selected = (model(torch.from_numpy(rows.features[train])).margin > 0).numpy()
     assert 0 < selected.sum() < len(train)
-    expected = count(selected, rows.label[train], rows.group[train], GROUPS)["counts"]
-    assert (PrivateSite(lambda: rows, "site").counts("train", weights, gains) == expected).all()
+    expected = confusion_counts(selected, rows.label[train], rows.group[train], GROUPS)
+    assert (PrivateSite(BUDGET, lambda: rows, "site").counts("train", weights, gains) == expected).all()

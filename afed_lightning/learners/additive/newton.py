@@ -1,0 +1,178 @@
+"""Fitting a penalised additive logistic model from sums over rows, as pure functions.
+
+X [rows, cells] is the rows' indicator matrix, β [cells] the points, p = σ(Xβ) and W = diag(p(1 − p)). The sites sum
+H = XᵀWX and g = Xᵀ(y − p). The points are β = Tu, where u [unknowns] is made of groups of independent normals, and
+group j has the precision λⱼ. Given the rows, u is about normal with the precision A = TᵀHT + diag(λ).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg, sparse
+
+from afed_lightning.learners.additive.layout import Layout, Term
+
+#: The precision with which each kind of group starts, and toward which it is held. A walk's is for each of its bins.
+_INTERCEPT, _SLOPE, _WALK, _OFFSETS, _MISSING, _CATEGORIES, _PAIR = 1e-6, 30.0, 10.0, 300.0, 3.0, 8.0, 30.0
+#: Of an existing model's score, and of a backbone's features, for each feature.
+_BASE, _FEATURES = 0.1, 0.25
+_SMOOTHING_UPDATES = 3
+_PAIR_PRECISIONS = np.array([5.0, 25.0, 125.0])
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is believed of the points before any row is seen.
+
+    Attributes:
+        basis: T, [cells, unknowns]. Every term is centred on its training rows.
+        group: Each unknown's group, [unknowns].
+        start: Each group's first precision λ⁰, [groups].
+        differences: D, [constraints, cells], such that Dβ ≥ 0 says that every monotone column holds.
+        term: Each unknown's term, or -1, [unknowns].
+    """
+
+    basis: sparse.csr_array
+    group: np.ndarray
+    start: np.ndarray
+    differences: sparse.csr_array
+    term: np.ndarray
+
+    @classmethod
+    def of(cls, layout: Layout, *, base_alone: bool = False) -> Self:
+        """With `base_alone`, the terms have no unknowns, and so no points."""
+        groups = [(-1, 1, _INTERCEPT)]
+        if layout.features:
+            groups.append((-1, layout.features, _BASE if layout.base else _FEATURES * layout.features))
+        blocks, steps = [np.eye(1 + layout.features)], [sparse.csr_array((0, 1 + layout.features))]
+        for number, term in enumerate(layout.terms):
+            shapes, bins = [] if base_alone else list(_shapes(term)), len(term.rows)
+            groups += [(number, shape.shape[1], precision) for shape, precision in shapes]
+            block = np.hstack([np.empty((bins, 0)), *(shape for shape, _ in shapes)])
+            blocks.append(block - np.array(term.rows) @ block / sum(term.rows))
+            constrained = term.ordered if term.sign and not base_alone else 1
+            steps.append(sparse.csr_array(term.sign * np.diff(np.eye(constrained, bins), axis=0)))
+        terms, sizes, start = map(np.array, zip(*groups, strict=True))
+        basis, differences = (sparse.csr_array(sparse.block_diag(parts)) for parts in (blocks, steps))
+        basis.eliminate_zeros()
+        return cls(basis, np.arange(len(sizes)).repeat(sizes), start, differences, terms.repeat(sizes))
+
+    def penalty(self, unknowns: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """½ Σ λu² for each column of `unknowns` [unknowns, models]. `precision` is λ, [groups]."""
+        return precision[self.group] @ np.square(unknowns) / 2
+
+
+def _shapes(term: Term) -> Iterator[tuple[np.ndarray, float]]:
+    """A term's groups, each as its columns of T [bins, unknowns] and its first precision."""
+    bins, ordered = len(term.rows), term.ordered
+    if ordered > 1:
+        share, offsets = np.array(term.rows[:ordered]) / sum(term.rows[:ordered]), np.eye(bins, ordered)
+        # These are centred on the ordered bins, so that they say nothing of the missing values.
+        rank, walk = (share.cumsum() - share / 2)[:, None] * 12**0.5, np.tri(ordered, ordered - 1, -1)
+        yield offsets @ (rank - share @ rank), _SLOPE
+        yield offsets @ (walk - share @ walk), _WALK * ordered
+        yield offsets, _OFFSETS
+    if bins > ordered:
+        precision = _PAIR if len(term.columns) > 1 else _MISSING if ordered else _CATEGORIES
+        yield np.eye(bins)[:, ordered:], precision
+
+
+class Posterior:
+    """The normal approximation to the unknowns, given the rows.
+
+    Args:
+        prior: The basis and its groups.
+        information: TᵀHT, [unknowns, unknowns], from `information`.
+        precision: λ, [groups].
+    """
+
+    def __init__(self, prior: Prior, information: np.ndarray, precision: np.ndarray) -> None:
+        self.prior, self.precision = prior, precision
+        self._factor = linalg.cholesky(information + np.diag(precision[prior.group]), lower=True, check_finite=False)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """A⁻¹·right, for [unknowns, ...]."""
+        return linalg.cho_solve((self._factor, True), right, check_finite=False)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        """R, such that A⁻¹ = RᵀR."""
+        return linalg.lapack.dtrtri(self._factor, lower=True)[0]
+
+    def smoothed(self, unknowns: np.ndarray) -> np.ndarray:
+        """λⱼ ← (edfⱼ + 1) / (‖uⱼ‖² + 1/λⱼ⁰), where edfⱼ = Σ (1 − λⱼ·A⁻¹ᵢᵢ) over the group.
+
+        This is the Fellner-Schall update of the marginal likelihood (Wood and Fasiolo 2017), held toward its start.
+        """
+        group, variance = self.prior.group, np.einsum("ij,ij->j", self._root, self._root)
+        freedom = np.bincount(group, 1 - self.precision[group] * variance)
+        return (freedom + 1) / (np.bincount(group, unknowns**2) + 1 / self.prior.start)
+
+    def constrained(self, unknowns: np.ndarray) -> np.ndarray:
+        """The most probable u with DTu ≥ 0, which is u + A⁻¹Cᵀν for C = DT.
+
+        The multipliers ν ≥ 0 minimise ½νᵀCA⁻¹Cᵀν + νᵀCu, which is a non-negative least squares problem.
+        """
+        constraints = self.prior.differences @ self.prior.basis
+        if (constraints @ unknowns >= 0).all():
+            return unknowns
+        from scipy.optimize import nnls
+
+        pulls = self.solve(constraints.T.toarray())
+        factor = linalg.cholesky(constraints @ pulls, lower=True)
+        target = -linalg.solve_triangular(factor, constraints @ unknowns, lower=True)
+        return unknowns + pulls @ nnls(factor.T, target, maxiter=30 * len(target))[0]
+
+    def errors(self) -> np.ndarray:
+        """Each cell's standard error, [cells]: the root of the diagonal of V = TA⁻¹Tᵀ."""
+        return np.linalg.norm(self.prior.basis @ self._root.T, axis=1)
+
+    def regressions(self, sums: np.ndarray) -> np.ndarray:
+        """V·XᵀWc, the additive fit of a value c among the rows that W favours. Both are [cells, values]."""
+        return self.prior.basis @ self.solve(self.prior.basis.T @ sums)
+
+    def without(self, unknowns: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+        """The most probable u whose entries J, a mask, are 0: u − A⁻¹[:, J]·A⁻¹[J, J]⁻¹·u[J]."""
+        covariance = self._root.T @ self._root[:, left_out]
+        return ~left_out * (unknowns - covariance @ np.linalg.solve(covariance[left_out], unknowns[left_out]))
+
+
+def information(prior: Prior, hessian: np.ndarray) -> np.ndarray:
+    """TᵀHT, [unknowns, unknowns]."""
+    return prior.basis.T @ (prior.basis.T @ hessian).T
+
+
+def newton_step(
+    prior: Prior, hessian: np.ndarray, gradient: np.ndarray, unknowns: np.ndarray, precision: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """One step toward u = A⁻¹Tᵀ(HTu + g), which also chooses how smooth each term is.
+
+    Args:
+        prior: The basis, its groups and the monotone columns.
+        hessian: H at `unknowns`, [cells, cells].
+        gradient: g at `unknowns`, [cells].
+        unknowns: u, [unknowns].
+        precision: λ so far, [groups].
+
+    Returns:
+        The step Δ [unknowns], the new λ, and the Newton decrement ΔᵀAΔ, which is twice the loss that Δ should save.
+    """
+    curvature = information(prior, hessian)
+    target = curvature @ unknowns + prior.basis.T @ gradient
+    posterior = Posterior(prior, curvature, precision)
+    for _ in range(_SMOOTHING_UPDATES):
+        posterior = Posterior(prior, curvature, posterior.smoothed(posterior.solve(target)))
+    step = posterior.constrained(posterior.solve(target)) - unknowns
+    return step, posterior.precision, float(step @ curvature @ step + posterior.precision[prior.group] @ step**2)
+
+
+def pair_evidence(residuals: np.ndarray, weights: np.ndarray) -> float:
+    """Twice the log Bayes factor for giving a pair points: the most, over a few λ, of Σ g²/(h + λ) − ln(1 + h/λ).
+
+    g and h [bins] are the sums of y − p and of p(1 − p) in each of the pair's bins.
+    """
+    precision = _PAIR_PRECISIONS[:, None]
+    return float((residuals**2 / (weights + precision) - np.log1p(weights / precision)).sum(1).max())

@@ -1,0 +1,294 @@
+"""The server's half of a scorecard without differential privacy: Newton's method, the pairs and the limits."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from afed_lightning.config import Config
+from afed_lightning.data.dataset import DataProfile
+from afed_lightning.errors import InputError
+from afed_lightning.fairness.constraints import Sample
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.fairness.postprocessing import PostProcessing, at_share
+from afed_lightning.federation.loop import RoundOutcome, State, unreached
+from afed_lightning.federation.requests import Request, Response
+from afed_lightning.federation.transport import Transport
+from afed_lightning.learners.additive import site
+from afed_lightning.learners.additive.layout import MOST_UNKNOWNS, ROWS_PER_CELL, Layout, Term, coarse, pair
+from afed_lightning.learners.additive.newton import Posterior, Prior, information, newton_step, pair_evidence
+from afed_lightning.learners.additive.scorecard import Scorecard, costs_of, plain_threshold, share_for_rare
+from afed_lightning.learners.base import Server
+from afed_lightning.learners.evaluation import axes_of
+from afed_lightning.metrics.confusion import ConfusionCounts
+from afed_lightning.metrics.evaluation import overall
+from afed_lightning.metrics.rates import point_estimates
+from afed_lightning.metrics.scores import EDGES, threshold_for
+
+#: A full Newton step can overshoot, as with a rare outcome and strong indicators. These lengths are compared.
+_LENGTHS = np.array([1, 0.5, 0.25, 0.1])
+#: The Newton decrements below which the pairs are chosen, and below which the fit ends with one more step.
+_ROUGH, _CONVERGED = 30.0, 1.0
+_LEAST_EVIDENCE = 3.0
+_WITHOUT = (
+    "Each line is the scorecard with no limit and one column left out, on the training rows. The other columns' points "
+    "were fitted again by one Newton step, so train with data.drop to confirm a choice."
+)
+
+
+class _Fit(NamedTuple):
+    """The state between rounds."""
+
+    #: u, and the step from it that the next round will try.
+    unknowns: np.ndarray
+    step: np.ndarray
+    precision: np.ndarray
+    #: Whether pairs are still to be chosen, and whether the fit has ended.
+    wants_pairs: np.ndarray
+    converged: np.ndarray
+
+
+class ScorecardServer(Server):
+    """Each round is one exchange and one Newton step. `train.rounds` is only a cap."""
+
+    def __init__(self, config: Config, profile: DataProfile, transport: Transport) -> None:
+        super().__init__(config, profile, transport)
+        self.schema, self._by_label = profile.schema, profile.totals[0].sum(0)
+        self._rows = int(self._by_label.sum())
+        self._adopt(Layout.of(self.schema, config))
+        self._check_size()
+        unknowns = np.eye(1, len(self.prior.group))[0] * math.log(self._by_label[1] / self._by_label[0])
+        wants_pairs = np.array(config.model.pairs > 0 and not self.layout.features)
+        self.fit = _Fit(unknowns, 0 * unknowns, self.prior.start, wants_pairs, np.array(False))
+        self._report: dict[str, Any] = {}
+        # One thread by default: the result then repeats bit for bit, and a busy core cannot stall the others.
+        self._threads = partial(ThreadpoolController().limit, limits=config.train.threads or 1)
+        if transport.processes > 1:
+            owners = self.assign(dict(zip(self.sites, profile.sizes.tolist(), strict=True)))
+            transport.broadcast(site.ADOPT_OWNERS, {"owners": owners})
+
+    @property
+    def done(self) -> bool:
+        return bool(self.fit.converged) or super().done
+
+    def step(self, sampled: list[int]) -> RoundOutcome:
+        with self._threads():
+            return self._step()
+
+    def post_process(self) -> Decision:
+        with self._threads():
+            return self._post_process()
+
+    def _step(self) -> RoundOutcome:
+        fit = self.fit
+        trials = fit.unknowns[:, None] + np.outer(fit.step, _LENGTHS)
+        sums = self._newton_sums(self.prior.basis @ trials)
+        failures, cells = unreached(self.transport), len(self.layout)
+        if best := np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision)):
+            self.fit = fit._replace(step=_LENGTHS[best] * fit.step)
+        else:
+            step, precision, decrement = newton_step(
+                self.prior, sums["hessian"], sums["gradient"], trials[:, 0], fit.precision
+            )
+            self.fit = fit._replace(unknowns=trials[:, 0], step=step, precision=precision)
+            added = bool(fit.wants_pairs) and decrement < _ROUGH and self._add_pairs()
+            if decrement < _CONVERGED and not added:
+                self.fit = self.fit._replace(unknowns=trials[:, 0] + step, converged=np.array(True))
+        metrics = {f"validation_{name}": value for name, value in point_estimates(sums["validation"]).items()}
+        return RoundOutcome(metrics | {"loss": float(sums["loss"][0] / self._rows), "cells": cells}, failures)
+
+    def state(self) -> State:
+        pairs = {
+            f"{number}.{name}": np.array(getattr(term, name))
+            for number, term in enumerate(self._pairs)
+            for name in ("columns", "bins", "rows")
+        }
+        return {"fit": self.fit._asdict(), "pairs": pairs}
+
+    def restore(self, state: State) -> None:
+        self.fit, stored, pairs = _Fit(**state["fit"]), state.get("pairs", {}), []
+        for number in range(len(stored) // 3):
+            columns, bins, rows = (stored[f"{number}.{name}"].tolist() for name in ("columns", "bins", "rows"))
+            pairs.append(Term(columns, [self._coarse(column).parts[0] for column in columns], bins, rows))
+        if pairs:
+            self._adopt_pairs(pairs)
+
+    def _post_process(self) -> Decision:
+        if not self.fit.converged:
+            self.warnings.append(f"The fit had not converged after {self.round} rounds. Raise train.rounds.")
+        risk = self.prior.basis @ self.fit.unknowns
+        if self.layout.base and risk[1] <= 0:
+            raise InputError(
+                f"Higher scores in model.base {self.config.model.base!r} do not go with the label "
+                f"{self.schema.classes[1]!r}. Name the label that they predict in data.positive, or negate them."
+            )
+        # Rounding leaves steps of about -1e-8 in a monotone column.
+        risk = self.layout.monotone(risk[:, None])[:, 0]
+        hessian = self._newton_sums(risk[:, None])["hessian"]
+        posterior = Posterior(self.prior, information(self.prior, hessian), self.fit.precision)
+        self.scorecard = Scorecard(self.layout, risk, np.empty((len(risk), 0)), posterior.errors())
+
+        decision = self._plain_decision()
+        if self.schema.inputs and not self.layout.base:
+            self._report["without"] = self._without(posterior, decision)
+        if self.schema.groups:
+            decision = self._limited(decision, posterior)
+        self.transport.broadcast(site.ADOPT_POINTS, {"risk": risk, "directions": self.scorecard.directions})
+        return decision
+
+    def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.scorecard.saved()
+
+    def report(self) -> dict[str, Any]:
+        return self._report
+
+    @property
+    def _pairs(self) -> list[Term]:
+        return self.layout.terms[len(self.schema.inputs) :]
+
+    def _coarse(self, column: int) -> Term:
+        return coarse(self.schema, column, self.config.data.min_count)
+
+    def _adopt(self, layout: Layout) -> None:
+        self.layout, self.prior = layout, Prior.of(layout, base_alone=bool(layout.base))
+
+    def _adopt_pairs(self, pairs: list[Term]) -> None:
+        self._adopt(self.layout.with_pairs(pairs))
+        self.transport.broadcast(site.ADOPT_PAIRS, {"pairs": [{"columns": p.columns, "bins": p.bins} for p in pairs]})
+
+    def _check_size(self) -> None:
+        """With more cells, the sums that leave the sites could give single rows away."""
+        if ROWS_PER_CELL * self.layout.occupied <= self._rows:
+            return
+        problem = (
+            f"Even with the fewest bins the scorecard has {self.layout.occupied:,} cells, which is more than a third "
+            f"of its {self._rows:,} training rows"
+        )
+        if not self.transport.simulated:
+            raise InputError(f"{problem}, so its sums would show too much. Use data.drop, or method.name budget.")
+        self.warnings.append(f"{problem}. Its points are rough, and real sites would not fit it.")
+
+    def _request(self, request: Request, **arguments: Any) -> Response:
+        response = self.transport.request(request, arguments)
+        present = len(self.sites) - len(self.transport.absent)
+        self.bytes_sent += present * sum(value.nbytes for value in response.values())
+        return response
+
+    def _newton_sums(self, points: np.ndarray) -> Response:
+        sums, hessian = self._request(site.NEWTON_SUMS, points=points), np.zeros((len(points), len(points)))
+        upper = np.tri(len(points), dtype=bool).T
+        hessian[upper] = hessian.T[upper] = sums["hessian"]
+        return sums | {"hessian": hessian}
+
+    def _add_pairs(self) -> bool:
+        """Add the pairs that best explain what the columns alone leave, and say whether there were any.
+
+        A monotone column joins no pair, since the pair's points could undo its order.
+        """
+        fit = self.fit = self.fit._replace(wants_pairs=np.array(False))
+        points = self.prior.basis @ (fit.unknowns + fit.step)
+        strength = {term.columns[0]: term.rows @ points[span] ** 2 for term, span in self.layout if not term.sign}
+        strongest = sorted(strength, key=lambda column: -strength[column])[: site.PAIR_CANDIDATES]
+        terms = {column: self._coarse(column) for column in sorted(strongest)}
+        terms = {column: term for column, term in terms.items() if np.count_nonzero(term.rows) > 1}
+        if len(terms) < 2:
+            return False
+        sums, start, ranked = self._request(site.PAIR_SUMS, points=points, columns=list(terms)), 0, []
+        for first, second in combinations(terms.values(), 2):
+            cells = slice(start, start := start + len(first.rows) * len(second.rows))
+            term = pair(first, second, sums["rows"][cells], self.config.data.min_count)
+            evidence = pair_evidence(*(np.bincount(term.bins, sums[name][cells]) for name in ("residuals", "weights")))
+            ranked.append((evidence, term))
+
+        room = min(self._rows // ROWS_PER_CELL - self.layout.occupied, MOST_UNKNOWNS - len(fit.unknowns))
+        pairs: list[Term] = []
+        for evidence, term in sorted(ranked, key=lambda entry: -entry[0]):
+            if evidence > _LEAST_EVIDENCE and len(pairs) < self.config.model.pairs and len(term.rows) <= room:
+                pairs.append(term)
+                room -= len(term.rows)
+        if pairs:
+            self._adopt_pairs(pairs)
+            # The pairs' unknowns and groups come after all the others.
+            unknowns, step = (np.pad(u, (0, len(self.prior.group) - len(u))) for u in (fit.unknowns, fit.step))
+            precision = np.append(fit.precision, self.prior.start[len(fit.precision) :])
+            self.fit = fit._replace(unknowns=unknowns, step=step, precision=precision)
+        return bool(pairs)
+
+    def _plain_decision(self) -> Decision:
+        """The threshold on the risk where there is no limit."""
+        histogram = self._request(site.COUNT_SCORES, points=self.scorecard.risk[:, None])["histogram"][0]
+        threshold, share, notes = plain_threshold(self.config, self._by_label), self.config.decision.share, []
+        if share is None:
+            # The risk is calibrated, so its mean is the share of the rows' weight that has the label.
+            middles = (EDGES[:-1] + EDGES[1:]) / 2
+            rate = np.average(middles, weights=histogram) if self.schema.weight else self._by_label[1] / self._rows
+            share, notes = share_for_rare(self.config, np.average(middles > threshold, weights=histogram), float(rate))
+        if share is None:
+            return Decision(threshold)
+
+        def selected(threshold: float) -> float:
+            counts = self._count(threshold, np.empty((1, 0)))
+            return float(counts[..., 1].sum() / counts.sum())
+
+        decision = at_share(share, histogram, selected)
+        return replace(decision, notes=[*notes, *decision.notes])
+
+    def _count(self, threshold: float, costs: np.ndarray) -> np.ndarray:
+        """[candidates, strata, groups + 1, label, prediction], for `costs` [candidates, kinds] in log-odds."""
+        mix = self.scorecard.mix(threshold, costs)
+        return self._request(site.COUNT_CANDIDATES, points=self.scorecard.basis, mix=mix)["counts"]
+
+    def _limited(self, plain: Decision, posterior: Posterior) -> Decision:
+        """Fit a direction for each kind of row, among the rows near the threshold, and solve the front along them."""
+        margin = self.scorecard.decision_points([plain])
+        if plain.threshold != 0.5 or self.layout.base:
+            prior = Prior.of(self.layout)
+            precision = prior.start if self.layout.base else self.fit.precision
+            posterior = Posterior(prior, information(prior, self._newton_sums(margin)["hessian"]), precision)
+        sums = self._request(site.GROUP_SUMS, points=margin[:, 0])
+        rows, weights, squares, unit_rows = sums["moments"]
+        self.scorecard = replace(
+            self.scorecard,
+            directions=posterior.regressions(sums["by_bin"].reshape(len(margin), -1)),
+            # Unequal weights leave fewer effective rows (Kish's design effect).
+            errors=self.scorecard.errors * math.sqrt(squares.sum() / weights.sum()),
+        )
+        sample = Sample(rows, weights, squares, unit_rows.sum() / rows.sum())
+        search = PostProcessing(
+            self.config,
+            self.schema.grouping,
+            self.sites,
+            sample,
+            threshold=plain.threshold,
+            share=plain.share,
+            strata=self.schema.control is not None,
+        )
+        decision = search.solve(
+            lambda gains: self._count(search.threshold, costs_of(search, gains)),
+            lambda gains: Scorecard.stored(search, gains),
+        )
+        return replace(decision, notes=list(dict.fromkeys([*plain.notes, *decision.notes])))
+
+    def _without(self, posterior: Posterior, plain: Decision) -> dict[str, Any]:
+        """What leaving out each column would do to accuracy and gap, at the same threshold or the same share."""
+        unknowns, columns = self.fit.unknowns, range(len(self.schema.inputs))
+        terms = [[i for i, term in enumerate(self.layout.terms) if column in term.columns] for column in columns]
+        refitted = [posterior.without(unknowns, np.isin(self.prior.term, numbers)) for numbers in terms]
+        points = self.layout.monotone(self.prior.basis @ np.column_stack([unknowns, *refitted]))
+        thresholds = np.full(points.shape[1], plain.threshold)
+        if plain.share is not None:
+            histograms = self._request(site.COUNT_SCORES, points=points[:, 1:])["histogram"]
+            thresholds[1:] = [threshold_for(plain.share, histogram) for histogram in histograms]
+        points[0] -= np.log(thresholds / (1 - thresholds))
+        counts = self._request(site.COUNT_CANDIDATES, points=points, mix=np.eye(len(thresholds)))["counts"].sum(1)
+
+        axes, lines = axes_of(self.schema), []
+        for name, table in zip([None, *(column.name for column in self.schema.inputs)], counts, strict=True):
+            metrics = overall(ConfusionCounts.of(table, self.schema.groups), axes)
+            shown = {key: metrics.get(key) for key in ("accuracy", "precision", "selection_rate")}
+            lines.append({"column": name, **shown, "gap": metrics[f"{self.config.method.fairness}_gap"]})
+        return {"split": "train", "message": _WITHOUT, "rows": lines}
