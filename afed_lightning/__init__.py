@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from afed_lightning.config import Config, MethodConfig, setting
     from afed_lightning.errors import InputError, Stopped, TrainingError
+    from afed_lightning.estimator import FairClassifier as FairClassifier
     from afed_lightning.federation.requests import Field
     from afed_lightning.jobs.fit import Result, fit
+    from afed_lightning.validation import validate
     from afed_lightning.learners.neural.measurements import measurement
     from afed_lightning.learners.neural.method import Batch, Method
     from afed_lightning.learners.neural.protocol import UNIT
@@ -30,6 +32,9 @@ _HOMES = {
     "methods.registry": ("register",),
     "metrics.counts": ("GroupCounts",),
     "jobs.fit": ("Result", "fit"),
+    "validation": ("validate",),
+    # It is not in `__all__`, since it needs an extra, and `import *` must not.
+    "estimator": ("FairClassifier",),
     "runs.audit": ("audit",),
     "runs.model": ("Model", "load"),
     "sweeps.sweep": ("sweep",),
@@ -55,6 +60,7 @@ __all__ = [
     "register",
     "setting",
     "sweep",
+    "validate",
 ]
 
 

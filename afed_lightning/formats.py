@@ -55,5 +55,8 @@ def _keys_of_format_1(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keys_of_format_2(keys: dict[str, Any]) -> dict[str, Any]:
-    """Units were split by their counts over all sites."""
-    return ({"data.unit_split": "counts"} if keys.get("data.unit") else {}) | keys
+    """Units were split by their counts over all sites, and the search for multipliers tried one step at a time."""
+    released: dict[str, Any] = {"data.as_format": 2} | ({"data.unit_split": "counts"} if keys.get("data.unit") else {})
+    if keys.get("method.name") in ("budget", "local"):
+        released["method.candidates"] = 1
+    return released | keys

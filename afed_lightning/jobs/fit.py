@@ -1,5 +1,7 @@
 """`fit`: check everything that can be checked without torch, claim the run folder, then train."""
 
+import os
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, Source, to_layer
 from afed_lightning.data.dataset import Dataset
 from afed_lightning.data.load import load_dataset
+from afed_lightning.data.raw import InMemory
 from afed_lightning.errors import InputError
 from afed_lightning.jobs.callbacks import assemble, reading_progress
 from afed_lightning.jobs.cluster import Cluster, catching
@@ -19,7 +22,7 @@ from afed_lightning.jobs.runtime import launch
 from afed_lightning.learners.base import Learner, UserCode
 from afed_lightning.methods import registry
 from afed_lightning.privacy.transport import Privacy
-from afed_lightning.runs.folder import CONFIG, RunFolder
+from afed_lightning.runs.folder import CONFIG, FOLDS, RunFolder
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.runs.resuming import nothing_to_resume, resumed_config
 from afed_lightning.sites import require_extra
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
     from afed_callbacks import Callback
     from afed_lightning.runs.model import Model
+    from afed_lightning.sites.transport import SitesTransport
 
     Rows = pd.DataFrame | Mapping[str, pd.DataFrame] | Dataset
 
@@ -98,12 +102,39 @@ def fit(
     return train([to_layer(source) for source in config], data, code, listeners, progress)
 
 
-def train(layers: list[Layer], data: "Rows | None", code: UserCode, callbacks: Sequence[Any], progress: bool) -> Result:
-    """`fit`, with its arguments gathered."""
+def in_memory(layers: list[Layer], data: Any) -> tuple[list[Layer], Any]:
+    """Move what a config cannot hold, a function as `partition.by` or frames as `data.test_path`, to the data."""
+    given = {key: value for layer in layers for key, value in layer.items()}
+    partition = given["partition.by"] if callable(given.get("partition.by")) else None
+    test = None if isinstance(given.get("data.test_path"), str | os.PathLike) else given.get("data.test_path")
+    if partition is None and test is None:
+        return layers, data
+    stored = {"partition.by": "function"} if partition else {}
+    stored |= {} if test is None else {"data.test_path": None}
+    layers = [layer | {key: stored[key] for key in stored.keys() & layer} for layer in layers]
+    return layers, InMemory(data, test, partition)
+
+
+def settings_of(layers: list[Layer]) -> Config:
     resume = next((layer["resume"] for layer in reversed(layers) if layer.get("resume")), None)
-    settings = resumed_config(resume, layers) if resume else resolve(*layers)
-    cluster = Cluster.of(settings.fabric)
-    folder = RunFolder(Path(resume or settings.out)) if resume or settings.out else None  # type: ignore[arg-type]
+    return resumed_config(resume, [*layers, {"resume": resume}]) if resume else resolve(*layers)
+
+
+def train(
+    layers: list[Layer],
+    data: Any,
+    code: UserCode,
+    callbacks: Sequence[Any],
+    progress: bool,
+    sites: "SitesTransport | None" = None,
+) -> Result:
+    """`fit`, with its arguments gathered. `sites` is an open transport, for one of several runs of a job."""
+    layers, data = in_memory(layers, data)
+    settings = settings_of(layers)
+    cluster, resume = Cluster.of(settings.fabric), settings.resume
+    folder = RunFolder(Path(place)) if (place := resume or settings.out) else None
+    if folder and resume and (folder.path / FOLDS).exists():
+        raise InputError(f"{folder.path} holds a cross-validation. Use afed validate --resume.")
     if folder and resume and _done(folder, settings):
         return Result(folder.path, folder.config(), folder.summary(), cluster.leads, code)
     if folder and not resume and cluster.leads:
@@ -123,11 +154,11 @@ def train(layers: list[Layer], data: "Rows | None", code: UserCode, callbacks: S
     signals: list[int] = []
     with ExitStack() as stack:
         stack.enter_context(catching(signals.append))
-        path, summary = _claim(stack, settings) if cluster.leads else None, None
+        path, summary = claim(stack, settings) if cluster.leads else None, None
         if path and at_real_sites:
             from afed_lightning.jobs.coordinator import coordinate
 
-            settings = coordinate(learner, path, listeners, lambda: (signals or [0])[-1])
+            settings = coordinate(learner, path, listeners, lambda: (signals or [0])[-1], *[sites] * bool(sites))
         else:
             if path:
                 privacy.keep_in(path)
@@ -159,7 +190,7 @@ def _done(folder: RunFolder, config: Config) -> bool:
     return nothing_to_resume(folder, config) and not (folder.path / SUMS).exists()
 
 
-def _claim(stack: ExitStack, config: Config) -> Path:
+def claim(stack: ExitStack, config: Config) -> Path:
     """Lock the folder until the stack closes. A new one gets its config now, so it can be resumed from the start."""
     folder = RunFolder(Path(config.resume)) if config.resume else RunFolder.create(config)
     stack.enter_context(folder.locked())
@@ -167,8 +198,11 @@ def _claim(stack: ExitStack, config: Config) -> Path:
         return folder.path
 
     def free_if_refused(kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, InputError) and [entry.name for entry in folder.path.glob("[!.]*")] == [CONFIG]:
-            (folder.path / CONFIG).unlink()
+        """If the run was refused before it began, the same `out` serves for the mended command."""
+        files = [path for path in folder.path.rglob("[!.]*") if path.is_file()]
+        if isinstance(error, InputError) and {path.name for path in files} <= {CONFIG, FOLDS}:
+            for path in folder.path.glob("[!.]*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     folder.check_unused()
     folder.write_config(config)

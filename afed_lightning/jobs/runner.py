@@ -22,7 +22,7 @@ from afed_lightning.jobs.cluster import catching
 from afed_lightning.learners.base import Learner
 from afed_lightning.methods import registry
 from afed_lightning.runs.checkpoint import load_checkpoint, save_model
-from afed_lightning.runs.folder import SUMMARY, RunFolder
+from afed_lightning.runs.folder import SUMMARY, TOTALS, RunFolder
 from afed_lightning.runs.resuming import is_incidental
 from afed_lightning.runs.summary import summarise, totals_of
 
@@ -76,7 +76,7 @@ def run_job(
         summary["exchanges"] = profile.exchanges + setting_up + run.exchanges + transport.exchanges - before
         save_model(folder, config, profile.schema, decision, *server.saved(decision))
         if config.data.fold or config.data.test_site:
-            write_json(folder / "totals.json", {"format": FORMAT, "test": totals["test"].to_json()})
+            write_json(folder / TOTALS, {"format": FORMAT, "test": totals["test"].to_json()})
         write_json(folder / SUMMARY, summary)
         runtime.call("on_run_end", run=run, summary=summary)
     finally:

@@ -22,6 +22,8 @@ CONFIG, HISTORY, SUMMARY = "config.yaml", "history.csv", "summary.json"
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 LATEST, PREVIOUS = "checkpoint.safetensors", "checkpoint-previous.safetensors"
 BACKBONE = "backbone"
+#: Of a cross-validation: its plan and its result, and in each fold's folder the test rows' counts.
+FOLDS, VALIDATION, TOTALS = "folds.json", "validation.json", "totals.json"
 
 
 @dataclass(frozen=True)
