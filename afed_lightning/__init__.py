@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from afed_lightning.estimator import FairClassifier as FairClassifier
     from afed_lightning.federation.requests import Field
     from afed_lightning.jobs.fit import Result, fit
-    from afed_lightning.validation import validate
     from afed_lightning.learners.neural.measurements import measurement
     from afed_lightning.learners.neural.method import Batch, Method
     from afed_lightning.learners.neural.protocol import UNIT
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from afed_lightning.runs.audit import audit
     from afed_lightning.runs.model import Model, load
     from afed_lightning.sweeps.sweep import sweep
+    from afed_lightning.validation import validate
 
 _HOMES = {
     "federation.requests": ("Field",),

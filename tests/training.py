@@ -1,7 +1,5 @@
 """Small made-up federations, and short ways to train on them."""
 
-import numpy as np
-import pandas as pd
 import torch
 from lightning.fabric import Fabric
 
@@ -15,8 +13,10 @@ from afed_lightning.jobs.runner import configured
 from afed_lightning.learners.neural.protocol import Batch
 from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
+from tests.tables import applicants as applicants
+from tests.tables import graded as graded
 
-METHODS = registry.names()
+METHODS = [name for name in registry.names() if registry.settings_of(name).learner == "neural"]
 FEDERATED = [name for name in METHODS if name not in ("central", "local")]
 
 SMALL = {
@@ -32,31 +32,6 @@ SMALL = {
     "server.weight_decay": 0.1,
     "wandb.mode": "disabled",
 }
-
-
-def applicants(sizes=(150, 90, 61, 40, 23), groups=("f", "m"), seed=0, favour=2):
-    """`height` gives the group away, and the label favours the last group."""
-    rng = np.random.default_rng(seed)
-    rows = sum(sizes)
-    group, skill = rng.integers(len(groups), size=rows), rng.normal(size=rows)
-    lean = group / (len(groups) - 1) - 0.5
-    return pd.DataFrame(
-        {
-            "skill": skill.round(3),
-            "height": (4 * lean + rng.normal(size=rows)).round(3),
-            "degree": rng.choice(["none", "school", "college"], rows),
-            "sex": np.array(groups)[group],
-            "office": np.repeat([f"office{number}" for number in range(len(sizes))], sizes),
-            "hired": np.where(2 * skill + favour * lean + rng.normal(size=rows) > 0, "yes", "no"),
-        }
-    )
-
-
-def graded(*sizes, **arguments):
-    """Applicants whose label has three classes. The last group is more often `high`."""
-    rows = applicants(*sizes, **arguments)
-    merit = 2 * rows.skill + 0.4 * rows.height + np.random.default_rng(1).normal(size=len(rows))
-    return rows.assign(hired=np.select([merit < -1, merit > 1], ["low", "high"], "middle"))
 
 
 def train(out, *layers, data=None, **arguments):
