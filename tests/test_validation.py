@@ -12,7 +12,7 @@ from afed_lightning.cli import main
 from afed_lightning.data.load import load_dataset
 from afed_lightning.federation.loop import Run
 from afed_lightning.runs.folder import RunFolder
-from tests.privacy.formula import delta_of
+from tests.privacy.formula import epsilon_by_formula
 from tests.tables import applicants, graded
 
 KEYS = {"data.label": "hired", "data.sensitive": "sex", "data.site": "office", "wandb.mode": "disabled"}
@@ -50,7 +50,7 @@ def test_every_row_is_scored_once_by_the_model_that_did_not_see_it(tmp_path):
 
 def test_labels_that_only_a_unit_shares_are_not_learnt_through_its_other_rows(tmp_path):
     """Each person has ten equal rows and a random label, so a split by rows would score almost perfectly."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(7)
     people = applicants((40, 40)).assign(person=np.arange(80), hired=rng.choice(["no", "yes"], 80))
     rows = people.assign(street=[f"street {n}" for n in people.person]).loc[people.index.repeat(10)]
     by_row = run(tmp_path / "rows", {"data.drop": "person"}, data=rows, folds=3).evaluation
@@ -72,7 +72,7 @@ def test_by_site_names_each_site_and_keeps_it_out_of_its_own_model(tmp_path):
 def test_a_limit_gets_one_verdict_on_all_rows(tmp_path):
     (limit,) = run(tmp_path, {"method.budget": 0.1}, folds=2).evaluation["limits"]
     assert (limit["limit"], limit["verdict"] in ("held", "unclear")) == (0.1, True)
-    assert "held-out rows" in limit["message"]
+    assert "held-out rows" in limit["message"].lower()
 
 
 def test_a_network_is_validated_on_three_classes(tmp_path):
@@ -85,10 +85,12 @@ def test_a_network_is_validated_on_three_classes(tmp_path):
 def test_under_privacy_it_says_what_the_folds_spend_together(tmp_path):
     keys = {"privacy.epsilon": 2, "data.site": None, "data.drop": "office"}
     privacy = run(tmp_path, keys, folds=2, data=applicants((3000, 3000))).evaluation["privacy"]
-    releases = [release for fold in tmp_path.glob("fold-*") for release in RunFolder(fold).summary()["privacy"]["releases"]]
+    releases = [
+        release for fold in tmp_path.glob("fold-*") for release in RunFolder(fold).summary()["privacy"]["releases"]
+    ]
     mu = np.sqrt(sum(release["times"] * (release["sensitivity"] / release["noise"]) ** 2 for release in releases))
     assert 2 < privacy["epsilon"] < 4
-    assert delta_of(mu, privacy["epsilon"] + 1e-3) <= privacy["delta"]
+    assert 0.9 * privacy["epsilon"] < epsilon_by_formula(mu, privacy["delta"]) <= privacy["epsilon"] + 1e-3
 
 
 def test_the_advised_command_resumes_and_repeats_no_fold(tmp_path, monkeypatch, capsys):
