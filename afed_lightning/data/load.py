@@ -1,6 +1,7 @@
 """From a config to a `Dataset`: both halves of the survey, in one process."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 
 import pandas as pd
 
@@ -28,3 +29,14 @@ def prepared(preprocessor: Preprocessor, connect: Callable[[Handler], Transport]
     """The data set of a worker that has every site."""
     profile = infer_schema(connect(Dispatcher(preprocessor)), preprocessor.config)
     return Dataset(**vars(profile) | vars(preprocessor.dataset))
+
+
+def site_names(config: Config, frame: pd.DataFrame | Mapping[str, pd.DataFrame] | InMemory | None = None) -> list[str]:
+    """The simulated sites that `data.test_site` may name. No image is decoded, and no privacy budget is spent."""
+    config = deepcopy(config)
+    # Under a fold, the sites that have only test rows are kept too.
+    config.data.fold, config.data.test_site = [1, 1000], None
+    if config.privacy.epsilon is not None:
+        config.data.site = None
+    config.privacy.epsilon = config.model.backbone = None
+    return prepared(Preprocessor(config, frame, name="rank 0", decode=False)).sites

@@ -14,6 +14,7 @@ PLACEMENT = (
     "data.path",
     "data.test_path",
     "data.cache",
+    "data.as_format",
     "fabric.accelerator",
     "fabric.timeout",
     "train.threads",

@@ -27,8 +27,8 @@ _COMPARISON = re.compile(r"\s*(<=|>=|<|>|≤|≥)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:
 _SIGNS = {">": (operator.gt, "<="), ">=": (operator.ge, "<"), "<": (operator.lt, ">="), "<=": (operator.le, ">")}
 
 
-def _key(key: str, responses: bool) -> str:
-    return "" if key == "na" else _ANSWERS.get(key, key) if responses else key
+def _key(key: str, answers: bool) -> str:
+    return "" if key == "na" else _ANSWERS.get(key, key) if answers else key
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Label:
     #: What becomes of any other value.
     others: Literal["refused", "negative", "missing"] = "refused"
     #: Whether `yes`, `Y` and `T` are spellings of 1, and their opposites of 0.
-    responses: bool = True
+    answers: bool = True
     #: For a label of numbers, the sign and the bound of those that are positive.
     comparison: list[Any] | None = None
     notation: Notation | None = None
@@ -49,12 +49,12 @@ class Label:
     def read(self, column: Column) -> np.ndarray:
         """Each row's index into `classes`, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
-        new = [i for i, key in enumerate(column.keys) if _key(key, self.responses) not in index]
+        new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
         if new and self.others == "refused":
             found = listing(column.text.take(new).to_pylist())
             raise InputError(f"The label {self.column!r} has {found}, but the model knows {listing(self.classes)}.")
         other = 0 if self.others == "negative" else MISSING
-        label = column.lookup(lambda key: index.get(_key(key, self.responses), other))
+        label = column.lookup(lambda key: index.get(_key(key, self.answers), other))
         if self.comparison and self.notation:
             values, (sign, bound) = self.notation.read(column), self.comparison
             return np.where(np.isnan(values), label, _SIGNS[sign][0](values, bound))
@@ -79,8 +79,8 @@ def infer_label(context: SchemaContext, *, many: bool = False) -> Label:
         )
     found = common_values(context, {name: hashed}, training=False)[name]
     unnamed = max(hashed.filled - found.total(), 0)
-    responses = _are_answers({value_key(text) for text in found} - {"na"}, context.data.format_1)
-    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), responses))}
+    answers = _are_answers({value_key(text) for text in found} - {"na"}, context.data.format_1)
+    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), answers))}
     values = commonest(spellings)
     shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")
     if len(values) < 2:
@@ -88,7 +88,7 @@ def infer_label(context: SchemaContext, *, many: bool = False) -> Label:
         raise InputError(f"The label {name!r} has {found_only}, so there is nothing to learn.{context.hidden_by_noise}")
 
     if positive is not None:
-        chosen = _chosen(context, name, positive, values, responses)
+        chosen = _chosen(context, name, positive, values, answers)
     elif (obvious := _obvious_positive(list(values))) and not unnamed:
         chosen = [obvious]
     else:
@@ -105,10 +105,10 @@ def infer_label(context: SchemaContext, *, many: bool = False) -> Label:
         raise InputError(f"data.positive takes every value of the label {name!r}, so there is nothing to learn.")
     selected = " or ".join(values[key] for key in chosen)
     if len(rest) > 1 or unnamed:
-        return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", responses)
+        return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", answers)
     # Under privacy one odd row may not end the job, since that would show that it is there.
     others: Literal["refused", "missing"] = "missing" if context.private else "refused"
-    return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, responses)
+    return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, answers)
 
 
 def _doubt_about_classes(context: SchemaContext, rows: dict[str, int]) -> str | None:
@@ -145,7 +145,7 @@ def _classes(context: SchemaContext, values: dict[str, str], rows: dict[str, int
     if unnamed:
         context.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
     classes = [typed[key] for key in keys]
-    return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", responses=False)
+    return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", answers=False)
 
 
 def _compared(context: SchemaContext, name: str, positive: str) -> Label | None:
@@ -172,10 +172,10 @@ def _are_answers(keys: Collection[str], format_1: bool) -> bool:
 
 
 def _chosen(
-    context: SchemaContext, name: str, positive: str | list[str], values: dict[str, str], responses: bool
+    context: SchemaContext, name: str, positive: str | list[str], values: dict[str, str], answers: bool
 ) -> list[str]:
     def key_of(value: str) -> str:
-        return _key(value_key(value), responses)
+        return _key(value_key(value), answers)
 
     if isinstance(positive, str):
         positive = [positive] if key_of(positive) in values else [*map(str.strip, positive.strip("[]").split(","))]
