@@ -33,7 +33,7 @@ def afed(layers: list[Any], pause: Pause) -> None:
 
 def products(layers: list[Any], pause: Pause) -> None:
     """Only the dense products of the forward and backward passes, stacked, into memory that is set aside."""
-    from afed_lightning.learners.neural.products import quick_products
+    from afed_lightning.learners.neural.matmuls import fast_matmuls
 
     config, model, sites, _ = _setting(layers)
     rows = sum(len(y) for _, y in sites) // len(sites)
@@ -42,7 +42,7 @@ def products(layers: list[Any], pause: Pause) -> None:
     x, z, hidden = (torch.randn(len(sites), width, size) for size in (*first.shape[1:], second.shape[2]))
     gradients = [torch.empty_like(like) for like in (second, z, first)]
     for _ in range(config.train.rounds):
-        with quick_products(len(sites) * width):
+        with fast_matmuls(len(sites) * width):
             for _ in range(round(rows * (config.train.local_epochs or 1) / width)):
                 torch.bmm(torch.bmm(x, first, out=z), second, out=hidden)
                 torch.bmm(z.mT, hidden, out=gradients[0])

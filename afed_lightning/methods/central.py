@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from afed_lightning.config import Config
 from afed_lightning.config.methods import CentralConfig, MixupConfig
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
@@ -15,6 +16,10 @@ S = TypeVar("S", bound=MixupConfig)
 
 class FairMixup(Method[S]):
     """CE + λ·|mean slope of f between real rows of different groups|."""
+
+    @classmethod
+    def needs_latent(cls, config: Config) -> bool:
+        return getattr(config.method, "debias", "mixup") == "mixup"
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, int]) -> dict[str, np.ndarray]:
         pick = rng.random(shape, np.float32)

@@ -18,6 +18,10 @@ class Local(Method[LocalConfig]):
         limited = cls is Local and config and isinstance(config.method, LocalConfig) and config.method.limits()
         return super().__new__(LimitedLocal if limited else cls)
 
+    @classmethod
+    def needs_latent(cls, config: Config) -> bool:
+        return config.method.needs_groups()
+
 
 class LimitedLocal(PostProcessed[LocalConfig], Local):
     """Under a limit, each site does alone what `budget` does for all, and meets the limit on its own rows."""

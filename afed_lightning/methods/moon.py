@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn.functional import cosine_similarity, softplus
 
+from afed_lightning.config import Config
 from afed_lightning.config.baselines import MoonConfig
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
@@ -12,9 +13,9 @@ from afed_lightning.learners.neural.protocol import Batch, Server
 from afed_lightning.methods.penalties import penalised
 
 
-def contrastive_loss(own: Tensor, shared: Tensor, previous: Tensor, temperature: float) -> Tensor:
+def contrastive_loss(local: Tensor, shared: Tensor, previous: Tensor, temperature: float) -> Tensor:
     """CE([cos(z, z_global), cos(z, z_previous)] / τ, first), [rows]."""
-    return softplus((cosine_similarity(own, previous, -1) - cosine_similarity(own, shared, -1)) / temperature)
+    return softplus((cosine_similarity(local, previous, -1) - cosine_similarity(local, shared, -1)) / temperature)
 
 
 class Moon(Method[MoonConfig]):
@@ -22,8 +23,12 @@ class Moon(Method[MoonConfig]):
 
     Settings = MoonConfig
 
+    @classmethod
+    def needs_latent(cls, config: Config) -> bool:
+        return True
+
     def brief(self, server: Server) -> Tensors:
-        return server.nets.state_dict()
+        return dict(server.weights)
 
     def remember(self, weights: Tensors) -> Tensors:
         return weights
@@ -31,9 +36,9 @@ class Moon(Method[MoonConfig]):
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         previous = {name: state[name] for name in briefing}
         anchors = [_anchor(nets, weights, batch.x) for weights in (briefing, previous)]
-        own = _project(nets, batch.x)
-        contrast = contrastive_loss(own, anchors[0], anchors[1], self.settings.temperature)
-        label_loss = self.label_loss(nets.label_head.from_projection(own), batch)
+        local = _project(nets, batch.x)
+        contrast = contrastive_loss(local, anchors[0], anchors[1], self.settings.temperature)
+        label_loss = self.label_loss(nets.label_head.from_projection(local), batch)
         return penalised(label_loss, self.settings.mu, batch.mean(contrast))
 
 

@@ -1,7 +1,9 @@
 """Methods by name. Looking up a built-in method's settings imports no torch."""
 
+import sys
+import warnings
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,9 +35,13 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
     "fedgft": (settings.FedGFTConfig, "FedGFT"),
     "moon": (baselines.MoonConfig, "Moon"),
     "fedprox": (baselines.FedProxConfig, "FedProx"),
+    "scaffold": (baselines.ScaffoldConfig, "Scaffold"),
+    "qffl": (baselines.QFFLConfig, "QFFL"),
     "central": (settings.CentralConfig, "Central"),
     "local": (settings.LocalConfig, "Local"),
 }
+#: These names were free in earlier releases, so a user's method may have one. It then wins.
+_NEWLY_SHIPPED = ("scorecard", "scaffold", "qffl")
 #: The method that fairness's cost is measured from, and the methods that a sweep compares by default.
 BASELINE = "fedavg"
 COMPARED = ("fedavg", "local", "budget", "afed_gan", "afed_g", "fedgft")
@@ -46,22 +52,36 @@ _registered: dict[str, "type[Method[Any]]"] = {}
 
 
 def register(name: str) -> Callable[[M], M]:
-    """A class decorator that makes a `Method` available as `method.name`."""
-    if name in _BUILT_IN:
+    """A class decorator that makes a subclass of `Method` available. It warns of what looks like a misspelt hook.
+
+    Args:
+        name: The value of `method.name` that chooses it.
+    """
+    if name in _BUILT_IN and name not in _NEWLY_SHIPPED:
         raise InputError(f"{name!r} is a built-in method. Register yours under another name.")
-
-    def add(method: M) -> M:
-        _registered[name] = _checked(method)
-        return method
-
-    return add
+    return partial(_add, name)
 
 
-def _checked(method: M) -> M:
-    for name in ("trade_off", "sweep"):
-        if isinstance(vars(method).get(name), str | tuple | list | dict) and not getattr(method.Settings, name):
-            raise InputError(f"{method.__name__} sets `{name}`, which belongs on its `Settings` class. Move it there.")
+def _add(name: str, method: M) -> M:
+    for key in ("trade_off", "sweep"):
+        if isinstance(vars(method).get(key), str | tuple | list | dict) and not getattr(method.Settings, key):
+            raise InputError(f"{method.__name__} sets `{key}`, which belongs on its `Settings` class. Move it there.")
+    hides = f"AFed now ships a method named {name!r}. Yours is used in its place; rename yours to have both."
+    for sentence in [*method.mistakes(), *([hides] if name in _NEWLY_SHIPPED else [])]:
+        warnings.warn(sentence, stacklevel=2)
+    _registered[name] = method
     return method
+
+
+def _is_shipped(name: str) -> bool:
+    plugged_in = name in _NEWLY_SHIPPED and name in _plug_ins(tuple(sys.path))
+    return name in _BUILT_IN and name not in _registered and not plugged_in
+
+
+@cache
+def _plug_ins(path: tuple[str, ...]) -> set[str]:
+    """Listing entry points reads every installed package's metadata, so it is done once for each `sys.path`."""
+    return entry_points(group=ENTRY_POINTS).names
 
 
 def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
@@ -71,7 +91,7 @@ def registered(wanted: set[str]) -> dict[str, "type[Method[Any]]"]:
 
 def adopt(name: str, method: "type[Method[Any]]") -> None:
     """In a new process, take over a method that the parent knew by this name."""
-    if name not in _BUILT_IN:
+    if name not in _BUILT_IN or name in _NEWLY_SHIPPED:
         _registered[name] = method
 
 
@@ -90,20 +110,22 @@ def names() -> list[str]:
 
 def loaded() -> dict[str, type[MethodConfig]]:
     """The settings of each method that is known without importing a plug-in."""
-    return {name: settings_of(name) for name in [*_BUILT_IN, *_registered]}
+    shipped = {name: entry[0] for name, entry in _BUILT_IN.items()}
+    return shipped | {name: method.Settings for name, method in _registered.items()}
 
 
 def settings_of(name: str) -> type[MethodConfig]:
-    return _BUILT_IN[name][0] if name in _BUILT_IN else method_of(name).Settings
+    return _BUILT_IN[name][0] if _is_shipped(name) else method_of(name).Settings
 
 
 def method_of(name: str) -> "type[Method[Any]]":
-    if name in _BUILT_IN:
+    if _is_shipped(name):
         return resolve_name(f"afed_lightning.methods.{name}:{_BUILT_IN[name][1]}")
     if name not in _registered:
         if name not in names():
-            raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{nearest(name, names())}")
-        _registered[name] = _checked(entry_points(group=ENTRY_POINTS)[name].load())
+            hint = nearest(name, names()) or " To use a method of your own, give its file with --plugin."
+            raise InputError(f"method.name must be one of {', '.join(names())}, not {name!r}.{hint}")
+        _add(name, entry_points(group=ENTRY_POINTS)[name].load())
     return _registered[name]
 
 

@@ -1,6 +1,6 @@
 """A trained model as one module: its networks and its decision rule."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -11,10 +11,10 @@ from afed_lightning.config import ModelConfig
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.learners.neural.extractors import build_extractor
+from afed_lightning.learners.neural.extractors import build_extractor, whole_model
 from afed_lightning.learners.neural.folds import ensemble
 from afed_lightning.learners.neural.margins import margin_of
-from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Networks, Tensors, part
+from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Logits, Networks, Tensors, site_prefix
 from afed_lightning.metrics.limits import Limit
 
 
@@ -48,7 +48,7 @@ class Classifier(nn.Module):
         weights: Tensors,
         schema: Schema,
         *,
-        extractor: nn.Module | None = None,
+        extractor: nn.Module | Mapping[str, nn.Module] | None = None,
         site: str | None = None,
         fairness: str = "dp",
     ) -> Self:
@@ -61,17 +61,24 @@ class Classifier(nn.Module):
             decision = _with_limits(Decision(**record["decision"]), fairness)
             if record["sites"]:
                 position = _position(site, record["sites"])
-                weights = {name: stack[position] for name, stack in weights.items()}
+                weights = weights_of(position, weights, record.get("personal", weights))
                 decision = decision.at_site(record["sites"][position])
-            sizes = ModelConfig(**record["model"])
+            if not record["sites"] and not weights.keys() >= set(record.get("personal", ())):
+                raise InputError(
+                    "The parts in model.personal never left their sites, so this folder has no whole model. "
+                    "Use the run folder that `afed join` wrote at a site."
+                )
+            if isinstance(extractor, Mapping):
+                extractor = extractor[list(extractor)[_position(site, [*map(str, extractor)])]]
+            sizes, whole = ModelConfig(**record["model"]), bool(record.get("whole_model"))
             hidden = sizes.hidden if len(schema.shape) == 1 and extractor is None else []
             if decision.folds * (1 + len(hidden)) > len(weights):
                 raise ValueError("it lists more layers than there are weights")
             # The meta device allocates nothing, so sizes that the weights do not bear out cost no memory.
             with torch.device("meta"):
-                nets = ensemble([_networks(sizes, schema, decision, extractor) for _ in range(decision.folds)])
+                nets = ensemble([_networks(sizes, schema, decision, extractor, whole) for _ in range(decision.folds)])
             nets.load_state_dict(weights, assign=True)
-            _check_rule(decision, len(schema.groups), len(schema.classes))
+            check_rule(decision, len(schema.groups), len(schema.classes))
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
@@ -84,11 +91,27 @@ class Classifier(nn.Module):
 
 def weights_to_save(weights: Tensors, decision: Decision) -> Tensors:
     """Those of a run's weights that prediction needs."""
-    return part(weights, "extractor", "label_head", *(["attribute_head"] if decision.budget is not None else []))
+    needed = ("extractor", "label_head", *(["attribute_head"] if decision.budget is not None else []))
+    return {name: value for name, value in weights.items() if name.partition(".")[0].rpartition(":")[2] in needed}
 
 
-def _networks(sizes: ModelConfig, schema: Schema, decision: Decision, extractor: nn.Module | None) -> Networks:
+def weights_of(position: int, weights: Tensors, personal: Collection[str]) -> Tensors:
+    """One site's weights, from those of a run in which sites have personal parts."""
+    prefix, chosen = site_prefix(position), {}
+    for name, value in weights.items():
+        if name.startswith(prefix):
+            chosen[name.removeprefix(prefix)] = value[0]
+        elif not name[0].isdigit():
+            chosen[name] = value[position] if name in personal else value
+    return chosen
+
+
+def _networks(
+    sizes: ModelConfig, schema: Schema, decision: Decision, extractor: nn.Module | None, whole: bool
+) -> Networks:
     classes = len(schema.classes)
+    if whole and extractor is not None:
+        return Networks(extractor=whole_model(extractor, schema.shape, classes), label_head=Logits(classes))
     nets = Networks(
         extractor=build_extractor(sizes, schema.shape, extractor),
         label_head=LabelHead(sizes.latent, sizes.head, classes, sizes.projection),
@@ -106,10 +129,11 @@ def _with_limits(decision: Decision, fairness: str) -> Decision:
     return replace(decision, limits=[limit])
 
 
-def _check_rule(decision: Decision, groups: int, classes: int) -> None:
+def check_rule(decision: Decision, groups: int, classes: int) -> None:
+    """Raise `ValueError` unless the rule fits a model with so many groups and classes."""
     if not 0 < decision.threshold < 1:
         raise ValueError("the threshold is not between 0 and 1")
-    if decision.budget is not None:
+    if decision.budget is not None or decision.front:
         gains = torch.tensor([point["gains"] for point in decision.front], dtype=torch.float64)
         shape = (groups, 2) if classes == 2 else (groups, classes, classes)
         if (

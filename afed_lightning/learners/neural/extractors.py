@@ -11,24 +11,35 @@ from torch.utils.checkpoint import checkpoint
 
 from afed_lightning.config import ModelConfig
 from afed_lightning.errors import InputError
+from afed_lightning.learners.neural.matmuls import InputLayer
 from afed_lightning.learners.neural.networks import Linear
-from afed_lightning.learners.neural.nonzeros import InputLayer
 
-#: Pixels in one pass through the convolutions: 1,024 pictures of 32 px, or 20 of 224 px.
+#: Pixels in one pass through the convolutions: 1,024 images of 32 px, or 20 of 224 px.
 PIXELS_AT_ONCE = 2**20
 
 
 def build_extractor(model: ModelConfig, shape: tuple[int, ...], custom: nn.Module | None = None) -> nn.Module:
-    """The extractor for rows of this shape: (width,) for a table, (size, size, 3) for pictures."""
-    pictures = len(shape) == 3
+    """The extractor for rows of this shape: (width,) for a table, (size, size, 3) for images."""
+    images = len(shape) == 3
     if custom is not None:
-        body, width = _probed(deepcopy(custom), (3, *shape[:2]) if pictures else shape)
+        body, width = _probed(custom, shape, "extractor")
         layers = nn.Sequential(body, nn.Flatten(), nn.Linear(width, model.latent), nn.ReLU())
-    elif not pictures:
+    elif not images:
         layers = _perceptron(shape[0], *model.hidden, model.latent)
     else:
         layers = _moon_network(model, shape[0]) if model.network == "moon" else _convolutions(model)
-    return ImageExtractor(layers) if pictures else layers
+    return ImageExtractor(layers) if images else layers
+
+
+def whole_model(model: nn.Module, shape: tuple[int, ...], classes: int) -> nn.Module:
+    """A copy of a user's model from rows to logits, to take the extractor's place."""
+    body, width = _probed(model, shape, "model")
+    if width != classes and (width, classes) != (1, 2):
+        wanted = "one logit or two" if classes == 2 else f"{classes} logits"
+        raise InputError(f"The label has {classes} classes, so the model must give {wanted} a row, not {width}.")
+    if not any(weight.requires_grad for weight in body.parameters()):
+        raise InputError("The model has no parameters to train.")
+    return ImageExtractor(body) if len(shape) == 3 else body
 
 
 def _perceptron(inputs: int, *widths: int) -> nn.Sequential:
@@ -37,7 +48,7 @@ def _perceptron(inputs: int, *widths: int) -> nn.Sequential:
 
 
 def _convolutions(model: ModelConfig) -> nn.Sequential:
-    """The AFed paper's five 3×3 stride-2 convolutions. Above 32 px, what is left of the picture is averaged."""
+    """The AFed paper's five 3×3 stride-2 convolutions. Above 32 px, what is left of the image is averaged."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([3, *(model.channels * times for times in (1, 2, 4, 4)), model.latent]):
         convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
@@ -58,18 +69,24 @@ def _moon_network(model: ModelConfig, size: int) -> nn.Sequential:
 
 
 class _Standardise(nn.Module):
-    """By round figures for photographs, so that no statistic of the sites' pictures is needed."""
+    """By round numbers for photographs, so that no statistic of the sites' images is needed."""
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - 0.5).mul_(4)
 
 
-def _probed(custom: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def _probed(custom: nn.Module, shape: tuple[int, ...], role: str) -> tuple[nn.Module, int]:
+    """A copy of a user's module, and how many values it gives for a row."""
+    shape = (3, *shape[:2]) if len(shape) == 3 else shape
     try:
         with torch.no_grad(), torch.device("cpu"):
-            return custom, custom.cpu().float().eval()(torch.zeros(2, *shape))[0].numel()
+            copy = deepcopy(custom).cpu().float().eval()
+            return copy, copy(torch.zeros(2, *shape))[0].numel()
     except RuntimeError as error:
-        raise InputError(f"The extractor must take a batch of rows of shape {list(shape)}: {error}") from error
+        raise InputError(
+            f"The {role} must take a batch of rows of shape {list(shape)}: {error}. "
+            "A lazy first layer, such as nn.LazyLinear, finds the width by itself."
+        ) from error
 
 
 class _BatchNorm(nn.BatchNorm2d):
@@ -91,22 +108,22 @@ class ImageExtractor(nn.Module):
         super().__init__()
         self.layers = layers
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        pieces = min(len(pictures), -(-pictures[..., 0].numel() // PIXELS_AT_ONCE))
+    def forward(self, images: Tensor) -> Tensor:
+        pieces = min(len(images), -(-images[..., 0].numel() // PIXELS_AT_ONCE))
         if pieces <= 1:
-            return self._piece(pictures)
-        return torch.cat([self._lean(piece) for piece in pictures.tensor_split(pieces)])
+            return self._piece(images)
+        return torch.cat([self._lean(piece) for piece in images.tensor_split(pieces)])
 
-    def _piece(self, pictures: Tensor) -> Tensor:
+    def _piece(self, images: Tensor) -> Tensor:
         # The permuted view is already channels_last.
-        return self.layers(pictures.permute(0, 3, 1, 2).to(next(self.parameters()).dtype) / 255)
+        return self.layers(images.permute(0, 3, 1, 2).to(next(self.parameters()).dtype) / 255)
 
-    def _lean(self, pictures: Tensor) -> Tensor:
+    def _lean(self, images: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
-            return self._piece(pictures)
+            return self._piece(images)
         return checkpoint(
             self._piece,
-            pictures,
+            images,
             use_reentrant=False,
             context_fn=lambda: (nullcontext(), self._counted_once()),
         )

@@ -1,18 +1,21 @@
-"""Declaring what a method may ask about the rows, and the measurements that every run makes."""
+"""Declaring what a method may measure on the sites' rows, and the measurements that any run may make."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Literal
 
 import torch
+from annotated_types import Interval
 from torch import Tensor
 
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.federation.requests import Field, Request, declare
+from afed_lightning.federation.arguments import Scope
+from afed_lightning.federation.requests import Arguments, Field, Request, declare
 from afed_lightning.learners.neural.margins import select
 from afed_lightning.learners.neural.networks import Networks
-from afed_lightning.learners.neural.protocol import Bins, Scored
-from afed_lightning.metrics.scores import BINS, likeliest, score_bin
+from afed_lightning.learners.neural.protocol import UNIT, Bins, Scored
+from afed_lightning.metrics.scores import BINS, score_bin
 
 #: (networks, rows, **arguments) → a value for each row. A site sends only their sums by group and label.
 Function = Callable[..., Mapping[str, Tensor | Bins]]
@@ -20,6 +23,8 @@ Function = Callable[..., Mapping[str, Tensor | Bins]]
 
 @dataclass(frozen=True)
 class Measurement:
+    """A function that is installed at the sites, with the requests that call it. `measurement` makes one."""
+
     function: Function
     summed: Request
     by_site: Request | None
@@ -31,57 +36,69 @@ class Measurement:
         return [self.summed, *filter(None, [self.by_site])]
 
 
-#: By the name of each of its questions.
+#: By the name of each of its requests.
 MEASUREMENTS: dict[str, Measurement] = {}
 
 
 def measurement(
     when: str, *, by_site: Literal["site", "shared"] | None = None, whole: bool = False, **fields: Field
 ) -> Callable[[Function], Measurement]:
-    """Declare a function as a question, so that only its name and arguments travel.
+    """A decorator that declares a function for `server.measure`, so that only its name and arguments travel.
 
-    A field of floats needs `unit=UNIT`. With `by_site` it can also be asked site by site; see `Field.seen`.
+    The function takes (networks, rows, **arguments), where the rows are `Scored`. It returns a value for each row,
+    [rows, ...], under each field's name. The server gets their sums, [groups + 1, label, ...].
+
+    Args:
+        when: When it is requested, in words for a site's consent.
+        by_site: Lets it also be requested site by site. See `Field.seen`.
+        whole: Give the function all of a process's rows at once, and not piece by piece.
+        fields: What it returns. A field of floats needs `unit=UNIT`. A field's `shape` is that of one row's value.
     """
 
     def register(function: Function) -> Measurement:
-        # The prefix keeps a user's function from replacing a built-in question of the same name.
-        name = function.__name__ if function.__module__.startswith("afed_lightning.") else f"own_{function.__name__}"
-        apart = None
-        if by_site:
-            own = {key: replace(field, seen=by_site) for key, field in fields.items()}
-            apart = declare(f"{name}_by_site", when, via="measure", **own)
-        declared = Measurement(function, declare(name, when, via="measure", **fields), apart, whole)
+        shipped = function.__module__.startswith("afed_lightning.")
+        # The prefix keeps a user's function from replacing a shipped request of the same name.
+        name = function.__name__ if shipped else f"own_{function.__name__}"
+        # A user's annotations were not written as a schema, so they are not held to be one.
+        request = partial(declare, when=when, via="measure", takes=partial(function, None, None) if shipped else None)
+        summed = {key: field if field.shape is None else _by_cell(field) for key, field in fields.items()}
+        per_site = by_site and request(f"{name}_by_site", **{k: replace(f, seen=by_site) for k, f in summed.items()})
+        declared = Measurement(function, request(name, **summed), per_site, whole)
         MEASUREMENTS.update({request.name: declared for request in declared.requests})
         return declared
 
     return register
 
 
-@measurement("At the end", by_site="shared", counts=Field("Rows by group, label and prediction"))
-def predictions(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
-    return {"counts": Bins(select(Decision(**decision), nets, rows.z, rows.logit, rows.site).long(), rows.classes)}
+def _by_cell(field: Field) -> Field:
+    def shape(arguments: Arguments, scope: Scope) -> tuple[int | str, ...]:
+        return "groups+1", "classes", *(field.shape(arguments, scope) if callable(field.shape) else field.shape or ())
+
+    return replace(field, shape=shape)
 
 
-@measurement("At the end", histogram=Field("Rows by group, label and band of score"))
+_ROWS = Field("Rows by group and label", shape=())
+
+
+@measurement("To set a threshold", histogram=Field("Rows by group, label and band of score", unit=UNIT, shape=(BINS,)))
 def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
-    if rows.classes == 2:
-        return {"histogram": Bins(score_bin(rows.logit), BINS)}
-    best, odds = (torch.as_tensor(own, device=rows.y.device) for own in likeliest(rows.logit.double().cpu().numpy()))
-    return {"histogram": Bins((best == rows.y) * BINS + score_bin(odds), 2 * BINS)}
+    logit = rows.logit if rows.classes == 2 else rows.logit.amax(-1)
+    return {"histogram": Bins(score_bin(logit), BINS, rows.weight)}
 
 
-@measurement("At the end", rows=Field("Rows by group and label"), unit_rows=Field("The summed sizes of their units"))
+@measurement("To set a threshold", counts=Field("Rows by group, label and decision", unit=UNIT, shape=("classes",)))
+def above(nets: Networks, rows: Scored, threshold: Annotated[float, Interval(gt=0, lt=1)]) -> dict[str, Bins]:
+    return {"counts": Bins(select(Decision(threshold), nets, rows.z, rows.logit).long(), rows.classes, rows.weight)}
+
+
+@measurement("In post-processing", rows=_ROWS, unit_rows=Field("The summed sizes of their units", shape=()))
 def units(nets: Networks, rows: Scored) -> dict[str, Tensor]:
-    return {"rows": rows.y.new_ones(len(rows.y)), "unit_rows": rows.unit_rows}
+    return {"rows": torch.ones_like(rows.y), "unit_rows": rows.unit_rows}
 
 
-@measurement("At the end", counts=Field("Rows by group, label, the rule's prediction and the plain threshold's"))
-def changes(nets: Networks, rows: Scored, decision: dict[str, Any]) -> dict[str, Bins]:
-    rule = Decision(**decision)
-    ruled, plain = (select(own, nets, rows.z, rows.logit, rows.site) for own in (rule, Decision(rule.threshold)))
-    return {"counts": Bins(rows.classes * ruled + plain, rows.classes**2)}
+@measurement("Under `data.weight`", rows=_ROWS, weight=Field("Their summed weights", unit=UNIT, shape=()))
+def row_weights(nets: Networks, rows: Scored) -> dict[str, Tensor]:
+    return {"rows": torch.ones_like(rows.y), "weight": rows.weight}
 
 
-def in_force(decision: Decision) -> dict[str, Any]:
-    """The argument of `predictions`: the decision without the rest of its front."""
-    return asdict(replace(decision, front=[decision.point] if decision.front else [], notes=[]))
+changes = units  # Until methods/budget.py no longer lists it.

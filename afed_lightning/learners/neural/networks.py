@@ -13,7 +13,7 @@ _MANY_ROWS = 4096
 
 
 class Linear(nn.Linear):
-    """Under `vmap`, `nn.Linear` scales its bias and adds it into a second copy of the product."""
+    """Under `vmap`, `nn.Linear` scales its bias and adds it into a second copy of the matmul."""
 
     def forward(self, x: Tensor) -> Tensor:
         return (x @ self.weight.T).add_(self.bias)
@@ -82,6 +82,21 @@ class LabelHead(_TwoLayers):
         return sharpness * f * (tangent - (f * tangent).sum(-1, keepdim=True))
 
 
+class Logits(nn.Module):
+    """Stands in for the label head after a whole model, whose outputs are logits already."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.classes = classes
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        # Autocast stops here, as it does in the label head.
+        logits = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+        if self.classes > 2 or logits.dim() == 1:
+            return logits
+        return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
+
+
 class AttributeHead(_TwoLayers):
     """z → logits of the group, [rows, labels, groups]: P(a | z) with one label, P(a | z, y) with more.
 
@@ -98,8 +113,8 @@ class AttributeHead(_TwoLayers):
         """`site` is [rows], or a scalar if all rows are of one site."""
         if self.by_site is None:
             return self._run(z).unflatten(-1, self.shape)
-        hidden, own = self.hidden(z).relu(), self.by_site[site]
-        logits = self.output(hidden) + (own[..., :-1] * hidden.unsqueeze(-2)).sum(-1) + own[..., -1]
+        hidden, offset = self.hidden(z).relu(), self.by_site[site]
+        logits = self.output(hidden) + (offset[..., :-1] * hidden.unsqueeze(-2)).sum(-1) + offset[..., -1]
         return logits.unflatten(-1, self.shape)
 
 
@@ -166,3 +181,8 @@ class Networks(nn.Module):
 def part(weights: Mapping[str, Tensor], *networks: str) -> Tensors:
     """The entries of a state dict that belong to these networks."""
     return {name: value for name, value in weights.items() if name.partition(".")[0] in networks}
+
+
+def site_prefix(position: int) -> str:
+    """Marks a stored tensor that only one site has, because its extractor is its own. It is stored as [1, ...]."""
+    return f"{position}:"

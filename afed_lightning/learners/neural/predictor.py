@@ -29,7 +29,7 @@ _VALUES_AT_ONCE, _UNEXPANDED_ROWS = 2**18, 2048
 
 
 class _Unexpanded:
-    """Stands in for a table's rows, of which the built-in extractor asks only their product with its weights."""
+    """Stands in for a table's rows, of which the built-in extractor asks only their matmul with its weights."""
 
     def __init__(self, features: TableFeatures, rows: slice) -> None:
         self._times = features.product(rows)
@@ -50,8 +50,10 @@ class NeuralPredictor(Predictor):
     def from_files(cls, record: dict[str, Any], weights: dict[str, np.ndarray], schema: Schema, **options: Any) -> Self:
         extractor, site = options.get("extractor"), options.get("site")
         if bool(record.get("own_extractor")) != (extractor is not None):
-            own = "an extractor of its own: pass one like it to `load`"
-            raise InputError(f"The model was trained with {own if extractor is None else 'no extractor of its own'}.")
+            given = "model" if record.get("whole_model") else "extractor"
+            if extractor is None:
+                raise InputError(f"The run was trained with your own {given}: pass one like it to `load` as {given}=.")
+            raise InputError("The model was trained with no extractor of its own.")
         pretrained = Backbone.find(options.get("backbone"), schema.backbone.digest).network if schema.backbone else None
         if schema.backbone and not schema.backbone.frozen:
             extractor, pretrained = pretrained, None
@@ -75,12 +77,12 @@ class NeuralPredictor(Predictor):
     @torch.no_grad()
     def outputs(self, features: Features, sites: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         classes = len(self.schema.classes)
-        found = torch.empty(2, len(features), *([] if classes == 2 else [classes]), dtype=torch.float64)
+        outputs = torch.empty(2, len(features), *([] if classes == 2 else [classes]), dtype=torch.float64)
         with self.threads():
             for rows, x in self._inputs(features):
                 site = None if sites is None else torch.as_tensor(sites[rows])
-                found[0, rows], found[1, rows] = self.classifier(x, site)
-        logit, margin = found.numpy()
+                outputs[0, rows], outputs[1, rows] = self.classifier(x, site)
+        logit, margin = outputs.numpy()
         return logit, margin
 
     def contributions(self, chunk: Chunk, margin: np.ndarray) -> np.ndarray:
@@ -100,7 +102,7 @@ class NeuralPredictor(Predictor):
 
     @contextmanager
     def threads(self) -> Iterator[None]:
-        """One for a table. Its products are too small to share, and take ten times as long if another core is busy."""
+        """One for a table. Its matmuls are too small to share, and take ten times as long if another core is busy."""
         before = torch.get_num_threads()
         torch.set_num_threads(1 if len(self.schema.shape) == 1 else before)
         try:

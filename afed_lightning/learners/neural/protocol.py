@@ -1,7 +1,7 @@
-"""What a method is handed, and what it hands back. `method.py` shows where each piece is used."""
+"""What a method's hooks are given, and what they return. `method.py` shows where each piece is used."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +19,15 @@ UNIT = 2.0**-30
 
 
 class Batch(NamedTuple):
-    """One client's rows in one step. Padding has mask 0; a row with no group has `a` equal to the group count."""
+    """One client's rows in one step.
+
+    Attributes:
+        x: Encoded rows [rows, width], or uint8 images [rows, size, size, 3].
+        y: Class indices, [rows].
+        a: Group indices, [rows]. A row with no group has the number of groups.
+        mask: 0 for padding. For a real row it is 1, or its weight under `data.weight`. [rows].
+        noise: The draws of `Method.noise`, each [rows, ...].
+    """
 
     x: Tensor
     y: Tensor
@@ -28,11 +36,11 @@ class Batch(NamedTuple):
     noise: Tensors
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of a value over the real rows."""
+        """The mean of `values` [rows] over the real rows, weighted if the run has row weights."""
         return (values * self.mask).sum() / self.mask.sum()
 
 
-#: (networks, batch, the server's briefing, the client's own state) → named tensors. `loss` is minimised.
+#: (networks, batch, the server's briefing, the client's state) → named tensors. `loss` is minimised.
 Loss = Callable[[Networks, Batch, Tensors, Tensors], Tensors]
 
 
@@ -50,7 +58,7 @@ class Objective(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """A stretch of local training: each batch takes one step on each objective."""
+    """A stretch of local training, in which each batch takes one step on each objective."""
 
     objectives: list[Objective]
     steps: int | None
@@ -65,9 +73,70 @@ class Phase(NamedTuple):
         return self.steps or (self.epochs or 1) * -(-rows // max(width, 1)), width
 
 
-class Scored(NamedTuple):
-    """Rows as the combined model sees them."""
+@dataclass
+class LocalRound:
+    """One client's round, once its local steps are done.
 
+    Attributes:
+        start: The global weights that it began with, by their names in the state dict. Personal parts are left out.
+        change: Its trained weights less `start`, with the same names and shapes.
+        parameters: Those of these names that are trainable parameters. The rest are buffers, or frozen.
+        state: Its state before this round, as `Method.loss` saw it.
+        briefing: What `Method.brief` broadcast.
+        steps: The steps that it took on `Method.loss`.
+        lr: This round's learning rate, which is `train.lr` times the schedule's factor.
+        evaluate: Gives the means of `Method.loss`'s terms over all the client's training rows, without gradients.
+            `evaluate()` uses the weights that it began with, and `evaluate(trained=True)` those that it ended with.
+    """
+
+    start: Tensors
+    change: Tensors
+    parameters: list[str]
+    state: Tensors
+    briefing: Tensors
+    steps: int
+    lr: float
+    evaluate: Callable[..., Tensors]
+
+
+@dataclass
+class ClientUpdate:
+    """What a client sends and keeps after a round. All clients must give the same names and shapes.
+
+    Attributes:
+        change: Sent, and averaged over the clients by `Method.weigh`. It arrives as `RoundResults.change`.
+        sums: Sent, and added up over the clients with no weights. They arrive as `RoundResults.sums`.
+        state: Kept at the client. It replaces these entries of the state that `Method.initial_state` began.
+    """
+
+    change: Tensors = field(default_factory=dict)
+    sums: Tensors = field(default_factory=dict)
+    state: Tensors = field(default_factory=dict)
+
+
+@dataclass
+class RoundResults:
+    """What the clients that finished a round sent back. All but `weights` are float64, on the CPU.
+
+    Attributes:
+        sites: Their positions among all sites, in order.
+        weights: The trained weights of the networks in `Method.seen_by_site`, each [clients, ...].
+        reports: The terms that the losses returned, averaged over steps and then over clients by size.
+        change: The weighted mean of `ClientUpdate.change`.
+        sums: The sum of `ClientUpdate.sums`.
+    """
+
+    sites: list[int]
+    weights: Tensors
+    reports: Tensors
+    change: Tensors = field(default_factory=dict)
+    sums: Tensors = field(default_factory=dict)
+
+
+class Scored(NamedTuple):
+    """Rows as the global model sees them. Each field has an entry for each row."""
+
+    #: [rows, latent].
     z: Tensor
     #: [rows], or [rows, classes] with more than two classes.
     logit: Tensor
@@ -78,6 +147,8 @@ class Scored(NamedTuple):
     fold: Tensor
     #: How many rows its unit has at that site and in that split.
     unit_rows: Tensor
+    #: Its weight, which is 1 without `data.weight`.
+    weight: Tensor
 
     @property
     def classes(self) -> int:
@@ -85,34 +156,29 @@ class Scored(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """A bin for each row, to be counted: the compact form of a one-hot."""
+    """A bin for each row, to be counted: the compact form of a one-hot. With a `weight`, its field needs `UNIT`."""
 
     bin: Tensor
     size: int
+    weight: Tensor | None = None
 
 
 #: (networks, rows) → a value for each row. A site sends only their sums by group and label.
 RowFunction = Callable[[Networks, Scored], Mapping[str, Tensor | Bins]]
 
 
-@dataclass
-class RoundResults:
-    """What the clients that finished a round sent back."""
-
-    #: Their positions among all sites, in order.
-    sites: list[int]
-    #: Client by client, [clients, ...]: the state dict of the networks that the method sees site by site.
-    weights: Tensors
-    #: Summed: what the losses returned, averaged over steps and then over clients by size.
-    reports: Tensors
-
-
 class Server(Protocol):
-    """The server, as a method sees it."""
+    """The server, as a method sees it.
 
-    #: The combined model.
+    Attributes:
+        nets: The global model. Its personal parts, if it has any, stay as they were initialised.
+        weights: The state dict of `nets` without the personal parts. A change in place changes the model.
+        round: Rounds finished so far.
+        transport: The way to the sites.
+    """
+
     nets: Networks
-    #: Rounds finished so far.
+    weights: Tensors
     round: int
     transport: Transport
 
@@ -126,10 +192,17 @@ class Server(Protocol):
     def measure(
         self, question: "Measurement | RowFunction", split: Split = "train", by_site: bool = False, **arguments: Any
     ) -> Tensors:
-        """Ask all sites. Each answer is [groups + 1, label, ...], or [sites, groups + 1, label, ...], on the CPU.
+        """Have all sites score their rows with the global model, and sum a function of them by group and label.
 
-        A plain function can be asked only in a simulation.
+        Args:
+            question: A function declared with `@measurement`. In a simulation, any function of (networks, rows).
+            split: The rows to use.
+            by_site: Whether to keep each site's sums separate.
+            arguments: JSON values and tensors for the declared function.
+
+        Returns:
+            Each sum as [groups + 1, label, ...], or by site [sites, groups + 1, label, ...], on the CPU.
         """
 
     def measure_by_site(self, request: "Measurement", split: Split = "train", **arguments: Any) -> dict[str, Tensors]:
-        """The same for each site that answers, by its name."""
+        """As `measure`, for each site that responds, by its name."""

@@ -1,10 +1,11 @@
-"""The rows that one process trains and measures on, as tensors."""
+"""A process's rows as tensors, and the batches that its sites draw from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +14,41 @@ from torch import Tensor
 from afed_lightning.data.dataset import LocalDataset, Split
 from afed_lightning.federation.randomness import stream
 from afed_lightning.learners.neural.client import Client
-from afed_lightning.learners.neural.nonzeros import with_nonzeros
+from afed_lightning.learners.neural.matmuls import with_nonzeros
+from afed_lightning.learners.neural.protocol import Batch, Phase
 
 #: A split that takes no more than this many values is expanded once and kept on the device.
 RESIDENT_VALUES = 2**26
 #: Values in one piece of a measurement: small enough to stay in the processor's cache.
 _PIECE_VALUES = 2**19
+#: In training no row weighs less, since a batch whose rows all weigh nothing would have no mean.
+_LEAST_WEIGHT = 1e-9
+PADDING = -1
+
+
+class BatchPlan(NamedTuple):
+    """The rows and the noise that one site uses at each step of one phase."""
+
+    #: Positions among the site's rows, [steps, width]. The short last batch of an epoch ends in `PADDING`.
+    positions: np.ndarray
+    #: Each [steps, width, ...].
+    noise: dict[str, np.ndarray]
+
+
+def draw_plan(phase: Phase, rows: int, rng: np.random.Generator) -> BatchPlan:
+    """A phase's batches at a site with this many rows."""
+    steps, width = phase.extent(rows)
+    if width == rows:
+        positions = np.broadcast_to(np.arange(rows), (steps, rows))
+    elif phase.epochs:
+        positions = np.full((phase.epochs, steps // phase.epochs * width), PADDING)
+        for epoch in positions:
+            epoch[:rows] = rng.permutation(rows)
+    elif steps * width <= rows:
+        positions = rng.choice(rows, steps * width, replace=False)
+    else:
+        positions = np.stack([rng.permutation(rows)[:width] for _ in range(steps)])
+    return BatchPlan(positions.reshape(steps, width), phase.noise(rng, (steps, width)))
 
 
 class SplitRows:
@@ -27,6 +57,7 @@ class SplitRows:
     def __init__(self, dataset: LocalDataset, split: Split, sites: dict[str, int], client: Client) -> None:
         self._dataset, self._split, self._seed = dataset, split, client.method.config.seed
         self.as_tensor, self.folds = client.as_tensor, client.method.folds
+        self.positions = sites
         self.sizes = {site: len(dataset.held[site][split]) for site in sites}
         edges = np.cumsum([0, *self.sizes.values()]).tolist()
         self.spans = {site: slice(*ends) for site, ends in zip(sites, pairwise(edges), strict=True)}
@@ -35,7 +66,13 @@ class SplitRows:
         self._wholes: dict[str, Tensor] = {}
 
         self.y, self.a = (self.as_tensor(values[self.numbers]).long() for values in (dataset.label, dataset.group))
-        self.site = self.as_tensor(np.repeat(list(sites.values()), list(self.sizes.values()))).long()
+        #: Each row's site, as an index among these sites and among all.
+        slot = np.repeat(np.arange(len(sites)), list(self.sizes.values()))
+        self.slot, self.site = self.as_tensor(slot), self.as_tensor(np.array([*sites.values()], np.int64)[slot])
+        weights = np.ones(len(self)) if dataset.weights is None else dataset.weights[self.numbers]
+        self.weight, self.mask = self.as_tensor(weights), self.as_tensor(weights.clip(min=_LEAST_WEIGHT))
+        #: Each site's summed weight, which without `data.weight` is its number of rows.
+        self.site_weights = np.bincount(slot, weights.clip(min=_LEAST_WEIGHT), len(sites))
         self._unit = None if dataset.unit is None else self.as_tensor(dataset.unit[self.numbers].view(np.int64))
 
     def __len__(self) -> int:
@@ -73,20 +110,40 @@ class SplitRows:
         schema = self._dataset.schema
         return self.as_tensor(np.zeros((1, *schema.shape), np.float32 if len(schema.shape) == 1 else np.uint8))
 
-    def whole(self, site: str) -> Tensor:
+    def pieces(self, spans: Iterable[slice]) -> Iterator[slice]:
+        """Slices that cover these spans of the rows, each small enough to score at once."""
+        length = max(_PIECE_VALUES // self._width, 64)
+        for span in spans:
+            for start in range(span.start, span.stop, length):
+                yield slice(start, min(start + length, span.stop))
+
+    def batches(self, sites: Sequence[str], plans: Sequence[BatchPlan]) -> Iterator[Batch]:
+        """A batch for each step, [sites, width, ...], or [width, ...] for a lone site.
+
+        The sites come largest first, so those that still have a step to take are always the first ones.
+        """
+        positions = _padded([plan.positions for plan in plans], PADDING)
+        starts, real = np.array([self.spans[site].start for site in sites]), positions != PADDING
+        # Padding points at the site's own first row, so that nothing of one site can reach another.
+        index = self.as_tensor(positions.clip(min=0) + starts[:, None])
+        noise = {name: self.as_tensor(_padded([plan.noise[name] for plan in plans], 0)) for name in plans[0].noise}
+        noise |= {"fold": self.fold.take(index)} if self.folds > 1 else {}
+        y, a, mask = self.y.take(index), self.a.take(index), self.as_tensor(real.astype(np.float32))
+        mask = mask if self._dataset.weights is None else mask * self.mask.take(index)
+        alone = len(sites) == 1
+        whole = self._whole(sites[0]) if alone and positions.shape[2] == self.sizes[sites[0]] else None
+        for step, sizes in enumerate(real.sum(2)):
+            now = (step, 0 if alone else slice(np.count_nonzero(sizes)), slice(sizes.max()))
+            x = self.x(index[now]) if whole is None else whole
+            yield Batch(x, y[now], a[now], mask[now], {name: draws[now] for name, draws in noise.items()})
+
+    def _whole(self, site: str) -> Tensor:
         """All of a site's inputs, for a batch that every step will use."""
         if self._resident is None:
             return self.x(self.spans[site])
         if site not in self._wholes:
             self._wholes[site] = with_nonzeros(self.x(self.spans[site]))
         return self._wholes[site]
-
-    def pieces(self, across_sites: bool) -> Iterator[slice]:
-        """Slices that cover the rows. Pieces that keep to one site round the same wherever that site is placed."""
-        length = max(_PIECE_VALUES // self._width, 64)
-        for span in [slice(0, len(self))] if across_sites else self.spans.values():
-            for start in range(span.start, span.stop, length):
-                yield slice(start, min(start + length, span.stop))
 
     @cached_property
     def _resident(self) -> Tensor | None:
@@ -102,3 +159,28 @@ def pooled(dataset: LocalDataset, first: str) -> LocalDataset:
     held = {site: splits | {"train": everything[:0]} for site, splits in dataset.held.items()}
     held[first]["train"] = everything
     return replace(dataset, held=held)  # type: ignore[arg-type]
+
+
+def augmented(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Shift each of [rows, size, size, 3] by up to an eighth, with reflected edges, and mirror half, as MOON does."""
+    rows, size = images.shape[:2]
+    reach = size // 8
+    padded = np.pad(np.arange(size), reach, mode="reflect")
+    down, across = padded[rng.integers(2 * reach + 1, size=(2, rows, 1)) + np.arange(size)]
+    across = np.where(rng.random((rows, 1)) < 0.5, across[:, ::-1], across)
+    # Whole lines, then places within a line, is several times faster than one index for each pixel.
+    lines = torch.as_tensor(down + size * np.arange(rows)[:, None], device=images.device).flatten()
+    places = torch.as_tensor(3 * across[..., None] + np.arange(3), device=images.device).view(rows, 1, -1)
+    shifted = images.reshape(rows * size, -1).index_select(0, lines).view(rows, size, -1)
+    return shifted.gather(2, places.expand_as(shifted)).view_as(images)
+
+
+def _padded(arrays: list[np.ndarray], fill: int) -> np.ndarray:
+    """Each [steps, width, ...], the first being the largest → [steps, sites, width, ...]."""
+    if len(arrays) == 1:
+        return arrays[0][:, None]
+    steps, *rest = arrays[0].shape
+    stack = np.full((steps, len(arrays), *rest), fill, arrays[0].dtype)
+    for site, array in enumerate(arrays):
+        stack[: array.shape[0], site, : array.shape[1]] = array
+    return stack
