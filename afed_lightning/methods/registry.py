@@ -44,7 +44,7 @@ _BUILT_IN: dict[str, tuple[type[MethodConfig], str]] = {
 _NEWLY_SHIPPED = ("scorecard", "scaffold", "qffl")
 #: The method that fairness's cost is measured from, and the methods that a sweep compares by default.
 BASELINE = "fedavg"
-COMPARED = ("fedavg", "local", "budget", "afed_gan", "afed_g", "fedgft")
+COMPARED = ("fedavg", "local", "budget", "scorecard", "afed_gan", "afed_g", "fedgft")
 #: With no method named, any of these keys chooses `budget`.
 _LIMIT_KEYS = ("method.budget", "method.ratio", "method.site_budget", "method.confidence", "privacy.epsilon")
 
@@ -120,6 +120,8 @@ def settings_of(name: str) -> type[MethodConfig]:
 
 def method_of(name: str) -> "type[Method[Any]]":
     if _is_shipped(name):
+        if not _BUILT_IN[name][1]:
+            raise InputError(f"{name} trains no network, so it has no `Method` class.")
         return resolve_name(f"afed_lightning.methods.{name}:{_BUILT_IN[name][1]}")
     if name not in _registered:
         if name not in names():

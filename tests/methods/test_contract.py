@@ -7,12 +7,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from afed_lightning import InputError, Stopped, fit
+from afed_lightning import InputError, Stopped, fit, load
 from afed_lightning.methods import registry
 from tests.data import made_up
-from tests.training import FEDERATED, METHODS, StopAfter, applicants, model_bytes, orchestrator, train
+from tests.training import StopAfter, applicants, model_bytes, orchestrator, train
 
-FORMS = [(name, gap) for name in METHODS for gap in registry.settings_of(name).closes if gap != "dp"]
+METHODS = registry.built_in()
+NEURAL = [name for name in METHODS if registry.settings_of(name).learner == "neural"]
+FORMS = [(name, gap) for name in NEURAL for gap in registry.settings_of(name).closes if gap != "dp"]
 
 
 def awkward():
@@ -25,7 +27,16 @@ def awkward():
 
 
 def partly(method):
-    return {"method.name": method} | ({"train.participation": 0.6} if method in FEDERATED else {})
+    federated = method in NEURAL and not registry.settings_of(method).reference
+    return {"method.name": method} | ({"train.participation": 0.6} if federated else {})
+
+
+def run(out, method, *layers, data=None, **arguments):
+    """The small networks' keys mean nothing to the additive learner, which refuses them."""
+    if method in NEURAL:
+        return train(out, partly(method), *layers, data=data, **arguments)
+    keys = {"data": {"label": "hired", "sensitive": "sex", "site": "office"}, "wandb.mode": "disabled", "out": out}
+    return fit(keys, partly(method), *layers, data=applicants() if data is None else data, progress=False, **arguments)
 
 
 def assert_sound(run):
@@ -41,18 +52,18 @@ def assert_stacking_changes_nothing(layer, data):
     single.train()
     stacked.train()
     # A stack that raised would be retried one site at a time, and so agree for the wrong reason.
-    assert stacked.server.unstacked is None
+    assert not stacked.server.warnings
     assert_sound(single)
     assert_sound(stacked)
     assert_close(stacked.snapshot().tensors, single.snapshot().tensors, atol=1e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEURAL)
 def test_awkward_sites_train_the_same_stacked_and_one_at_a_time(method):
     assert_stacking_changes_nothing({"method.name": method}, awkward())
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NEURAL)
 def test_uneven_epochs_under_partial_participation_train_the_same_stacked(method):
     assert_stacking_changes_nothing(partly(method) | {"train.local_epochs": 1}, applicants())
 
@@ -69,21 +80,37 @@ def test_fairfeds_debiasers_train_the_same_stacked(debias):
     assert_stacking_changes_nothing({"method.name": "fairfed", "method.debias": debias}, awkward())
 
 
-@pytest.mark.parametrize("stack", [False, True])
 @pytest.mark.parametrize("method", METHODS)
-def test_two_rounds_and_a_resume_give_the_bytes_of_four(tmp_path, method, stack):
-    layer = partly(method) | {"train.stack": stack}
-    whole = train(tmp_path / "whole", layer)
+def test_awkward_sites_give_a_model_whose_predictions_are_those_of_its_summary(tmp_path, method):
+    rows = awkward()
+    rows.to_csv(tmp_path / "test.csv", index=False)
+    result = run(tmp_path / "run", method, {"data.test_path": tmp_path / "test.csv"}, data=rows)
+    assert not result.summary["dropped"]
+    assert result.summary["bytes_sent"] >= result.history.bytes_sent.sum() > 0
+    right = 0
+    for site, held in rows.groupby("office"):
+        model = load(result.folder, site=site if result.config.method.personal else None)
+        right += (model.predict(held).prediction == held.hired).sum()
+    assert result.summary["test"]["accuracy"] == pytest.approx(right / len(rows))
+
+
+@pytest.mark.parametrize(
+    ("method", "layer"),
+    [(name, {"train.stack": stack}) for name in NEURAL for stack in (False, True)]
+    + [(name, {}) for name in METHODS if name not in NEURAL],
+)
+def test_two_rounds_and_a_resume_give_the_bytes_of_a_whole_run(tmp_path, method, layer):
+    whole = run(tmp_path / "whole", method, layer)
     with pytest.raises(Stopped):
-        train(tmp_path / "parts", layer, callbacks=[StopAfter(2)])
+        run(tmp_path / "parts", method, layer, callbacks=[StopAfter(2)])
     parts = fit({"resume": tmp_path / "parts"}, data=applicants(), progress=False)
     assert model_bytes(parts.folder) == model_bytes(whole.folder)
     assert parts.summary | {"seconds": 0} == whole.summary | {"seconds": 0}
-    pd.testing.assert_frame_equal(*(run.history.drop(columns="seconds") for run in (parts, whole)))
+    pd.testing.assert_frame_equal(*(result.history.drop(columns="seconds") for result in (parts, whole)))
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_pictures_train_and_resume(tmp_path, method):
+@pytest.mark.parametrize("method", NEURAL)
+def test_images_train_and_resume(tmp_path, method):
     made_up.utkface(tmp_path / "faces", 60)
     data = {"name": "utkface", "path": tmp_path / "faces", "size": 8, "cache": tmp_path / "cache"}
     small = {

@@ -71,9 +71,7 @@ class NeuralLearner(Learner):
         stackable = table and self.code.extractor is None and self.code.model is None
         covered = map(str, self.code.extractor) if isinstance(self.code.extractor, Mapping) else profile.sites
         if missing := sorted(set(profile.sites) - set(covered)):
-            raise InputError(
-                f"extractor= has no module for {listing(missing)}. The sites are {listing(profile.sites)}."
-            )
+            raise InputError(f"extractor= lacks {listing(missing)}. The sites are {listing(profile.sites)}.")
         if train.patience and not profile.totals[1].any():
             raise InputError(
                 "train.patience judges rounds on validation rows, and there are none. Raise data.validation."

@@ -21,8 +21,10 @@ def stored(run):
 
 def test_a_format_1_budget_becomes_a_limit_that_follows_the_point_in_force():
     classifier = Classifier.from_record(*stored("budget"), fairness="eo")
-    assert classifier.limits == [{"kind": "gap", "figure": "eo_gap", "limit": 0.1, "attribute": None, "exempt": []}]
-    assert classifier.within(0.03).limits[0]["limit"] == 0.03
+    assert classifier.decision.limits == [
+        {"kind": "gap", "figure": "eo_gap", "limit": 0.1, "attribute": None, "exempt": []}
+    ]
+    assert classifier.decision.within(0.03).limits[0]["limit"] == 0.03
 
 
 def test_with_no_limit_in_force_the_margin_is_the_logit():

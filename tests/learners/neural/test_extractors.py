@@ -7,7 +7,7 @@ from afed_lightning import InputError
 from afed_lightning.config import ModelConfig
 from afed_lightning.learners.neural import extractors
 from afed_lightning.learners.neural.extractors import build_extractor
-from afed_lightning.learners.neural.nonzeros import with_nonzeros
+from afed_lightning.learners.neural.matmuls import with_nonzeros
 
 MODEL = ModelConfig(latent=8, channels=4)
 

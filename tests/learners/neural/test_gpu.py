@@ -3,9 +3,11 @@ import torch
 from safetensors.torch import load_file
 
 from afed_lightning import Stopped, fit
-from tests.training import METHODS, StopAfter, applicants, train
+from afed_lightning.methods import registry
+from tests.training import StopAfter, applicants, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+METHODS = [name for name, settings in registry.loaded().items() if settings.learner == "neural"]
 CUDA = {"fabric.accelerator": "cuda"}
 
 

@@ -5,19 +5,16 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from afed_lightning.federation.placement import place
 from lightning.pytorch import LightningModule
 from torch.testing import assert_close
 
 from afed_callbacks import Callback
 from afed_lightning import TrainingError, fit
 from afed_lightning.config import ServerConfig
-from afed_lightning.learners.neural.batching import client_batches
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.networks import Networks
-from afed_lightning.learners.neural.plans import PADDING, draw_plan
-from afed_lightning.learners.neural.protocol import Phase
-from afed_lightning.learners.neural.server_optimizer import ServerOptimizer
+from afed_lightning.learners.neural.optimizers import ServerOptimizer
+from afed_lightning.learners.neural.training import client_batches
 from afed_lightning.methods.fedavg import FedAvg
 from afed_lightning.metrics.counts import GroupCounts
 from afed_lightning.runs.checkpoint import load_checkpoint
@@ -28,28 +25,45 @@ FEDAVG = {"method.name": "fedavg", "train.optimizer": "adam", "server.optimizer"
 
 
 @pytest.mark.parametrize("stack", [False, True])
-def test_fedavg_equals_a_plain_pytorch_loop(stack):
+@pytest.mark.parametrize(("decay", "clip", "weighted"), [(0.0, None, False), (0.1, 0.05, True)])
+def test_fedavg_equals_a_plain_pytorch_loop(stack, decay, clip, weighted):
     whole = {"train.batch_size": None, "train.lr": 0.01, "train.stack": stack, "fabric.precision": "64-true"}
-    run = orchestrator(FEDAVG, whole)
+    table = applicants().assign(times=lambda rows: 1 + 4 * (rows.office == "office3") + (rows.skill > 0))
+    keys = {"train.weight_decay": decay, "train.gradient_clip_val": clip, "data.weight": "times" if weighted else None}
+    run = orchestrator(FEDAVG, whole, keys, data=table)
     data, nets = run.profile, deepcopy(run.server.nets)
     model = torch.nn.Sequential(nets.extractor, nets.label_head.hidden, torch.nn.ReLU(), nets.label_head.output)
     sites = [data.held[site]["train"] for site in data.sites]
+    weights = [torch.tensor(data.weights[rows] if weighted else np.ones(len(rows))) for rows in sites]
     copies = [deepcopy(model) for _ in sites]
-    optimizers = [torch.optim.Adam(copy.parameters()) for copy in copies]
+    optimizers = [torch.optim.Adam(copy.parameters(), weight_decay=decay) for copy in copies]
     for number in range(4):
-        for rows, copy, optimizer in zip(sites, copies, optimizers, strict=True):
+        for rows, weight, copy, optimizer in zip(sites, weights, copies, optimizers, strict=True):
             copy.load_state_dict(model.state_dict())
             optimizer.param_groups[0]["lr"] = 0.01 * (1 + math.cos(math.pi * number / 4)) / 2
             x, y = torch.tensor(data.features[rows]).double(), torch.tensor(data.label[rows]).double()
             for _ in range(2):
                 optimizer.zero_grad()
-                torch.nn.BCEWithLogitsLoss()(copy(x)[:, 0], y).backward()
+                torch.nn.BCEWithLogitsLoss(weight / weight.mean())(copy(x)[:, 0], y).backward()
+                if clip:
+                    assert torch.nn.utils.clip_grad_norm_(copy.parameters(), clip) > 0
                 optimizer.step()
-        for name, weight in model.state_dict().items():
-            total = sum(len(rows) * copy.state_dict()[name] for rows, copy in zip(sites, copies, strict=True))
-            weight.copy_(total / sum(map(len, sites)))
+        for name, value in model.state_dict().items():
+            total = sum(weight.sum() * copy.state_dict()[name] for weight, copy in zip(weights, copies, strict=True))
+            value.copy_(total / torch.cat(weights).sum())
     run.train()
     assert_close(run.server.weights, nets.state_dict(), atol=1e-7, rtol=0)
+
+    held_out = [data.held[site]["validation"] for site in data.sites]
+    right = (model(torch.tensor(data.features[np.arange(len(data.label))]).double())[:, 0] > 0).numpy() == data.label
+
+    def accuracy(rows):
+        return np.average(right[rows], weights=data.weights[rows] if weighted else None)
+
+    by_site, last = [accuracy(rows) for rows in held_out if len(rows)], run.history[-1]
+    assert last["validation_accuracy"] == pytest.approx(accuracy(np.concatenate(held_out)), abs=1e-4)
+    assert last["validation_worst_site_accuracy"] == pytest.approx(min(by_site))
+    assert last["validation_site_accuracy_spread"] == pytest.approx(np.ptp(by_site))
 
 
 @pytest.mark.parametrize("stack", [False, True])
@@ -91,12 +105,6 @@ def test_buffers_are_averaged_under_the_servers_adam_and_counters_stay_integers(
     assert_close(nets.extractor.num_batches_tracked, torch.tensor(4))
 
 
-def test_each_epoch_sees_every_row_once():
-    plan = draw_plan(Phase([], None, 2, 64, lambda rng, shape: {}), 65, np.random.default_rng(0))
-    assert (plan.batches != PADDING).sum(1).tolist() == [64, 1, 64, 1]
-    assert np.bincount(plan.batches[plan.batches != PADDING]).tolist() == [2] * 65
-
-
 def test_rows_too_many_to_keep_expanded_give_the_same_model(tmp_path, monkeypatch):
     resident = train(tmp_path / "resident")
     monkeypatch.setattr("afed_lightning.learners.neural.rows.RESIDENT_VALUES", 0)
@@ -108,10 +116,12 @@ def test_small_sites_are_not_padded_up_to_a_huge_one():
     assert list(client_batches(client, {0: 30, 1: 50_000, 2: 40, 3: 35})) == [[1], [2, 3, 0]]
 
 
-def test_sites_go_to_the_least_loaded_rank_that_holds_them():
-    costs = {"a": 1, "b": 9, "c": 4, "d": 4}
-    assert place(costs, {0: list(costs), 1: list(costs)}) == {"b": 0, "c": 1, "d": 1, "a": 1}
-    assert place(costs, {0: ["b", "c"], 1: ["a", "d"]}) == {"b": 0, "c": 0, "d": 1, "a": 1}
+def test_sites_go_to_the_least_loaded_process_that_holds_them(monkeypatch):
+    server, costs = orchestrator(FEDAVG).server, {"a": 1, "b": 9, "c": 4, "d": 4}
+    monkeypatch.setattr(server.transport, "request", lambda _: {"sites": {0: list(costs), 1: list(costs)}})
+    assert server.assign(costs) == {"b": 0, "c": 1, "d": 1, "a": 1}
+    monkeypatch.setattr(server.transport, "request", lambda _: {"sites": {0: ["b", "c"], 1: ["a", "d"]}})
+    assert server.assign(costs) == {"b": 0, "c": 0, "d": 1, "a": 1}
 
 
 def test_participation_samples_a_share_and_dropouts_are_named():
@@ -140,7 +150,7 @@ def break_loss(monkeypatch, how, broken):
 def test_a_failing_site_is_named_and_leaves_no_trace(monkeypatch, how, said, stack):
     layer = FEDAVG | {"train.stack": stack, "fabric.precision": "64-true"}
     without = orchestrator(layer)
-    without.server.sample = lambda: ([1, 2, 3, 4], [])
+    without.method.select_clients = lambda server, rng: [1, 2, 3, 4]
     without.train()
     break_loss(monkeypatch, how, lambda rows: rows > 100)
     run = orchestrator(layer)
