@@ -11,7 +11,7 @@ from afed_lightning.learners.neural.classifier import Classifier
 from afed_lightning.learners.neural.folds import each_member, ensemble
 from afed_lightning.learners.neural.networks import LabelHead, Networks
 
-STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
+STORED = Path(__file__).parents[2] / "fixtures" / "format-1"
 
 
 def stored(run):
