@@ -1,7 +1,9 @@
 """Results as short tables for the terminal."""
 
+import json
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +12,25 @@ from rich.console import Console
 from rich.table import Table
 
 from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.config.layers import to_dict, to_layer
+from afed_lightning.config.scorecard import ScorecardConfig, changed_keys
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.rates import NO_GROUPS, NO_LABEL, NO_POSITIVE
-from afed_lightning.runs.folder import CONFIG
+from afed_lightning.metrics.evaluation import is_rare
+from afed_lightning.metrics.rates import DISPARITIES, NO_GROUPS, NO_LABEL, NO_POSITIVE, WITHOUT_LABEL
+from afed_lightning.runs.folder import CONFIG, RunFolder
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.terminal import make_console
 
-_FIGURES = ("accuracy", "balanced_accuracy", "auc", "dp_gap", "eo_gap", "eodds_gap", "dp_ratio")
-_UNLABELLED = ("selection_rate", "dp_gap", "dp_ratio")
-_RATES = {"accuracy": "accuracy", "selection_rate": "selected", "true_positive_rate": "positives selected"}
+_USUAL = ("accuracy", "balanced_accuracy", "auc")
+_FOR_A_RARE_OUTCOME = ("precision", "recall", "auc", "selection_rate", "balanced_accuracy", "accuracy")
+_HEADINGS = {"selection_rate": "selected", "true_positive_rate": "positives selected", "base_rate": "positive"}
+_HEADINGS |= {"mean_score": "mean score"}
 _NEVER_DEFINED = (NO_LABEL, NO_GROUPS, NO_POSITIVE)
 _MOST_GROUPS = 12
+_SCORECARD = (
+    "On a table, a scorecard is usually as accurate and far quicker. It meets a limit on the gap that you name, and "
+    "its points can be read and defended."
+)
 
 
 def console() -> Console:
@@ -32,102 +42,103 @@ def show_summary(out: Console, summary: dict[str, Any], argv: Sequence[str] = ()
     show_evaluations(out, {split: summary[split] for split in ("validation", "test")})
     if "budget" in summary and "limits" not in summary:
         out.print(summary["budget"]["message"])
-    if "privacy" in summary:
-        out.print(summary["privacy"]["message"], soft_wrap=True)
-    show_warnings(out, summary["warnings"])
-    if advice := summary.get("advice"):
+    show_notes(out, summary)
+    advices = [summary["advice"]] if summary.get("advice") else []
+    named = any(advice["keys"].get("method.name") == "scorecard" for advice in advices)
+    if folder and not named and len(summary["classes"]) == 2 and _names_no_method(argv):
+        advices.append({"cause": _SCORECARD, "keys": {"method.name": "scorecard"}})
+    for advice in advices:
         flags = [word for key, value in advice["keys"].items() for word in (f"--{key}", str(value))]
         command = ["afed", "fit", *_kept(argv, advice["keys"], folder), *flags] if folder else flags
         out.print(f"{advice['cause']} Try:\n  {shlex.join(command)}", soft_wrap=True)
 
 
+def _names_no_method(argv: Sequence[str]) -> bool:
+    """Whether a command trains on the user's own table, by the default method."""
+    _, files, flags = parse_with_config(Parser("fit"), list(argv))
+    keys = {key: value for source in (*files, flags) for key, value in to_layer(source).items()}
+    return not keys.keys() & {"method.name", "resume"} and keys.get("data.name", "table") == "table"
+
+
 def _kept(argv: Sequence[str], changed: dict[str, Any], folder: Path) -> list[str]:
     """The words of a run's command that still apply once these keys have changed."""
     stored, kept, keeping = ["--config", str(folder / CONFIG)], [], True
+    method = changed.get("method.name")
+    of_any_method = ("method.fairness", "method.budget") if method == "scorecard" else ("method.fairness",)
     for word in argv:
         if word.startswith("--"):
             key = word[2:].partition("=")[0]
-            of_old_method = "method.name" in changed and key.startswith("method.") and key != "method.fairness"
-            keeping = key not in (*changed, "out") and not of_old_method
+            of_old_method = method and key.startswith("method.") and key not in of_any_method
+            of_networks = method == "scorecard" and not ScorecardConfig.takes(key)
+            keeping = key not in (*changed, "out") and not of_old_method and not of_networks
         kept += [word] if keeping else []
     _, files, flags = parse_with_config(Parser("fit"), kept)
-    try:
-        return stored if not kept or resolve(*files, flags, changed).resume else kept
-    except InputError:
+    with suppress(InputError):
+        if kept and not resolve(*files, flags, changed).resume:
+            return kept
+    if method != "scorecard":
         # A config file holds settings of the old method, and does not name it as the run's own config does.
         return stored
+    # A scorecard refuses a network's settings, which the run's own config lists. So only the data's are repeated.
+    config, words = RunFolder(folder).config(), []
+    for key, value in to_layer(to_dict(config)).items():
+        if key in changed_keys(config) and key.startswith(("data.", "partition.", "privacy.", "serve.")):
+            words += [f"--{key}", value if isinstance(value, str) else json.dumps(value)]
+    return words
 
 
 def show_evaluations(out: Console, evaluations: dict[str, dict[str, Any]]) -> None:
     """Side by side. The intervals, the groups and the verdicts are those of the last one."""
     *_, last = evaluations.values()
-    undefined = last["undefined"] if last["rows"] else {}
+    undefined, names = last["undefined"] if last["rows"] else {}, _shown(last)
     labelled = NO_LABEL not in undefined.values()
-    figures = _table("", *evaluations, "95% interval")
-    figures.add_row("rows", *(f"{found['rows']:,}" for found in evaluations.values()))
-    for name in _FIGURES if labelled else _UNLABELLED:
-        if undefined.get(name) not in _NEVER_DEFINED:
-            figures.add_row(name, *_figure(name, list(evaluations.values())))
+    metrics = table("", *evaluations, "95% interval")
+    for size in ("rows", "effective_rows"):
+        if size in last:
+            metrics.add_row(size, *(f"{evaluation[size]:,}" for evaluation in evaluations.values()))
+    for name in names:
+        metrics.add_row(name, *_side_by_side(name, list(evaluations.values())))
     gaps = {limit["figure"]: None for limit in last.get("limits", [])}
     for column in last.get("by_attribute", {}):
-        own = [found["by_attribute"][column] for found in evaluations.values()]
+        of_column = [evaluation["by_attribute"][column] for evaluation in evaluations.values()]
         for name in {"dp_gap": None, "dp_ratio": None} | gaps:
-            figures.add_row(f"{name} by {column}", *_figure(name, own))
-    out.print("", figures, "", sep="\n")
+            metrics.add_row(f"{name} by {column}", *_side_by_side(name, of_column))
+    out.print("", metrics, "", sep="\n")
     if last["by_group"]:
-        out.print(_groups(_compared(last), labelled, "by_class" in last), "", sep="\n")
+        out.print(_groups(last), "", sep="\n")
     if "by_class" in last:
-        out.print(
-            _classes(last["by_class"], labelled, {"dp_gap": None} | gaps if last["by_group"] else {}), "", sep="\n"
-        )
-    for name, reason in undefined.items():
-        if reason not in _NEVER_DEFINED:
-            out.print(f"{name} is undefined: {reason}.")
+        compared = {"dp_gap": None} | gaps if last["by_group"] else {}
+        out.print(_classes(last["by_class"], labelled, compared), "", sep="\n")
+    if is_rare(last):
+        constant = max(last["base_rate"], 1 - last["base_rate"])
+        out.print(f"Accuracy says little here: one prediction for everyone would reach {constant:.1%}.")
+    for name in names:
+        if name in undefined:
+            out.print(f"{name} is undefined: {undefined[name]}.")
     for message in dict.fromkeys(limit["message"] for limit in last.get("limits", [])):
         out.print(message, soft_wrap=True)
 
 
-def _figure(name: str, evaluations: list[dict[str, Any]]) -> list[str]:
-    interval = " to ".join(_number(name, end) for end in evaluations[-1]["intervals"][name] or [])
-    return [*(_number(name, found[name]) for found in evaluations), interval]
+def show_comparison(out: Console, evaluation: dict[str, Any]) -> None:
+    """The evaluation beside its `against`, and the rows on which they differ."""
+    against, differences = evaluation["against"], evaluation["against"]["differences"]
+    metrics = table("", "challenger", against["name"], "difference", "95% interval")
+    for name in dict.fromkeys([*_shown(evaluation), "selection_rate"]):
+        if differences.get(name) is not None:
+            ends = " to ".join(number(name, end, "+") for end in differences["intervals"][name])
+            values = (number(name, evaluation[name]), number(name, against[name]), number(name, differences[name], "+"))
+            metrics.add_row(name, *values, ends)
+    counts = ["rows", "swapped_in", "swapped_out"] if "swapped_in" in against["swaps"][0] else ["rows", "changed"]
+    swaps = table("group", *(name.replace("_", " ") for name in counts))
+    _add_rows(swaps, [[_group(row), *(f"{row[name]:,}" for name in counts)] for row in against["swaps"]])
+    out.print("", metrics, "", swaps, "", sep="\n")
 
 
-def _compared(found: dict[str, Any]) -> list[dict[str, Any]]:
-    """The groups that the limits compare: each attribute's own, if they are separate."""
-    columns = dict.fromkeys(limit["attribute"] for limit in found.get("limits", []) if limit["attribute"])
-    rows = [
-        row | {"group": f"{column} {row['group']}"}
-        for column in columns
-        for row in found["by_attribute"][column]["by_group"]
-    ]
-    return rows or found["by_group"]
-
-
-def _groups(by_group: list[dict[str, Any]], labelled: bool, many_classes: bool) -> Table:
-    shown = {
-        "accuracy": labelled,
-        "selection_rate": not many_classes,
-        "true_positive_rate": labelled and not many_classes,
-    }
-    rates = {name: heading for name, heading in _RATES.items() if shown[name]}
-    groups = _table("group", "rows", *rates.values())
-    for row in by_group[:_MOST_GROUPS]:
-        groups.add_row(row["group"], f"{row['rows']:,}", *(_number(name, row[name]) for name in rates))
-    if len(by_group) > _MOST_GROUPS:
-        groups.add_row(f"and {len(by_group) - _MOST_GROUPS} more")
-    return groups
-
-
-def _classes(by_class: list[dict[str, Any]], labelled: bool, gaps: Iterable[str]) -> Table:
-    columns = {"selection_rate": "predicted"} | ({"true_positive_rate": "found"} if labelled else {})
-    columns |= {gap: gap for gap in gaps}
-    classes = _table("class", *["rows"] * labelled, *columns.values())
-    for row in by_class[:_MOST_GROUPS]:
-        rows = [f"{row['positives']:,}"] if labelled else []
-        classes.add_row(str(row["class"]), *rows, *(_number(name, row[name]) for name in columns))
-    if len(by_class) > _MOST_GROUPS:
-        classes.add_row(f"and {len(by_class) - _MOST_GROUPS} more")
-    return classes
+def show_notes(out: Console, result: dict[str, Any]) -> None:
+    """What a summary or an evaluation says of its privacy, and its warnings."""
+    if "privacy" in result:
+        out.print(result["privacy"]["message"], soft_wrap=True)
+    show_warnings(out, result["warnings"])
 
 
 def show_warnings(out: Console, warnings: list[str]) -> None:
@@ -135,14 +146,70 @@ def show_warnings(out: Console, warnings: list[str]) -> None:
         out.print(f"Note: {warning}", style="yellow", soft_wrap=True)
 
 
-def _table(first: str, *others: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, show_edge=False)
+def table(first: str, *others: str) -> Table:
+    """With a first column of names, and others of numbers."""
+    made = Table(first, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=len(others) > 5)
     for heading in others:
-        table.add_column(heading, justify="right")
-    return table
+        made.add_column(heading, justify="right")
+    return made
 
 
-def _number(name: str, value: float | None) -> str:
+def number(name: str, value: float | None, sign: str = "") -> str:
+    """The value of the metric `name`: a rate as a percentage, and anything else to three decimals."""
     if value is None:
         return "–"
-    return f"{value:.1%}" if name.endswith(("accuracy", "rate")) else f"{value:.3f}"
+    return format(value, f"{sign}.1%" if name.endswith(("accuracy", "rate", "precision", "recall")) else f"{sign}.3f")
+
+
+def _shown(evaluation: dict[str, Any]) -> list[str]:
+    """The metrics that say something of these rows, the most telling first."""
+    undefined = evaluation["undefined"] if evaluation["rows"] else {}
+    names = [*(_FOR_A_RARE_OUTCOME if is_rare(evaluation) else _USUAL), *DISPARITIES, "conditional_gap"]
+    names = list(WITHOUT_LABEL) if NO_LABEL in undefined.values() else names
+    return [name for name in names if name in evaluation and undefined.get(name) not in _NEVER_DEFINED]
+
+
+def _side_by_side(name: str, evaluations: list[dict[str, Any]]) -> list[str]:
+    interval = " to ".join(number(name, end) for end in evaluations[-1]["intervals"].get(name) or [])
+    return [*(number(name, evaluation.get(name)) for evaluation in evaluations), interval]
+
+
+def _groups(evaluation: dict[str, Any]) -> Table:
+    """The groups that the limits compare: each attribute's own, if they are separate. Then the rows that have none."""
+    columns = dict.fromkeys(limit["attribute"] for limit in evaluation.get("limits", []) if limit["attribute"])
+    rows = [
+        row | {"group": f"{column} {row['group']}"}
+        for column in columns
+        for row in evaluation["by_attribute"][column]["by_group"]
+    ] or evaluation["by_group"]
+    no_group = [evaluation["no_group"]] if "no_group" in evaluation else []
+    names = ["precision" if is_rare(evaluation) else "accuracy", "selection_rate", "true_positive_rate"]
+    names += ["base_rate", "mean_score"] if evaluation.get("mean_score") is not None else []
+    names = [name for name in names if any(row.get(name) is not None for row in rows)]
+    groups = table("group", "rows", *(_HEADINGS.get(name, name) for name in names))
+    for part in (rows, no_group):
+        # A mean score is a probability, to be read against the share of positives beside it.
+        _add_rows(groups, [[_group(r), f"{r['rows']:,}", *(number("rate", r.get(n)) for n in names)] for r in part])
+    return groups
+
+
+def _classes(by_class: list[dict[str, Any]], labelled: bool, gaps: Iterable[str]) -> Table:
+    columns = {"selection_rate": "predicted"} | ({"true_positive_rate": "found"} if labelled else {})
+    columns |= {gap: gap for gap in gaps}
+    classes, rows = table("class", *["rows"] * labelled, *columns.values()), []
+    for row in by_class:
+        size = [f"{row['positives']:,}"] if labelled else []
+        rows.append([str(row["class"]), *size, *(number(name, row[name]) for name in columns)])
+    _add_rows(classes, rows)
+    return classes
+
+
+def _group(row: dict[str, Any]) -> str:
+    return "(no group)" if row["group"] is None else row["group"]
+
+
+def _add_rows(to: Table, rows: list[list[str]]) -> None:
+    for row in rows[:_MOST_GROUPS]:
+        to.add_row(*row)
+    if len(rows) > _MOST_GROUPS:
+        to.add_row(f"and {len(rows) - _MOST_GROUPS} more")

@@ -1,7 +1,7 @@
 """Counting a run's predictions at the sites, for its summary: one request for every kind of model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -104,16 +104,3 @@ def _decisions(decision: Decision, split: Split) -> list[Decision]:
     if split == "train" or not decision.front:
         return [decision]
     return [decision, Decision(decision.threshold), *(replace(decision, budget=p["budget"]) for p in decision.front)]
-
-
-@dataclass
-class Counted:
-    """Until the learners have moved to `Totals`."""
-
-    counts: np.ndarray
-    histogram: np.ndarray | None = None
-    by_site: dict[str, np.ndarray] = field(default_factory=dict)
-    front: np.ndarray | None = None
-    changes: np.ndarray | None = None
-    unit_size: np.ndarray | float = 1
-    noise: float = 0

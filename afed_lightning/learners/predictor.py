@@ -1,6 +1,7 @@
 """A saved model of any kind, run over chunks of new rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -15,6 +16,8 @@ from afed_lightning.data.dataset import Features
 from afed_lightning.data.spelling import listing, value_key
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
+from afed_lightning.fairness.postprocessing import at_share
+from afed_lightning.metrics.scores import EDGES
 
 #: By `learner` in `model.json`. Each is imported only when a model of its kind is opened.
 _KINDS = {"neural": "neural.predictor:NeuralPredictor", "additive": "additive.predictor:ScorecardPredictor"}
@@ -54,11 +57,11 @@ class Predictor(ABC):
 
     @abstractmethod
     def contributions(self, chunk: Chunk, margin: np.ndarray) -> np.ndarray:
-        """[rows, inputs]: each column's part of how far a row's margin lies from the average row's."""
+        """[rows, columns]: each column's part of how far a row's margin lies from the average row's."""
 
     @abstractmethod
     def importance(self) -> np.ndarray:
-        """[inputs]: the mean size of each column's contribution."""
+        """[columns]: the mean size of each column's contribution."""
 
     @abstractmethod
     def export(self, suffix: str) -> bytes:
@@ -82,6 +85,37 @@ class Predictor(ABC):
     def within(self, budget: float | None) -> Self:
         """The same model at another point of its front."""
         return self if budget is None else replace(self, decision=self.decision.within(budget))
+
+    def check_movable(self, share: float | None, threshold: float | None) -> bool:
+        """Whether a `--share` or a `--threshold` changes the rule. Raises `InputError` if it cannot be applied."""
+        flag, value = ("--threshold", threshold) if share is None else ("--share", share)
+        if value is None:
+            return False
+        if share is not None and threshold is not None:
+            raise InputError("--share and --threshold are two ways to say who is selected. Give one.")
+        if len(self.schema.classes) > 2:
+            raise InputError(f"{flag} is for two classes, and this model has {len(self.schema.classes)}.")
+        if not 0 < value < 1:
+            raise InputError(f"{flag} must be between 0 and 1, not {value:g}.")
+        trained = (self.decision.share, None) if self.decision.share else (None, self.decision.threshold)
+        if self.decision.limits and (share, threshold) == trained:
+            return False
+        self.decision.check_movable(flag)
+        return True
+
+    def moved(
+        self, share: float | None, threshold: float | None, count: Callable[[np.ndarray], np.ndarray]
+    ) -> Decision | None:
+        """The rule that selects this share of some rows, or their scores above this threshold. None for no change.
+
+        `count` gives the rows in each bin of score between some edges.
+        """
+        if not self.check_movable(share, threshold):
+            return None
+        if share is None or not (histogram := count(EDGES[1:-1])).any():
+            return self.decision.with_threshold(threshold or self.decision.threshold)
+        cut = at_share(share, histogram, lambda cut: count(np.array([np.nextafter(cut, 1)]))[1] / histogram.sum())
+        return replace(self.decision.with_threshold(cut.threshold), share=share, notes=cut.notes)
 
     @property
     def needs_sites(self) -> bool:

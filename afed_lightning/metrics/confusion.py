@@ -72,7 +72,7 @@ class ConfusionCounts:
     groups: Sequence[str]
     #: [3, groups + 1, strata, label, prediction]. With no control column there is one stratum.
     sums: np.ndarray
-    #: [groups + 1]: the variance of the noise on each of a group's counts, once the strata are added up.
+    #: [groups + 1]: the variance of the noise on each of a group's counts.
     noise: np.ndarray
     #: The `histogram` and `calibration` of the scores, if there are any. Their second axis is the group.
     scores: dict[str, np.ndarray] = field(default_factory=dict)
@@ -84,7 +84,7 @@ class ConfusionCounts:
 
     @cached_property
     def totals(self) -> np.ndarray:
-        """[3, groups + 1, label, prediction]. Noise is clipped only here, where the least of it is negative."""
+        """[3, groups + 1, label, prediction], over all strata. A count that noise took below 0 is 0."""
         return self.sums.sum(2).clip(min=0)
 
     @property

@@ -57,13 +57,17 @@ class Axes:
     def dimensions(self) -> dict[str, int]:
         return {"groups+1": len(self.groups) + 1, "strata": len(self.strata) or 1, "classes": len(self.classes)}
 
-    def by_attribute(self, confusion: ConfusionCounts) -> dict[str, ConfusionCounts]:
-        """The same rows by each sensitive column alone. Empty if there is only one."""
-        merged = {}
+    def divisions(self) -> dict[str, tuple[list[str], list[int]]]:
+        """For each of several sensitive columns, its values and each group's value. That is -1 if it has none."""
+        divisions = {}
         for column, parts in self.attributes.items() if len(self.attributes) > 1 else ():
             part_of = {group: index for index, members in enumerate(parts.values()) for group in members}
-            merged[column] = confusion.merged(list(parts), [part_of.get(group, -1) for group in self.groups])
-        return merged
+            divisions[column] = list(parts), [part_of.get(group, -1) for group in self.groups]
+        return divisions
+
+    def by_attribute(self, confusion: ConfusionCounts) -> dict[str, ConfusionCounts]:
+        """The same rows by each sensitive column alone. Empty if there is only one."""
+        return {column: confusion.merged(*division) for column, division in self.divisions().items()}
 
     def __or__(self, other: "Axes") -> "Axes":
         """With the names of both. Two classes are matched by their place, since the second is the selected one."""
@@ -237,7 +241,7 @@ class Totals:
     def noisy(cls, axes: Axes, counts: np.ndarray, noise: float) -> Self:
         """From counts of rows with noise: [groups + 1, label, prediction], or `counts` without its first axis."""
         if counts.ndim == 3:
-            axes, counts = replace(axes, strata=[]), np.pad(counts, [(0, 0), (0, 1), (0, 0)])[:, None, ..., None]
+            counts = np.pad(counts, [(0, 0), (0, 1), (0, 0)])[:, None, ..., None]
         counts = counts.astype(float)
         # Clipped at 0, noise would pass for rows. So rows with or without a label or a group must stand clear of it.
         for cells in (counts[-1, :, :-1], counts[-1, :, -1], counts[:, :, :-1], counts[:, :, -1]):
@@ -263,9 +267,9 @@ class Totals:
         scores = {name: self.sums[name] for name in ("histogram", "calibration") if name in self.sums}
         return replace(self._confusion(self.paired()), scores=scores)
 
-    def second(self) -> ConfusionCounts:
-        """Of the decision that is paired with the first."""
-        return self._confusion(self.paired().swapaxes(-1, -2))
+    def swapped(self) -> Self:
+        """Those of the decision that is paired with the first."""
+        return replace(self, sums={"counts": self.sums["counts"].swapaxes(-1, -2)}, by_site={})
 
     def front(self) -> list[ConfusionCounts]:
         front = self._evaluated(self.sums["front"]) if "front" in self.sums else np.empty(0)
@@ -286,8 +290,7 @@ class Totals:
             ]:
                 for name, array in _aligned(part, totals.axes, axes).items():
                     total[name] = total.get(name, 0) + array
-        cells = [math.prod(totals.sums["counts"].shape[2::3]) for totals in (self, other)]
-        variance = (self.noise**2 * cells[0] + other.noise**2 * cells[1]) / sums["counts"].shape[2]
+        variance = sum(totals.noise**2 * totals.sums["counts"].shape[-1] for totals in (self, other))
         return Totals(axes, sums, by_site, math.sqrt(variance))
 
     def to_json(self) -> dict[str, Any]:
@@ -310,7 +313,7 @@ class Totals:
         return sums[:, :, :, :-1] if self.labelled else np.roll(sums, 1, axis=3)[:, :, :, :-1]
 
     def _confusion(self, sums: np.ndarray) -> ConfusionCounts:
-        variance = self.noise**2 * sums.shape[2] * sums.shape[-1]
+        variance = self.noise**2 * sums.shape[-1]
         return ConfusionCounts(self.axes.groups, sums.sum(-1), np.full(sums.shape[1], variance))
 
 

@@ -18,7 +18,7 @@ class Rates(NamedTuple):
         return Rates(*(array[..., groups] for array in self))
 
 
-def z_score(comparisons: int = 1) -> float:
+def z_score(comparisons: float = 1) -> float:
     """How many standard errors an interval reaches, so that `comparisons` of them hold together (Bonferroni)."""
     return NormalDist().inv_cdf(1 - 0.025 / comparisons)
 

@@ -1,7 +1,9 @@
 """The limits that a model is held to: reading a front of them, and judging whether each held."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from afed_lightning.config.method import KEYS, BudgetKind
 from afed_lightning.metrics.confusion import ConfusionCounts

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.confusion import SQUARES, WEIGHT, ConfusionCounts, one_against_rest
+from afed_lightning.metrics.confusion import WEIGHT, ConfusionCounts, one_against_rest
 from afed_lightning.metrics.intervals import Interval, Rates, gap_interval, mean_interval, ratio_interval, wilson
 
 #: For each gap, the sets of labels within which the groups' rates are compared: [conditions, label].
@@ -100,6 +100,25 @@ def disparity(name: str, confusions: Iterable[ConfusionCounts]) -> Estimate:
     return value, (low, high)
 
 
+def compared_rates(name: str, confusion: ConfusionCounts, together: int = 1) -> tuple[np.ndarray, Rates] | str:
+    """The groups that have rows, and their selection rates [conditions, groups] as a gap or a ratio compares them.
+
+    The intervals hold together for all pairs of groups, in `together` such comparisons.
+    """
+    present, conditions = np.flatnonzero(confusion.weights[:-1].sum((1, 2))), conditions_of(name)
+    if len(present) < 2:
+        return "fewer than two groups have rows"
+    comparisons = together * len(conditions) * len(present) * (len(present) - 1) // 2
+    if name == "conditional_gap":
+        standardised = _standardised(confusion, present, comparisons)
+        return standardised if isinstance(standardised, str) else (present, standardised)
+    rates = confusion.rates(SELECTED, conditions, comparisons).of(present)
+    for condition, group in np.argwhere(np.isnan(rates.value)):
+        label = "positive" if conditions[condition, 1, 0] else "negative"
+        return f"group {confusion.groups[present[group]]!r} has no {label} rows"
+    return NO_SELECTION if name == "dp_ratio" and not rates.value.any() else (present, rates)
+
+
 def conditions_of(name: str) -> np.ndarray:
     """[conditions, label, prediction]: the cells among which a gap or a ratio compares the groups' selection rates."""
     return ANY & np.array(CONDITIONS.get(name.partition("_")[0], CONDITIONS["dp"]), bool)[..., None]
@@ -122,40 +141,26 @@ def fields_of(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
 
 
 def _disparity(name: str, confusion: ConfusionCounts, together: int) -> Estimate:
-    present, conditions = np.flatnonzero(confusion.weights[:-1].sum((1, 2))), conditions_of(name)
-    if len(present) < 2:
-        return "fewer than two groups have rows"
-    comparisons = together * len(conditions) * len(present) * (len(present) - 1) // 2
-    if name == "conditional_gap":
-        rates = _standardised(confusion, present, comparisons)
-        return rates if isinstance(rates, str) else (float(np.ptp(rates.value)), gap_interval(rates))
-    rates = confusion.rates(SELECTED, conditions, comparisons).of(present)
-    for condition, group in np.argwhere(np.isnan(rates.value)):
-        label = "positive" if conditions[condition, 1, 0] else "negative"
-        return f"group {confusion.groups[present[group]]!r} has no {label} rows"
-    if name != "dp_ratio":
-        return float(np.ptp(rates.value, axis=1).max()), gap_interval(rates)
-    if not rates.value.any():
-        return NO_SELECTION
-    return float(rates.value.min() / rates.value.max()), ratio_interval(Rates(*(array[0] for array in rates)))
+    if isinstance(compared := compared_rates(name, confusion, together), str):
+        return compared
+    _, rates = compared
+    if name == "dp_ratio":
+        return float(rates.value.min() / rates.value.max()), ratio_interval(Rates(*(array[0] for array in rates)))
+    return float(np.ptp(rates.value, axis=1).max()), gap_interval(rates)
 
 
 def _standardised(confusion: ConfusionCounts, present: np.ndarray, comparisons: int) -> Rates | str:
     """Each group's selection rate, averaged over the strata with the weights of all rows (direct standardisation)."""
-    strata = confusion.sums.shape[2]
-    if strata == 1:
+    if confusion.sums.shape[2] == 1:
         return NO_CONTROL
-    # Each of these is [groups + 1, strata], and the noise is that on a stratum's selected or unselected rows.
-    by_prediction, noise = confusion.sums.sum(3).clip(min=0), 2 * confusion.noise[:, None] / strata
-    weight, squares = by_prediction[WEIGHT].sum(-1), by_prediction[SQUARES].sum(-1)
-    shares = stratum_shares(np.where(weight > 4 * np.sqrt(2 * noise), weight, 0), present)
+    _, weight, squares = confusion.sums.sum((3, 4))
+    shares = stratum_shares(weight, present)
     if not shares.any():
         return "no stratum has rows of every group"
-    cells = np.ix_(present, shares > 0)
-    weight, shares = weight[cells], shares[shares > 0]
-    rate, rows = by_prediction[WEIGHT, ..., 1][cells] / weight, weight**2 / squares[cells].clip(min=1e-300)
+    cells, shares = np.ix_(present, shares > 0), shares[shares > 0]
+    rate = confusion.sums[WEIGHT, ..., 1].sum(-1)[cells] / weight[cells]
+    rows = weight[cells] ** 2 / squares[cells].clip(min=1e-100)
     # Half a row on either side gives a variance to a stratum in which everyone or nobody is selected.
     smoothed = (rate * rows + 0.5) / (rows + 1)
-    variance = smoothed * (1 - smoothed) / rows + noise[present] * (rate**2 + (1 - rate) ** 2) / weight**2
-    mean = smoothed @ shares
-    return wilson((rate @ shares).clip(0, 1), mean * (1 - mean) / (variance @ shares**2), comparisons)
+    mean, variance = smoothed @ shares, (smoothed * (1 - smoothed) / rows) @ shares**2
+    return wilson((rate @ shares).clip(0, 1)[None], mean * (1 - mean) / variance, comparisons)

@@ -1,5 +1,6 @@
 """AUC, calibration and thresholds, from sums that add up over sites."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +17,9 @@ BINS, _REACH = 2048, 12.0
 EDGES = 1 / (1 + np.exp(-np.linspace(-_REACH, _REACH, BINS + 1)))
 #: Calibration is measured over this many equal bands of the score.
 BANDS = 10
+_EDGES_A_STEP = 2**16
+#: More than `edges_for` ever asks about.
+MOST_EDGES = 2 * _EDGES_A_STEP
 
 
 def score_bin(logit: Array) -> Array:
@@ -37,15 +41,38 @@ def probabilities(logit: np.ndarray) -> np.ndarray:
     return odds / odds.sum(1, keepdims=True)
 
 
-def likeliest(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    others = np.exp(logits - logits.max(1, keepdims=True)).sum(1) - 1
-    return logits.argmax(1), -np.log(others.clip(min=1e-12))
-
-
 def threshold_for(share: float, histogram: np.ndarray) -> float:
     """The score above which this share of the rows lies. `histogram` is [bins]."""
     below = np.concatenate([[0], histogram.cumsum()]) / histogram.sum()
     return float(np.interp(1 - share, below, EDGES))
+
+
+def edges_for(count: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Bin edges for scores on any scale, between which the AUC is within `1 / BINS` of the exact one.
+
+    Rows in one bin count as ties, which matters only where a bin holds much of both labels. Such bins are split until
+    they no longer do, or hold a single number. Floats are ordered as their bits are, so that takes at most 16 steps.
+
+    Args:
+        count: Edges → the weight of the scores by [label, bin]. A bin includes its lower edge.
+    """
+
+    def numbers(bits: np.ndarray) -> np.ndarray:
+        return np.copysign(np.abs(bits).view(np.float64), bits)
+
+    bits = np.array([-1, 0, 1]) * np.array(np.finfo(float).max).view(np.int64)
+    while True:
+        histogram = count(numbers(bits))[:, 1:-1]
+        shares = histogram / histogram.sum(1, keepdims=True).clip(min=1e-100)
+        low, width = bits[:-1], np.diff(bits)
+        crowded = (shares.min(0) > 1 / BINS) & (width > 1)
+        # Neighbouring bins that hold next to nothing are joined, so that the edges stay few.
+        steps = np.diff(np.floor(np.append(0, shares.sum(0).cumsum()) * BINS)) > 0
+        bits = bits[np.append(True, steps) | np.append(steps, True)]
+        if not crowded.any():
+            return numbers(bits)
+        parts = int(np.clip(_EDGES_A_STEP // crowded.sum(), 16, 2**12))
+        bits = np.union1d(bits, low[crowded, None] + (width[crowded] // parts).clip(min=1)[:, None] * np.arange(parts))
 
 
 class ScoreSums(NamedTuple):

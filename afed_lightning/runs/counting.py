@@ -1,7 +1,9 @@
 """Counting predictions at the sites, and the server's evaluation of the sums. Audits and evaluations share both."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -124,3 +126,12 @@ def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
         f"By {attribute}, groups of under {_SMALL_GROUP} rows set the gap: {listing(small)}. Among the others, dp_gap "
         f"is {np.ptp(others):.3f} and dp_ratio {min(others) / max(others):.3f}. data.groups merges groups."
     )
+
+
+def without_folders(notes: Iterable[str], *paths: object) -> list[str]:
+    """Notes on files, without the folders that hold these paths. Results are shared, and one's own paths are not."""
+    folders = [Path(path).expanduser().parent for path in paths if isinstance(path, str | Path)]
+    notes = list(notes)
+    for folder in (f"{folder}{os.sep}" for folder in folders if folder.is_absolute() and folder.name):
+        notes = [note.replace(folder, "") for note in notes]
+    return notes

@@ -5,42 +5,40 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
+from afed_lightning.config.methods import SMALL_GROUP, LimitedConfig
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.data.spelling import listing
 from afed_lightning.diagnostics import DROPPED_OUT
 from afed_lightning.fairness.advice import advise
+from afed_lightning.fairness.constraints import Sample, constraints
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.loop import Run
 from afed_lightning.formats import FORMAT
 from afed_lightning.learners.base import Server
-from afed_lightning.learners.evaluation import HELD_OUT, Counted, axes_of, request_totals
-from afed_lightning.metrics.confusion import ROWS, WEIGHT
-from afed_lightning.metrics.counter import Totals
-from afed_lightning.metrics.evaluation import by_group, evaluate, missing_sites, overall, site_accuracies
-from afed_lightning.metrics.limits import VERDICTS, only_constant
-from afed_lightning.metrics.rates import COLLAPSE
+from afed_lightning.learners.evaluation import HELD_OUT
+from afed_lightning.metrics.confusion import ROWS, WEIGHT, ConfusionCounts
+from afed_lightning.metrics.counter import Axes, Totals
+from afed_lightning.metrics.evaluation import evaluate, missing_sites, overall, site_accuracies
+from afed_lightning.metrics.limits import VERDICTS, Limit, only_constant
+from afed_lightning.metrics.rates import COLLAPSE, disparity, fields_of
+from afed_lightning.runs.counting import without_folders
 
 #: How far accuracy on training rows may lie above the interval on validation rows before a warning.
 _OVERFIT = 0.05
-#: What each point of a front keeps of a group's metrics.
-_OF_A_POINT = ("group", "rows", "positives", "selection_rate", "true_positive_rate", "false_positive_rate")
 _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "pandas")
 
 
 def totals_of(server: Server, decision: Decision) -> dict[Split, Totals]:
-    """Until the learners have moved to `Totals`."""
-    totals: Any = server.evaluate(decision)
-    if not isinstance(totals["test"], Counted):
-        return totals
-    if not totals["test"].noise:
-        return request_totals(server, decision)
-    return {split: Totals.noisy(axes_of(server.profile.schema), c.counts, c.noise) for split, c in totals.items()}
+    return server.evaluate(decision)
 
 
 def summarise(run: Run, server: Server, decision: Decision, totals: dict[Split, Totals]) -> dict[str, Any]:
     """The content of `summary.json`. `totals` may lack the training rows."""
     config, profile, schema, capacity = run.config, run.profile, run.profile.schema, decision.share
     evaluations = {split: evaluate(sums, decision.limits, f"{split} rows", capacity) for split, sums in totals.items()}
+    gaps = [limit for limit in decision.limits if limit["kind"] == "gap"] or _usual_gaps(run)
+    for split in HELD_OUT:
+        evaluations[split] = _with_held_gap(evaluations[split], gaps, totals[split].confusion(), totals[split].axes)
     # Test rows are only reported on, so they are judged last.
     known = [evaluations[split] for split in ("validation", "train") if evaluations.get(split, {}).get("rows")]
     judged = known[0] if known else evaluations["test"]
@@ -55,6 +53,7 @@ def summarise(run: Run, server: Server, decision: Decision, totals: dict[Split, 
         "sensitive": schema.sensitive,
         "classes": schema.classes,
         "groups": schema.groups,
+        "exempt": [*dict.fromkeys(group for limit in gaps for group in limit["exempt"])],
         "collapsed": judged["collapsed"],
         **{split: evaluations[split] for split in HELD_OUT},
         "sites": [_site(run, site, size) for site, size in zip(profile.sites, profile.sizes.tolist(), strict=True)],
@@ -62,13 +61,14 @@ def summarise(run: Run, server: Server, decision: Decision, totals: dict[Split, 
     if decision.limits:
         summary["limits"] = summary["test"]["limits"] = only_constant(summary["test"]["limits"], decision.constant)
     if decision.budget is not None:
-        summary |= {"budget": _budget(decision, summary), "front": _front(decision, totals, capacity)}
+        summary |= {"budget": _budget(decision, summary), "front": _front(decision, totals, gaps)}
     if "front" in totals["test"].sums:
         summary["rule"] = _rule(totals["test"], capacity)
     summary |= server.transport.report() | server.report()
     for split, values in summary.pop("metrics", {}).items():
         summary[split]["metrics"] = values
-    warnings = [*profile.warnings, *server.warnings, *decision.notes, *missing_sites(summary)]
+    of_data = without_folders(profile.warnings, config.data.path, config.data.test_path)
+    warnings = [*of_data, *server.warnings, *decision.notes, *missing_sites(summary)]
     return summary | {
         "advice": advise(config, summary, run.history),
         "bytes_sent": server.bytes_sent,
@@ -88,6 +88,28 @@ def _site(run: Run, site: str, size: int) -> dict[str, Any]:
     return {"site": site, **sizes, "makeup": counts[0].tolist()}
 
 
+def _usual_gaps(run: Run) -> list[Limit]:
+    """For a run that has no limit on its gap, those that it would have, so that all methods are compared alike."""
+    method, profile = run.config.method, run.profile
+    if not profile.schema.groups:
+        return []
+    settings = LimitedConfig(budget=1, fairness=method.fairness, min_rows=getattr(method, "min_rows", SMALL_GROUP))
+    sample = Sample(profile.totals[:1].clip(min=0))
+    return [constraint.limit for constraint in constraints(settings, profile.schema.grouping, sample)]
+
+
+def _with_held_gap(
+    metrics: dict[str, Any], gaps: list[Limit], confusion: ConfusionCounts, axes: Axes
+) -> dict[str, Any]:
+    """With `held_gap`: the widest of the gaps that these limits bound, which leave out their exempt groups."""
+    if not gaps:
+        return metrics
+    by_attribute = {None: confusion, **axes.by_attribute(confusion)}
+    gap = disparity(gaps[0]["figure"], [by_attribute[limit["attribute"]].without(limit["exempt"]) for limit in gaps])
+    fields = fields_of({"held_gap": gap})
+    return metrics | fields | {"intervals": metrics["intervals"] | fields["intervals"]}
+
+
 def _budget(decision: Decision, summary: dict[str, Any]) -> dict[str, Any]:
     """The limit that the front varies, with its worst verdict over the attributes."""
     varied = [limit for limit in summary["limits"] if limit["kind"] == decision.kind]
@@ -95,7 +117,7 @@ def _budget(decision: Decision, summary: dict[str, Any]) -> dict[str, Any]:
     return {key: worst[key] for key in ("kind", "limit", "verdict", "message")} | {"solved_on": decision.solved_on}
 
 
-def _front(decision: Decision, totals: dict[Split, Totals], capacity: float | None) -> list[dict[str, Any]]:
+def _front(decision: Decision, totals: dict[Split, Totals], gaps: list[Limit]) -> list[dict[str, Any]]:
     front = [{"budget": point["budget"]} for point in decision.front]
     for split in HELD_OUT:
         sums = totals[split]
@@ -103,16 +125,15 @@ def _front(decision: Decision, totals: dict[Split, Totals], capacity: float | No
         # A private run's front is the one point that is in force.
         for number, confusion in enumerate(sums.front() or [sums.confusion()]):
             sites = (sums.by_site[site]["correct"][number] / weight for site, weight in weights.items() if weight)
-            groups = [{k: v for k, v in group.items() if k in _OF_A_POINT} for group in by_group(confusion)["by_group"]]
-            metrics = overall(confusion, sums.axes, capacity=capacity) | site_accuracies(sites)
-            front[number][split] = metrics | {"by_group": groups}
+            metrics = overall(confusion, sums.axes, capacity=decision.share) | site_accuracies(sites)
+            front[number][split] = _with_held_gap(metrics, gaps, confusion, sums.axes)
     return front
 
 
 def _rule(test: Totals, capacity: float | None) -> dict[str, Any]:
     """The same scores at the plain threshold, and the test rows whose prediction the rule changed."""
     return {
-        "unconstrained": overall(test.second(), test.axes, capacity=capacity),
+        "unconstrained": overall(test.swapped().confusion(), test.axes, capacity=capacity),
         "changed": [
             {"group": group, "rows": round(rows.sum()), "changed": round(rows.sum() - rows.trace())}
             | ({"gained": round(rows[1, 0]), "lost": round(rows[0, 1])} if len(rows) == 2 else {})
