@@ -5,6 +5,7 @@ import signal
 from argparse import SUPPRESS
 from typing import TYPE_CHECKING, Any
 
+from afed_lightning.cli import plugins_in
 from afed_lightning.cli.options import Parser, parse_with_config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
@@ -23,8 +24,8 @@ def main(argv: list[str]) -> int:
     for name in ("methods", "seeds"):
         if name in options:
             flags[name] = ",".join(options[name])
-    flags |= {name: options[name] for name in ("name", "within") if name in options}
-    flags["grid"] = dict(map(_axis, options.get("grid") or []))
+    flags |= {name: options[name] for name in ("name", "within", "rank_by") if name in options}
+    flags |= {name: dict(_axis(name, text) for text in options.get(name) or []) for name in ("grid", "tune")}
 
     from afed_lightning.jobs.runtime import keep_freed_memory
     from afed_lightning.sweeps.inputs import Inputs
@@ -37,7 +38,8 @@ def main(argv: list[str]) -> int:
         _list_runs(console, plan, folder)
         return 0
 
-    again, signals = f"afed sweep --resume {shlex.quote(str(folder.path))}", [signal.SIGINT]
+    plugins = [word for file in plugins_in(argv) for word in ("--plugin", file)]
+    again, signals = shlex.join(["afed", "sweep", "--resume", str(folder.path), *plugins]), [signal.SIGINT]
 
     def interrupt(number: int, frame: Any) -> None:
         signals.append(signal.Signals(number))
@@ -73,8 +75,10 @@ def _parser() -> Parser:
     parser.add_argument("--methods", metavar="NAME", help=methods, **many)
     parser.add_argument("--seeds", metavar="N", help=f"The seeds. {keys['seeds'].help} (default 0 1 2)", **many)
     parser.add_argument("--grid", metavar="KEY=A,B", help="Repeat the comparison at each value of a key.", **many)
-    within = f"{keys['within'].help} (default {SweepKeys.within})"
-    parser.add_argument("--within", metavar="GAP", default=SUPPRESS, help=within)
+    tune = "Give each method the best of these values, chosen on validation rows in equally many trials."
+    parser.add_argument("--tune", metavar="KEY=A,B", help=tune, **many)
+    parser.add_argument("--within", metavar="GAP", default=SUPPRESS, help=keys["within"].help)
+    parser.add_argument("--rank-by", "--rank_by", metavar="METRIC", default=SUPPRESS, help=keys["rank_by"].help)
     parser.add_argument("--name", metavar="TEXT", default=SUPPRESS, help=keys["name"].help)
     workers = "Runs at once; by default one a GPU, or else one a core. 0 trains in this process."
     parser.add_argument("--workers", type=int, metavar="N", help=workers)
@@ -82,10 +86,10 @@ def _parser() -> Parser:
     return parser
 
 
-def _axis(text: str) -> tuple[str, str]:
+def _axis(flag: str, text: str) -> tuple[str, str]:
     key, _, values = text.partition("=")
     if not values:
-        raise InputError(f"--grid takes a key and its values, such as partition.alpha=0.1,1, not {text!r}.")
+        raise InputError(f"--{flag} takes a key and its values, such as train.lr=0.01,0.1, not {text!r}.")
     return key, values
 
 

@@ -3,23 +3,27 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import MethodConfig
+from afed_lightning.config.layers import to_layer
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError
 from afed_lightning.methods import registry
-from afed_lightning.metrics.limits import point_within
-from afed_lightning.reports.details import Site, sites_of
-from afed_lightning.reports.model_charts import calibration_chart, front_chart
+from afed_lightning.metrics.evaluation import is_rare
+from afed_lightning.reports.charts import GROUPS, Axis, Chart, Mark, Series, State, Style
+from afed_lightning.reports.evaluation import calibration_chart
 from afed_lightning.reports.page import render
-from afed_lightning.reports.study import Recipe
-from afed_lightning.reports.summaries import Summary, limits_of, read_summary, warnings_of
-from afed_lightning.reports.wording import accuracy_against, counted, whole
-from afed_lightning.runs.folder import CONFIG, MODEL, RunFolder
+from afed_lightning.reports.points import terms_of
+from afed_lightning.reports.summaries import Recipe, Summary, gap_front, limits_of, read_summary, sites_of, warnings_of
+from afed_lightning.reports.wording import counted, decimal, in_sentence, percent, plain, whole
+from afed_lightning.runs.folder import CONFIG, HISTORY, MODEL, RunFolder
+
+if TYPE_CHECKING:
+    from afed_lightning.runs.model import Model
+
+_COPIED = "This folder holds a copy of the model without summary.json, so the card has none of its metrics."
 
 
 @dataclass(frozen=True)
@@ -31,105 +35,131 @@ class InputColumn:
     share: float
 
 
-@dataclass(frozen=True)
-class Card:
-    name: str
-    summary: Summary
-    #: Paragraphs by the model's owner.
-    intended_use: list[str]
-    #: The held-out rows that the figures are from, and those figures; empty if there were none.
-    split: str
-    evaluation: dict[str, Any]
-    #: The gap that the run closes or shows, by what it is between.
-    gaps: dict[str, float]
-    closes_gap: bool
-    #: The test figures of a model with no limit, and what to call it.
-    unconstrained: dict[str, Any] | None
-    unconstrained_name: str
-    #: Under a rule, the scores that it selects in each group; and the threshold that it takes the place of.
-    selected_scores: dict[str, str]
-    threshold: float
-    sites: list[Site]
-    facts: dict[str, str]
-    inputs: list[InputColumn]
-    warnings: list[str]
-    recipe: Recipe | None
-
-    @property
-    def cost(self) -> str:
-        return accuracy_against(self.evaluation["accuracy"], (self.unconstrained or {})["accuracy"])
-
-
 def card_page(run: Path, intended_use: str = "", baseline: Path | None = None) -> str:
-    """`baseline` is a run with no fairness on the same rows, for a method that cannot tell its own cost."""
-    card = _read_card(run, intended_use, baseline)
-    charts = [*front_chart(card.summary), *calibration_chart(card.evaluation)]
-    return render("card.html", charts, card=card, baseline=registry.BASELINE)
+    """The card's HTML.
 
-
-def _read_card(run: Path, intended_use: str, baseline: Path | None) -> Card:
-    summary, model = read_summary(run), RunFolder(run).read_json(MODEL)
-    schema, name = Schema.from_json(model.get("schema", {})), run.resolve().name
+    Args:
+        run: A run's folder, a real site's, or one that holds only a copy of the model's two files.
+        intended_use: Paragraphs by the model's owner.
+        baseline: A run with no fairness on the same rows, for a method that cannot tell its own cost.
+    """
+    folder = RunFolder(run)
+    copied = (run / MODEL).exists() and not folder.finished and not (run / HISTORY).exists()
+    summary = {} if copied else read_summary(run)
+    record = folder.read_json(MODEL)
+    schema, decision = Schema.from_json(record.get("schema", {})), record["decision"]
+    summary = summary or _summary_of_copy(run, schema, decision)
     split = next((split for split in ("test", "validation") if (summary[split] or {}).get("rows")), "")
+    evaluation = summary[split] if split else {}
+
+    limits = limits_of(summary)
+    limited = [limit["figure"] for limit in limits if limit["kind"] != "ratio" and "figure" in limit]
+    gap = limited[0] if limited else f"{summary['fairness']}_gap"
+    # At a fixed share, or for a rare outcome, accuracy hardly moves.
+    metric = (
+        "precision" if evaluation.get("precision") and (decision.get("share") or is_rare(evaluation)) else "accuracy"
+    )
     # The method may be one that is not installed here.
     settings = registry.loaded().get(summary["method"])
-    unconstrained, unconstrained_name = _unconstrained(summary, baseline) if split == "test" else (None, "")
-    return Card(
-        name=name,
+    model = _loaded(run, record)
+    points = model.predictor.points() if model else []
+    terms = terms_of(points)
+    return render(
+        "card.html",
+        [*_front_chart(summary, gap, metric), *calibration_chart(evaluation), *(t.chart() for t in terms if t.charted)],
+        name=run.resolve().name,
         summary=summary,
+        copied=copied,
+        decision=decision,
         intended_use=[paragraph.strip() for paragraph in re.split(r"\n\s*\n", intended_use) if paragraph.strip()],
         split=split,
-        evaluation=summary[split] if split else {},
-        gaps=_gaps(summary[split] if split else {}, f"{summary['fairness']}_gap", schema),
-        closes_gap=settings is None or bool(limits_of(summary) or (settings.closes and not settings.personal)),
-        unconstrained=unconstrained,
-        unconstrained_name=unconstrained_name,
-        selected_scores=_selected_scores(model["decision"], schema.groups, len(schema.classes)),
-        threshold=model["decision"]["threshold"],
+        evaluation=evaluation,
+        gap=gap,
+        gaps=_gaps(evaluation, gap, schema),
+        metric=metric,
+        closes_gap=bool(limits) or not settings or bool(settings.closes and not settings.personal and not points),
+        unconstrained=_unconstrained(summary, baseline) if split == "test" else None,
+        baseline=registry.BASELINE,
+        intercept=points[0] if points else None,
+        terms=terms,
         sites=sites_of(summary),
+        alone=_alone(summary),
         facts=_facts(summary, schema, settings or MethodConfig),
-        inputs=_inputs(schema, _importance(run, model) if schema.inputs else {}),
+        inputs=_inputs(schema, model.importance() if model and schema.inputs else []),
         warnings=warnings_of(summary),
-        recipe=Recipe.of(name, "fit", run / CONFIG) if (run / CONFIG).exists() else None,
+        recipe=Recipe.of(run) if (run / CONFIG).exists() else None,
     )
 
 
+def _summary_of_copy(run: Path, schema: Schema, decision: dict[str, Any]) -> Summary:
+    """What the model's files, and any config beside them, tell of a run."""
+    keys = to_layer(run / CONFIG) if (run / CONFIG).exists() else {}
+    unjudged = {"verdict": "unclear", "message": "The verdict is in the summary.json of the run that trained it."}
+    return {
+        **{name: getattr(schema, name) for name in ("label", "sensitive", "classes", "groups")},
+        **{"method": keys.get("method.name"), "fairness": keys.get("method.fairness", "dp"), "seed": keys.get("seed")},
+        **{"validation": None, "test": None, "sites": [], "warnings": [_COPIED]},
+        "limits": [limit | unjudged for limit in decision.get("limits", [])],
+    }
+
+
+def _loaded(run: Path, record: dict[str, Any]) -> "Model | None":
+    """The model, if it is not of format 1 and the folder alone gives one. Only a network imports torch."""
+    if record["format"] == 1 or record.get("sites") or record.get("own_extractor"):
+        return None
+    if record["schema"]["pictures"] and "terms" not in record:
+        return None
+    from afed_lightning.runs.model import load
+
+    return load(run)
+
+
 def _gaps(evaluation: dict[str, Any], gap: str, schema: Schema) -> dict[str, float]:
+    """The gap by what it is between."""
     together = {} if schema.grouping.separate else {" + ".join(schema.sensitive): evaluation}
     divisions = (evaluation.get("by_attribute") or {}) | together
-    return {name: figures[gap] for name, figures in divisions.items() if figures.get(gap) is not None}
+    return {name: metrics[gap] for name, metrics in divisions.items() if metrics.get(gap) is not None}
 
 
-def _unconstrained(summary: Summary, baseline: Path | None) -> tuple[dict[str, Any] | None, str]:
+def _unconstrained(summary: Summary, baseline: Path | None) -> dict[str, Any] | None:
+    """The test metrics of a model with no limit, with what to call it as its `name`."""
     if baseline is None:
         loosest = summary["front"][-1]["test"] if len(summary.get("front", [])) > 1 else None
-        return (summary.get("rule") or {}).get("unconstrained") or loosest, "the same model with no limit"
+        metrics = (summary.get("rule") or {}).get("unconstrained") or loosest
+        return metrics | {"name": "the same model with no limit"} if metrics and limits_of(summary) else None
     other = read_summary(baseline)
     # A private run's counts by site are noisy.
     counts = [] if summary.get("privacy") or other.get("privacy") else ["sites"]
     if differing := [key for key in ("label", "groups", "seed", *counts) if other[key] != summary[key]]:
         raise InputError(f"--baseline {baseline} was measured on other rows: the runs differ in their {differing[0]}.")
-    return other["test"], f"the {other['method']} model in {baseline.resolve().name}"
+    return other["test"] and other["test"] | {"name": f"the {other['method']} model in {baseline.resolve().name}"}
 
 
-def _selected_scores(decision: dict[str, Any], groups: list[str], classes: int) -> dict[str, str]:
-    """For a row whose inferred group is beyond doubt."""
-    if decision["budget"] is None or classes > 2:
-        return {}
-    point = point_within(decision["front"], decision["budget"], decision["kind"]) or decision["front"][0]
-    by_group = np.reshape(point["gains"], (-1, len(groups), 2)).swapaxes(0, 1).tolist()
-    ends = [[_scores_that_gain(*end(rules, key=sum)) for end in (max, min)] for rules in by_group]
-    return {
-        group: lax if lax == strict else f"{lax} at the laxest site, {strict} at the strictest"
-        for group, (lax, strict) in zip(groups, ends, strict=True)
-    }
+def _front_chart(summary: Summary, gap: str, metric: str) -> list[Chart]:
+    """The metric against the gap under each limit that the run solved for, with the saved model marked."""
+
+    def marks(name: str, metrics: dict[str, Any] | None, state: State) -> list[Mark]:
+        if not metrics or metrics.get(gap) is None or metrics.get(metric) is None:
+            return []
+        tip = [name, f"{percent(metrics[metric])} at gap {decimal(metrics[gap])}"]
+        return [Mark(metrics[gap], metrics[metric], tip, state)]
+
+    # A collapsed point would stretch the scale until the rest were flat.
+    sound = [point for point in gap_front(summary) if point["test"] and not point["test"].get("collapsed")]
+    front = [mark for point in sound for mark in marks(f"Limit {point['budget']:g}", point["test"], "line")]
+    saved = marks("This model", summary["test"], "chosen")
+    if len(front) < 2 or not saved:
+        return []
+    x = Axis(f"Test {in_sentence(gap)}", from_zero=True, limit=summary["budget"]["limit"])
+    series = [Series("every limit", Style(GROUPS[0]), front), Series("this model", Style(GROUPS[1], "D"), saved)]
+    return [Chart("front", "front", "", x, Axis(f"Test {metric}", percent=True), series)]
 
 
-def _scores_that_gain(negative: float, positive: float) -> str:
-    """The scores p at which p·positive + (1 − p)·negative > 0."""
-    if (negative > 0) == (positive > 0):
-        return "any" if positive > 0 else "none"
-    return f"{'above' if positive > 0 else 'below'} {negative / (negative - positive):.2f}"
+def _alone(summary: Summary) -> dict[str, dict[str, Any]]:
+    """Joint against alone, by site. A real site has only its own."""
+    if "alone" in summary:
+        return {summary["site"]: summary["alone"]}
+    return {site["site"]: site["alone"] for site in summary["sites"] if "alone" in site}
 
 
 def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> dict[str, str]:
@@ -137,16 +167,20 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     sizes = {"training": None if None in training else sum(training)}
     sizes |= {split: (summary[split] or {}).get("rows") for split in ("validation", "test")}
     seen = " and ".join(column.name for column in schema.inputs if column.name in schema.sensitive)
+    missing, seed = len(summary.get("missing", {})), summary["seed"]
+    sites = (
+        f"{whole(len(summary['sites']))}{f', of which {missing} missing' * bool(missing)}" if summary["sites"] else ""
+    )
     facts = {
         "Data": "" if schema.source in ("table", "images") else schema.source,
         "Rows": ", ".join(f"{whole(rows)} {split}" for split, rows in sizes.items() if rows),
-        "Sites": summary.get("site") or (whole(len(summary["sites"])) if summary["sites"] else ""),
+        "Sites": summary.get("site") or sites,
         "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
         "Sees the group": f"Yes, it takes {seen}" if seen else "No, but other inputs may stand in for it",
         "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
         "Backbone": _backbone(schema),
-        "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {summary['seed']}"])),
+        "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {seed}" * (seed is not None)])),
         "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
     }
     if not schema.groups:
@@ -157,19 +191,13 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
 def _backbone(schema: Schema) -> str:
     if not (backbone := schema.backbone):
         return ""
-    return f"{backbone.name}, {'frozen' if backbone.frozen else 'fine-tuned'}. It was pretrained on other pictures."
+    return (
+        f"{plain(backbone.name)}, {'frozen' if backbone.frozen else 'fine-tuned'}. It was pretrained on other images."
+    )
 
 
-def _importance(run: Path, model: dict[str, Any]) -> dict[str, float]:
-    """Empty for format 1, and unless the folder alone gives one model. Only then is torch imported."""
-    if model["format"] == 1 or model.get("sites") or model.get("own_extractor") or model["schema"]["pictures"]:
-        return {}
-    from afed_lightning.runs.model import load
-
-    return {entry["column"]: entry["share"] for entry in load(run).importance()}
-
-
-def _inputs(schema: Schema, shares: dict[str, float]) -> list[InputColumn]:
+def _inputs(schema: Schema, importance: list[dict[str, Any]]) -> list[InputColumn]:
+    shares = {entry["column"]: entry["share"] for entry in importance}
     inputs = [InputColumn(column.name, _kind(column), shares.get(column.name, 0.0)) for column in schema.inputs]
     return sorted(inputs, key=lambda column: -column.share)
 

@@ -1,15 +1,48 @@
-"""From results to fronts. Choices are made on validation rows, and figures are reported on test rows."""
+"""From results to fronts. Choices are made on validation rows, and metrics are reported on test rows."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from afed_lightning.config import MethodConfig
+from afed_lightning.errors import InputError, nearest
 from afed_lightning.methods import registry
 from afed_lightning.metrics.fronts import Pair, best_within, hypervolume, non_dominated
+from afed_lightning.reports.results import SITE_METRICS, user_metrics
 from afed_lightning.reports.wording import GAPS, describe, in_words
+
+_RANKABLE = ("accuracy", "balanced_accuracy", "precision", "recall", *SITE_METRICS)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What methods are ranked by: a metric, within a gap, and at a ratio of selection rates of at least `ratio`."""
+
+    within: float = 0.05
+    #: A metric's name. A leading `-` says that less is better, as it always is of the spread between sites.
+    rank_by: str = "accuracy"
+    ratio: float | None = None
+
+    @property
+    def metric(self) -> str:
+        return self.rank_by.removeprefix("-")
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.rank_by.startswith("-") or self.metric == "site_accuracy_spread" else 1
+
+    def but(self, within: float | None, rank_by: str | None) -> "Goal":
+        """This goal with whichever of the two is given."""
+        return Goal(self.within if within is None else within, rank_by or self.rank_by, self.ratio)
+
+    def check(self, user_metrics: list[str]) -> None:
+        if self.metric not in (known := [*_RANKABLE, *user_metrics]):
+            raise InputError(
+                f"rank_by must be one of {', '.join(known)}, not {self.metric!r}.{nearest(self.metric, known)}"
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +51,7 @@ class Point:
 
     #: Its rows of the results, with `validation_gap` and `test_gap` for the gap in question.
     runs: pd.DataFrame
+    goal: Goal
 
     @property
     def label(self) -> str:
@@ -37,9 +71,10 @@ class Point:
         return float(self.runs["value"].iloc[0])
 
     @cached_property
-    def keys(self) -> dict[str, float]:
-        """The trade-off setting with its value; empty if there is none."""
-        return {} if math.isnan(self.value) else {self.runs["setting"].iloc[0]: self.value}
+    def keys(self) -> dict[str, Any]:
+        """The trade-off setting with its value, if there is one, and then the tuned keys with theirs."""
+        first = self.runs.iloc[0]
+        return ({} if math.isnan(self.value) else {first["setting"]: self.value}) | dict(first["tuned"])
 
     @property
     def setting(self) -> str:
@@ -54,21 +89,40 @@ class Point:
 
     @cached_property
     def collapsed(self) -> bool:
-        """One seed that gives nearly everyone the same answer would flatter the mean gap."""
+        """One seed that gives nearly everyone the same prediction would flatter the mean gap."""
         return bool(self.runs["collapsed"].any())
-
-    @cached_property
-    def validation(self) -> Pair:
-        """With no groups there is no gap to be within, so accuracy alone decides."""
-        return self.mean("validation_gap") if self.grouped else 0.0, self.mean("validation_accuracy")
 
     @cached_property
     def grouped(self) -> bool:
         return not (self.runs["groups"] == 0).all()
 
     @cached_property
+    def validation(self) -> Pair:
+        """The gap and the goal's metric. With no groups there is no gap to be within, so the metric alone decides."""
+        return self.mean("validation_gap") if self.grouped else 0.0, self.mean(f"validation_{self.goal.metric}")
+
+    @cached_property
     def test(self) -> Pair:
-        return self.mean("test_gap"), self.mean("test_accuracy")
+        return self.mean("test_gap"), self.mean(f"test_{self.goal.metric}")
+
+    @property
+    def utility(self) -> float:
+        """The goal's metric on validation rows, signed so that more is better."""
+        return self.goal.sign * self.validation[1]
+
+    @property
+    def meets_ratio(self) -> bool:
+        return self.goal.ratio is None or self.mean("validation_dp_ratio") >= self.goal.ratio
+
+    @cached_property
+    def best_run(self) -> pd.Series:
+        """The row of the best seed within the goal, or else of the fairest."""
+        runs = self.runs.sort_values("validation_gap", kind="stable")
+        utility = self.goal.sign * runs[f"validation_{self.goal.metric}"]
+        if self.goal.ratio is not None:
+            utility = utility.where(runs["validation_dp_ratio"] >= self.goal.ratio)
+        gaps = runs["validation_gap"] if self.grouped else [0.0] * len(runs)
+        return runs.iloc[best_within(list(zip(gaps, utility, strict=True)), self.goal.within) or 0]
 
     def mean(self, column: str) -> float:
         return float(self.runs[column].mean())
@@ -78,16 +132,11 @@ class Point:
         return float(self.runs[column].std())
 
     def bar(self, column: str) -> Pair:
-        """The ends of an error bar: a standard deviation each way, or for one seed the 95% interval."""
-        if len(self.runs) == 1:
+        """The ends of an error bar: a standard deviation each way, or for one seed the 95% interval if there is one."""
+        if len(self.runs) == 1 and f"{column}_low" in self.runs:
             return self.mean(f"{column}_low"), self.mean(f"{column}_high")
-        return max(0, self.mean(column) - self.deviation(column)), self.mean(column) + self.deviation(column)
-
-    def best_run(self, gap: float) -> pd.Series:
-        """The row of the most accurate seed within the gap, or else of the fairest."""
-        runs = self.runs.sort_values("validation_gap", kind="stable")
-        pairs = list(zip(runs["validation_gap"], runs["validation_accuracy"], strict=True))
-        return runs.iloc[best_within(pairs, gap) or 0]
+        mean, deviation = self.mean(column), self.deviation(column)
+        return max(mean - deviation, 0 if mean >= 0 else -math.inf), mean + deviation
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +146,7 @@ class Front:
     label: str
     method: str
     points: list[Point]
+    goal: Goal
 
     @property
     def reference(self) -> str | None:
@@ -107,15 +157,22 @@ class Front:
     def chosen(self) -> list[Point]:
         """The settings that no other beats on validation rows, by rising gap. None of them is collapsed."""
         sound = [point for point in self.points if not point.collapsed]
-        return [sound[index] for index in non_dominated([point.validation for point in sound])]
+        return [sound[index] for index in non_dominated([(point.validation[0], point.utility) for point in sound])]
 
     def within(self, gap: float) -> Point | None:
-        index = best_within([point.validation for point in self.chosen], gap)
-        return None if index is None else self.chosen[index]
+        """The best setting that is within this gap and meets the goal's ratio."""
+        allowed = [point for point in self.points if point.meets_ratio and not point.collapsed]
+        index = best_within([(point.validation[0], point.utility) for point in allowed], gap)
+        return None if index is None else allowed[index]
 
-    def nearest(self, gap: float) -> Point:
-        """The setting that stands for the method: the best within the gap, or else the fairest."""
-        return self.within(gap) or (self.chosen or self.points)[0]
+    @cached_property
+    def best(self) -> Point | None:
+        return self.within(self.goal.within)
+
+    @property
+    def nearest(self) -> Point:
+        """The setting that stands for the method: the best within the goal, or else the fairest."""
+        return self.best or (self.chosen or self.points)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,50 +187,70 @@ class Panel:
     fairness: str
     cell: dict[str, str]
     fronts: list[Front]
+    goal: Goal
 
     @property
     def points(self) -> list[Point]:
         return [point for front in self.fronts for point in front.points]
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return pd.concat([point.runs for point in self.points])
 
     @property
     def grouped(self) -> bool:
         return self.points[0].grouped
 
     @cached_property
+    def metrics(self) -> list[str]:
+        """The goal's metric, and then the others that are shown beside it where some run has them."""
+        others = ["accuracy", *SITE_METRICS, *user_metrics(self.rows)]
+        return list(dict.fromkeys([self.goal.metric, *(name for name in others if self.rows[f"test_{name}"].count())]))
+
+    @cached_property
     def corner(self) -> Pair:
         """The widest gap of any setting, and the accuracy of always predicting the commonest class."""
-        rate = pd.concat([point.runs["test_base_rate"] for point in self.points]).mean()
+        rate = self.rows["test_base_rate"].mean()
         widest = pd.Series([point.test[0] for point in self.points]).max()
-        if (self.points[0].runs["classes"] > 2).any():
+        if (self.rows["classes"] > 2).any():
             return float(widest), rate
         return float(widest), 0.5 if math.isnan(rate) else max(rate, 1 - rate)
 
     def hypervolume(self, front: Front) -> float:
-        """The area under the chosen settings' test figures, divided by the widest gap.
+        """The area under the chosen settings' test accuracy, divided by the widest gap.
 
         That is the accuracy gained over a constant prediction, averaged over every gap that one might allow.
         """
-        area = hypervolume([point.test for point in front.chosen], self.corner)
+        area = hypervolume([(point.test[0], point.mean("test_accuracy")) for point in front.chosen], self.corner)
         return area / self.corner[0] if self.corner[0] > 0 else math.nan
 
-    def ranking(self, gap: float) -> list[Front]:
-        """Those within the gap by falling accuracy, then the others by rising gap, then the references."""
+    @cached_property
+    def ranking(self) -> list[Front]:
+        """Those within the goal from the best down, then the others by rising gap, then the references."""
 
-        def place(front: Front) -> tuple[bool, int, float]:
-            reached, accuracy = front.nearest(gap).validation
-            tier, order = (0, -accuracy) if front.within(gap) else (1, reached) if front.chosen else (2, 0)
-            return front.reference is not None, tier, order
+        def order(front: Front) -> tuple[bool, int, float]:
+            point = front.nearest
+            tier, rank = (0, -point.utility) if front.best else (1, point.validation[0]) if front.chosen else (2, 0)
+            return front.reference is not None, tier, rank
 
-        return sorted(self.fronts, key=place)
+        return sorted(self.fronts, key=order)
 
-    def best(self, gap: float) -> Point | None:
-        return self.ranking(gap)[0].within(gap)
+    def place(self, front: Front) -> int | None:
+        """None for a reference, and for a method with no setting within the goal."""
+        return self.ranking.index(front) + 1 if front.best and not front.reference else None
+
+    @property
+    def best(self) -> Point | None:
+        return self.ranking[0].best
 
 
-def compare(results: pd.DataFrame, fairness: str | None = None) -> list[Panel]:
+def compare(results: pd.DataFrame, goal: Goal, fairness: str | None = None) -> list[Panel]:
     """The finished rows as panels. `fairness` measures another gap than the one each run was trained for."""
     finished = results[results["status"] == "finished"].copy()
-    finished["cell"] = [tuple((key, row[key]) for key in row["grid"].split()) for _, row in finished.iterrows()]
+    if len(finished):
+        goal.check(user_metrics(finished))
+    for keys, column in (("grid", "cell"), ("tune", "tuned")):
+        finished[column] = [tuple((key, row[key]) for key in row[keys].split()) for _, row in finished.iterrows()]
     groups = list(finished.groupby(["data", "partition", "fairness", "cell"], sort=False))
     cells, data = ({key[index] for key, _ in groups} for index in (3, 0))
     panels = []
@@ -189,30 +266,47 @@ def compare(results: pd.DataFrame, fairness: str | None = None) -> list[Panel]:
             for say, gap_name in zip((describe, in_words), gaps, strict=True)
         )
         gap = fairness or trained
-        panels.append(Panel(title, heading, source, partition, gap, dict(cell), _fronts(rows, gap)))
+        fronts = _fronts(_with_gap(rows, gap), goal)
+        panels.append(Panel(title, heading, source, partition, gap, dict(cell), fronts, goal))
     return panels
 
 
 def front_table(panels: list[Panel]) -> pd.DataFrame:
     """`fronts.csv`: a row for each setting, with the mean and standard deviation over its seeds."""
-    figures = [f"{split}_{name}" for split in ("test", "validation") for name in ("accuracy", "gap")]
+
+    def statistics(point: Point, metrics: list[str]) -> dict[str, float]:
+        columns = [f"{split}_{name}" for split in ("test", "validation") for name in metrics]
+        means = {name: round(point.mean(name), 6) for name in columns}
+        return means | {f"{name}_sd": round(point.deviation(name), 6) for name in columns}
+
     return pd.DataFrame(
         {"panel": panel.title, "label": front.label, "method": front.method, "setting": point.setting}
         | {"fairness": panel.fairness, "seeds": len(point.runs)}
-        | {name: round(point.mean(name), 6) for name in figures}
-        | {f"{name}_sd": round(point.deviation(name), 6) for name in figures}
+        | statistics(point, ["accuracy", "gap"])
         | {"collapsed": point.collapsed, "on_front": point in front.chosen}
         | {"hypervolume": round(panel.hypervolume(front), 6)}
+        | {"best": point is front.best, "place": (point is front.best and panel.place(front)) or math.nan}
+        | statistics(point, panel.metrics)
         for panel in panels
         for front in panel.fronts
         for point in front.points
     )
 
 
-def _fronts(rows: pd.DataFrame, fairness: str) -> list[Front]:
-    columns = ("validation_gap", "test_gap", "test_gap_low", "test_gap_high")
-    rows = rows.assign(**{name: rows[name.replace("gap", f"{fairness}_gap")] for name in columns})
-    return [
-        Front(label, own["method"].iloc[0], [Point(runs) for _, runs in own.groupby("value", dropna=False)])
-        for label, own in rows.groupby("label", sort=False)
-    ]
+def _with_gap(rows: pd.DataFrame, fairness: str) -> pd.DataFrame:
+    """Add the gap that ranks. The one that was trained for leaves out the exempt groups, where a run stored that."""
+    held = (rows["fairness"] == fairness) & rows["validation_held_gap"].notna()
+    return rows.assign(
+        **{
+            name.format(""): rows[name.format("held_")].where(held, rows[name.format(f"{fairness}_")])
+            for name in ("validation_{}gap", "test_{}gap", "test_{}gap_low", "test_{}gap_high")
+        }
+    )
+
+
+def _fronts(rows: pd.DataFrame, goal: Goal) -> list[Front]:
+    fronts = []
+    for label, of_label in rows.groupby("label", sort=False):
+        settings = of_label.sort_values("value", kind="stable").groupby(["value", "tuned"], sort=False, dropna=False)
+        fronts.append(Front(label, of_label["method"].iloc[0], [Point(runs, goal) for _, runs in settings], goal))
+    return fronts

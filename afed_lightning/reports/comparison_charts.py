@@ -8,24 +8,35 @@ from pathlib import Path
 import pandas as pd
 
 from afed_lightning.metrics.fronts import Pair
-from afed_lightning.reports.charts import Axis, Chart, Mark, Series, State
+from afed_lightning.reports.charts import Axis, Chart, Mark, Series, State, Style, styles_of
 from afed_lightning.reports.comparison import Front, Panel, Point
-from afed_lightning.reports.palette import Style, styles_of
 from afed_lightning.reports.summaries import read_history
-from afed_lightning.reports.wording import GAPS, counted, decimal, defined, describe, in_words, key_in_words, percent
+from afed_lightning.reports.wording import (
+    GAPS,
+    counted,
+    decimal,
+    defined,
+    describe,
+    in_sentence,
+    in_words,
+    is_share,
+    key_in_words,
+    number,
+    percent,
+)
 
 _MOST_ROUNDS = 150
 
 
-def comparison_charts(panels: list[Panel], within: float) -> list[Chart]:
+def comparison_charts(panels: list[Panel]) -> list[Chart]:
     """Every chart that has something to show."""
     styles = method_styles(panels)
-    charts = list(_trends(panels, within, styles))
+    charts = list(_trends(panels, styles))
     # A grid of lone points says more as a trend than as many fronts, and one point is no front at all.
     lone = len(panels) == len(panels[0].points) == 1
     if (not charts and not lone) or any(len(front.points) > 1 for panel in panels for front in panel.fronts):
-        charts += [chart for panel in panels for chart in (_front(panel, within, styles), _spread(panel, styles))]
-    charts += [chart for panel in panels for chart in _curves(panel, within, styles)]
+        charts += [chart for panel in panels for chart in (_front(panel, styles), _spread(panel, styles))]
+    charts += [chart for panel in panels for chart in _curves(panel, styles)]
     return [chart for chart in charts if chart.series]
 
 
@@ -33,21 +44,16 @@ def method_styles(panels: list[Panel]) -> dict[str, Style]:
     return styles_of({front.label: front.method for panel in panels for front in panel.fronts})
 
 
-def _front(panel: Panel, within: float, styles: dict[str, Style]) -> Chart:
+def _front(panel: Panel, styles: dict[str, Style]) -> Chart:
+    column = f"test_{panel.goal.metric}"
     marks = {
         front.label: [
-            Mark(
-                *point.test,
-                _tip(point),
-                _state(front, point),
-                _bar(point, "test_gap"),
-                _bar(point, "test_accuracy"),
-            )
+            Mark(*point.test, _tip(point), _state(front, point), _bar(point, "test_gap"), _bar(point, column))
             for point in [*front.chosen, *(point for point in front.points if point not in front.chosen)]
         ]
         for front in panel.fronts
     }
-    x, y = Axis(_gap("Test", panel), from_zero=True, limit=within), Axis("Test accuracy", percent=True)
+    x, y = Axis(_gap("Test", panel), from_zero=True, limit=panel.goal.within), _axis("Test", panel.goal.metric)
     return Chart("front", f"fronts {panel.title}", panel.heading, x, y, _series(marks, styles))
 
 
@@ -61,15 +67,12 @@ def _spread(panel: Panel, styles: dict[str, Style]) -> Chart:
         ]
         for front in panel.fronts
     }
-    x, y = (
-        Axis(_gap("Test", panel), from_zero=True),
-        Axis("Standard deviation of the gap", from_zero=True),
-    )
+    x, y = Axis(_gap("Test", panel), from_zero=True), Axis("Standard deviation of the gap", from_zero=True)
     return Chart("spread", f"spread {panel.title}", panel.heading, x, y, _series(marks, styles))
 
 
-def _trends(panels: list[Panel], within: float, styles: dict[str, Style]) -> Iterator[Chart]:
-    """Accuracy and gap against the grid's last key, for each method at the setting that stands for it."""
+def _trends(panels: list[Panel], styles: dict[str, Style]) -> Iterator[Chart]:
+    """The ranking metric and the gap against the grid's last key, for each method at the setting that stands for it."""
     for data, others, key, row in _rows(panels):
         words, heading = key_in_words(key), ", ".join(filter(None, [data, in_words(others)]))
         numbers = pd.to_numeric(pd.Series(list(row), index=list(row)), errors="coerce")
@@ -79,7 +82,7 @@ def _trends(panels: list[Panel], within: float, styles: dict[str, Style]) -> Ite
         )
         gaps = {GAPS[panel.fairness] for panel in row.values()}
         axes = {
-            "accuracy": Axis("Test accuracy", percent=True),
+            panels[0].goal.metric: _axis("Test", panels[0].goal.metric),
             "gap": Axis(f"Test {gaps.pop() if len(gaps) == 1 else 'gap'}", from_zero=True),
         }
         labels = list(dict.fromkeys(front.label for panel in row.values() for front in panel.fronts))
@@ -89,11 +92,9 @@ def _trends(panels: list[Panel], within: float, styles: dict[str, Style]) -> Ite
             marks, column = defaultdict(list), f"test_{name}"
             for place, value in enumerate(x.names):
                 for front in row[value].fronts:
-                    point = front.nearest(within)
-                    at, tip = (
-                        (place + shift[front.label], point.mean(column)),
-                        [*_tip(point), f"{x.label} {value}"],
-                    )
+                    point = front.nearest
+                    at = place + shift[front.label], point.mean(column)
+                    tip = [*_tip(point), f"{x.label} {value}"]
                     marks[front.label].append(Mark(*at, tip, _state(front, point), y_bar=_bar(point, column)))
             yield Chart("trend", f"{name} by {key} {data} {describe(others)}", heading, x, y, _series(marks, styles))
 
@@ -112,15 +113,15 @@ def _rows(panels: list[Panel]) -> Iterator[tuple[str, dict[str, str], str, dict[
             yield data if several else "", dict(shared), key, row
 
 
-def _curves(panel: Panel, within: float, styles: dict[str, Style]) -> Iterator[Chart]:
+def _curves(panel: Panel, styles: dict[str, Style]) -> Iterator[Chart]:
     """The mean over seeds by round, with their range, for each method at the setting that stands for it."""
     histories = {}
-    for point in (front.nearest(within) for front in panel.fronts):
-        found = [read_history(Path(folder)) for folder in point.runs["folder"] if folder]
-        if any(history is not None for history in found):
-            histories[point] = pd.concat(found)
+    for point in (front.nearest for front in panel.fronts):
+        by_seed = [read_history(Path(folder)) for folder in point.runs["folder"] if folder]
+        if any(history is not None for history in by_seed):
+            histories[point] = pd.concat(by_seed)
     axes = {
-        "accuracy": ("validation_accuracy", Axis("Validation accuracy", percent=True)),
+        **{name: (f"validation_{name}", _axis("Validation", name)) for name in ("accuracy", panel.goal.metric)},
         "gap": (f"validation_{panel.fairness}_gap", Axis(_gap("Validation", panel), from_zero=True)),
         "generator error": ("generator_error", Axis("Generator's error in mean score", from_zero=True)),
     }
@@ -128,31 +129,29 @@ def _curves(panel: Panel, within: float, styles: dict[str, Style]) -> Iterator[C
         marks = {
             point.label: _curve(point, rounds, column, y) for point, rounds in histories.items() if column in rounds
         }
-        yield Chart(
-            "curve",
-            f"{name} by round {panel.title}",
-            panel.heading,
-            Axis("Round", from_zero=True),
-            y,
-            _series(marks, styles),
-        )
+        x = Axis("Round", from_zero=True)
+        yield Chart("curve", f"{name} by round {panel.title}", panel.heading, x, y, _series(marks, styles))
 
 
 def _curve(point: Point, history: pd.DataFrame, column: str, axis: Axis) -> list[Mark]:
-    heading = f"{point.label}, before its rule" if point.settings.whole_front else point.name
+    heading = f"{point.label}, before its limit" if point.settings.whole_front else point.name
     rounds = history[column].astype(float).groupby(history["round"].to_numpy()).agg(["mean", "min", "max"])
     # Counted from the end, so that the last round is always shown.
     rounds = rounds.iloc[:: -math.ceil(len(rounds) / _MOST_ROUNDS)].iloc[::-1]
     show = percent if axis.percent else decimal
     return [
-        Mark(int(number), mean, [heading, f"{show(mean)} at round {number}"], "line", y_bar=(low, high))
-        for number, mean, low, high in rounds.round(5).itertuples()
+        Mark(int(done), mean, [heading, f"{show(mean)} at round {done}"], "line", y_bar=(low, high))
+        for done, mean, low, high in rounds.round(5).itertuples()
     ]
 
 
 def _series(marks: dict[str, list[Mark]], styles: dict[str, Style]) -> list[Series]:
-    drawn = {label: [mark for mark in own if defined(mark.x) and defined(mark.y)] for label, own in marks.items()}
-    return [Series(label, styles[label], own) for label, own in drawn.items() if own]
+    drawn = {label: [mark for mark in line if defined(mark.x) and defined(mark.y)] for label, line in marks.items()}
+    return [Series(label, styles[label], line) for label, line in drawn.items() if line]
+
+
+def _axis(split: str, metric: str) -> Axis:
+    return Axis(f"{split} {in_sentence(metric)}", percent=is_share(metric))
 
 
 def _gap(split: str, panel: Panel) -> str:
@@ -171,10 +170,10 @@ def _tip(point: Point) -> list[str]:
     lines = [
         point.name,
         *(
-            f"{split}: {percent(accuracy)}" + f" at gap {decimal(gap)}" * point.grouped
-            for split, (gap, accuracy) in (("Test", point.test), ("Validation", point.validation))
+            f"{split}: {number(value, point.goal.metric)}" + f" at gap {decimal(gap)}" * point.grouped
+            for split, (gap, value) in (("Test", point.test), ("Validation", point.validation))
         ),
         f"Balanced accuracy on test rows: {percent(point.mean('test_balanced_accuracy'))}",
         counted(len(point.runs), "seed"),
     ]
-    return [*lines, "Collapsed: nearly everyone gets the same answer"] if point.collapsed else lines
+    return [*lines, "Collapsed: nearly everyone gets the same prediction"] if point.collapsed else lines

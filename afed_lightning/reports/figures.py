@@ -34,6 +34,7 @@ _UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"D
 
 
 def save_figures(charts: list[Chart], folder: Path, formats: Sequence[str]) -> list[Path]:
+    """Save each chart in each format, and return the files."""
     folder.mkdir(parents=True, exist_ok=True)
     stems = [slug(chart.name) for chart in charts]
     paths = []

@@ -6,10 +6,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from afed_lightning.metrics.evaluation import is_rare, missing_sites
 from afed_lightning.reports import wording
-from afed_lightning.reports.charts import Chart
-from afed_lightning.reports.palette import GROUPS, Style
+from afed_lightning.reports.charts import GROUPS, Chart, Style
 from afed_lightning.reports.summaries import limits_of
+
+_FILTERS = "percent decimal whole counted with_article heading in_sentence is_share number difference points cost"
 
 
 def render(template: str, charts: Sequence[Chart], styles: Mapping[str, Style] | None = None, **content: Any) -> str:
@@ -21,9 +23,10 @@ def render(template: str, charts: Sequence[Chart], styles: Mapping[str, Style] |
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.percent, wording.decimal, wording.whole, wording.counted, wording.with_article)
-    environment.filters |= {function.__name__: function for function in filters}
-    environment.globals |= {"gap_names": wording.GAPS, "group_colours": GROUPS, "limits_of": limits_of}
+    environment.filters |= {name: getattr(wording, name) for name in _FILTERS.split()}
+    environment.globals |= {"gap_names": wording.GAPS, "all_metrics": wording.METRICS, "group_colours": GROUPS}
+    environment.globals |= {"limits_of": limits_of, "is_rare": is_rare}
+    environment.filters["missing_sites"] = missing_sites
     return environment.get_template(template).render(
         charts=[asdict(chart) for chart in charts],
         styles={label: asdict(style) for label, style in (styles or {}).items()},

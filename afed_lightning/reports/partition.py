@@ -1,4 +1,4 @@
-"""A picture of how the rows are spread over sites."""
+"""A plot of how the rows are spread over sites."""
 
 from pathlib import Path
 

@@ -16,25 +16,39 @@ from afed_lightning.reports.wording import GAPS, counted, plain
 
 Row = dict[str, Any]
 
-_GAPS = [f"{fairness}_gap" for fairness in GAPS]
-_BOUNDED = ["accuracy", *_GAPS]
-_FIGURES = [*_BOUNDED, "balanced_accuracy", "dp_ratio", "selection_rate"]
+SITE_METRICS = ("worst_site_accuracy", "site_accuracy_spread")
+
+_SPLITS = ("test", "validation")
+_BOUNDED = ["accuracy", *(f"{fairness}_gap" for fairness in GAPS), "held_gap"]
+_METRICS = [*_BOUNDED, "balanced_accuracy", "dp_ratio", "selection_rate", "precision", "recall", *SITE_METRICS]
 _NEEDED = ["method", "seed", "test_accuracy", "validation_accuracy"]
 
 _USERS_SETS = ("table", "images")
 _LEADING = ["label", "method", "setting", "value", "seed"]
 _NUMBERS = [
-    *(f"{split}_{name}" for split in ("test", "validation") for name in _FIGURES),
+    *(f"{split}_{name}" for split in _SPLITS for name in _METRICS),
     *(f"test_{name}_{end}" for name in _BOUNDED for end in ("low", "high")),
     *("test_auc", "test_base_rate", "test_rows", "classes", "groups", "rounds", "seconds", "bytes_sent"),
 ]
-_TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered"]
+_TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered", "tune", "exempt"]
 
 
-def make_row(label: str, config: Config, value: float | None, cell: Layer, entry_keys: Layer, run: str) -> Row:
-    """What is known of a row before its run has finished."""
+def make_row(
+    label: str, config: Config, value: float | None, run: str, *, keys: Layer, cell: Layer, tuned: Layer
+) -> Row:
+    """What is known of a row before its run has finished.
+
+    Args:
+        label: The name of its line in the comparison.
+        config: The run's settings.
+        value: That of the trade-off setting, if there is one.
+        run: The run's folder.
+        keys: Those that the label sets for itself.
+        cell: Its cell of the grid.
+        tuned: Its values of the tuned keys.
+    """
     setting = f"method.{config.method.trade_off}" if value is not None else ""
-    keys = entry_keys | cell | ({setting: value} if setting else {})
+    keys = keys | cell | tuned | ({setting: value} if setting else {})
     return {key: plain(inner) for key, inner in keys.items()} | {
         "label": label,
         "method": config.method.name,
@@ -44,35 +58,40 @@ def make_row(label: str, config: Config, value: float | None, cell: Layer, entry
         "status": "waiting",
         "fairness": config.method.fairness,
         "grid": " ".join(cell),
+        "tune": " ".join(tuned),
         "run": run,
     }
 
 
-def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
-    """The row with its run's figures. Of a whole front, they are those of the rule for the row's own value."""
+def with_metrics(row: Row, config: Config, summary: dict[str, Any]) -> Row:
+    """The row with its run's metrics. Of a whole front, they are those of the point for the row's value."""
     point: dict[str, Any] | None = summary
     if config.method.whole_front and row["value"] is not None and gap_front(summary):
         point = point_within(gap_front(summary), row["value"])
     if point is None:
         return row | {"status": "unreachable"}
     test, validation, whole = point["test"] or {}, point["validation"] or {}, summary["test"] or {}
-    figures = {f"test_{name}": test.get(name) for name in _FIGURES}
-    figures |= {f"validation_{name}": validation.get(name) for name in _FIGURES}
+    metrics = {}
+    for split in _SPLITS:
+        # A user's metric is computed from the scores, which are the same at every point of a front.
+        values = (summary[split] or {}).get("metrics", {}) | {name: (point[split] or {}).get(name) for name in _METRICS}
+        metrics |= {f"{split}_{name}": value for name, value in values.items()}
     for name in _BOUNDED:
         low, high = (test.get("intervals") or {}).get(name) or (None, None)
-        figures |= {f"test_{name}_low": low, f"test_{name}_high": high}
+        metrics |= {f"test_{name}_low": low, f"test_{name}_high": high}
     groups = [group for group in whole.get("by_group", []) if None not in (group.get("rows"), group.get("positives"))]
     rows, positives = (sum(group[name] for group in groups) for name in ("rows", "positives"))
     if by_class := whole.get("by_class"):
         # Of many classes, the commonest takes the positive one's place.
-        rows, positives = whole["rows"], max(own["positives"] for own in by_class)
+        rows, positives = whole["rows"], max(of_class["positives"] for of_class in by_class)
     source = plain(config.data.path) if config.data.path and config.data.name in _USERS_SETS else config.data.name
     return {
         **row,
-        **figures,
         **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
         "test_auc": whole.get("auc"),
-        "test_base_rate": positives / rows if rows else None,
+        "test_base_rate": whole.get("base_rate") or (positives / rows if rows else None),
+        **metrics,
+        "exempt": ", ".join(summary.get("exempt", [])),
         **{name: len(summary[name]) for name in ("classes", "groups")},
         "test_rows": test.get("rows"),
         "collapsed": bool(summary["collapsed"] if point is summary else validation.get("collapsed")),
@@ -84,15 +103,24 @@ def with_figures(row: Row, config: Config, summary: dict[str, Any]) -> Row:
     }
 
 
+def user_metrics(table: pd.DataFrame) -> list[str]:
+    """The names of the metrics that the user passed to the sweep."""
+    columns = [name for name in table if name.startswith("validation_") and name not in [*_NUMBERS, "validation_gap"]]
+    return [name.removeprefix("validation_") for name in columns]
+
+
 def to_table(rows: list[Row]) -> pd.DataFrame:
     """The columns in order and typed, with one for each config key that some row sets."""
     table = pd.DataFrame(rows, dtype=object)
-    keys = [column for column in table if "." in column]
-    table = table.reindex(columns=[*_LEADING, *keys, *_NUMBERS, *_TRAILING])
+    numbers = list(
+        dict.fromkeys([*_NUMBERS, *(f"{split}_{name}" for name in user_metrics(table) for split in _SPLITS)])
+    )
+    keys = [column for column in table if "." in column and column not in numbers]
+    table = table.reindex(columns=[*_LEADING, *keys, *numbers, *_TRAILING])
     for column in table:
         if column in ("value", "seed"):
             table[column] = table[column].astype(float)
-        elif column in _NUMBERS:
+        elif column in numbers:
             # Rounded here, so that a sweep and its stored table make the same choices.
             table[column] = table[column].astype(float).round(6)
         else:
@@ -116,7 +144,7 @@ def read_results(path: Path) -> pd.DataFrame:
         table = to_table([{"label": row.get("method"), "status": "finished", "fairness": "dp"} | row for row in rows])
         if unknown := set(table["fairness"]) - set(GAPS):
             raise ValueError(f"there is no fairness {unknown.pop()!r}")
-        if lacking := sorted({key for grid in table["grid"] for key in grid.split()} - set(table)):
+        if lacking := sorted({key for keys in [*table["grid"], *table["tune"]] for key in keys.split()} - set(table)):
             raise ValueError(f"it has no column {lacking[0]!r}")
     except ValueError as error:
         raise InputError(f"{path} is not a sweep's results table: {str(error).strip().rstrip('.')}.") from None

@@ -1,4 +1,4 @@
-"""A table for a paper: a row for each method and setting, and accuracy and gap under each panel."""
+"""A table for a paper: a row for each method and setting, and the ranking metric and gap under each panel."""
 
 import csv
 import io
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from afed_lightning.files import spreadsheet_text
 from afed_lightning.reports.comparison import Panel, Point
-from afed_lightning.reports.wording import GAPS, MISSING, decimal, defined, in_words
+from afed_lightning.reports.ranking import limits_in_words
+from afed_lightning.reports.wording import GAPS, MISSING, decimal, defined, heading, in_words, is_share
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -38,7 +39,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    #: Each panel's heading, which stands over its columns: accuracy, and if there are groups, the gap.
+    #: Each panel's heading, which stands over its columns: the metric, and if there are groups, the gap.
     panels: list[str]
     #: Those of the two columns that name a row, and then of each panel's.
     headings: list[str]
@@ -51,8 +52,10 @@ class Table:
         return (len(self.headings) - 2) // len(self.panels)
 
 
-def make_table(panels: list[Panel], within: float) -> Table:
-    columns = [_cells(panel, within) for panel in panels]
+def make_table(panels: list[Panel]) -> Table:
+    """The panels side by side, with the metric that ranks them."""
+    goal = panels[0].goal
+    columns = [_cells(panel) for panel in panels]
     names = list(dict.fromkeys(name for column in columns for name in column))
     width = 2 if any(panel.grouped for panel in panels) else 1
     labels = [label for label, _ in names]
@@ -60,13 +63,14 @@ def make_table(panels: list[Panel], within: float) -> Table:
         [*map(Cell, name), *(cell for column in columns for cell in column.get(name, [Cell(MISSING)] * 2)[:width])]
         for name in sorted(names, key=lambda name: labels.index(name[0]))
     ]
-    figures = [name for panel in panels for name in ("Accuracy (%)", GAPS[panel.fairness].capitalize())[:width]]
-    limit = f" within a gap of {within:g}" if width == 2 else ""
+    metric = heading(goal.metric) + " (%)" * is_share(goal.metric)
+    metrics = [name for panel in panels for name in (metric, GAPS[panel.fairness].capitalize())[:width]]
+    limit = f" {limits_in_words(goal)}" if width == 2 else ""
     note = (
         "Test rows, as the mean ± standard deviation over seeds. The best of each column is in bold, references and "
         f"collapsed models (†) aside. ‡ marks the choice{limit}, made on validation rows."
     )
-    return Table([panel.heading for panel in panels], ["Method", "Setting", *figures], rows, note)
+    return Table([panel.heading for panel in panels], ["Method", "Setting", *metrics], rows, note)
 
 
 def to_markdown(table: Table) -> str:
@@ -94,14 +98,14 @@ def to_latex(table: Table) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
 
-    spans = [rf"\multicolumn{{{table.width}}}{{c}}{{{escaped(heading)}}}" for heading in table.panels]
+    spans = [rf"\multicolumn{{{table.width}}}{{c}}{{{escaped(title)}}}" for title in table.panels]
     lines = [
         r"% Needs \usepackage{booktabs}. For the caption:",
         f"% {escaped(table.note)}",
         rf"\begin{{tabular}}{{ll{'r' * table.width * len(table.panels)}}}",
         r"\toprule",
         *([line(["", "", *spans])] if any(table.panels) else []),
-        line([escaped(heading) for heading in table.headings]),
+        line([escaped(title) for title in table.headings]),
         r"\midrule",
         *(line([rf"\textbf{{{escaped(c.text)}}}" if c.best else escaped(c.text) for c in row]) for row in table.rows),
         r"\bottomrule",
@@ -113,22 +117,22 @@ def to_latex(table: Table) -> str:
 WRITERS = {".tex": to_latex, ".md": to_markdown, ".csv": to_csv}
 
 
-def _cells(panel: Panel, within: float) -> dict[tuple[str, str], list[Cell]]:
-    """By label and setting. Figures that read the same are equally the best."""
+def _cells(panel: Panel) -> dict[tuple[str, str], list[Cell]]:
+    """By label and setting. Numbers that read the same are equally the best."""
     rivals = [point for point in panel.points if not point.collapsed and not point.settings.reference]
-    best_accuracy = max((point.test[1] for point in rivals if defined(point.test[1])), default=None)
+    best_value = (max if panel.goal.sign > 0 else min)((p.test[1] for p in rivals if defined(p.test[1])), default=None)
     best_gap = min((point.test[0] for point in rivals if defined(point.test[0])), default=None)
-    chosen = panel.best(within)
+    chosen, metric = panel.best, panel.goal.metric
 
     def cell(point: Point, column: str, best: float | None, mark: str = "") -> Cell:
-        show = decimal if column == "test_gap" else _points
+        show = _points if is_share(column.removeprefix("test_")) else decimal
         mean, deviation = show(point.mean(column)), point.deviation(column)
         text = f"{mean} ± {show(deviation)}" if defined(deviation) else mean
         return Cell(text + mark, point in rivals and best is not None and mean == show(best))
 
     return {
         (point.label, in_words(point.keys)): [
-            cell(point, "test_accuracy", best_accuracy, " †" if point.collapsed else " ‡" if point is chosen else ""),
+            cell(point, f"test_{metric}", best_value, " †" if point.collapsed else " ‡" if point is chosen else ""),
             cell(point, "test_gap", best_gap),
         ]
         for point in panel.points
@@ -140,7 +144,7 @@ def _points(share: float) -> str:
 
 
 def _flat_headings(table: Table) -> list[Cell]:
-    above = ["", "", *(heading for heading in table.panels for _ in range(table.width))]
+    above = ["", "", *(title for title in table.panels for _ in range(table.width))]
     return [Cell(": ".join(filter(None, pair))) for pair in zip(above, table.headings, strict=True)]
 
 

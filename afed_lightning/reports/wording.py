@@ -1,12 +1,39 @@
-"""How settings and figures are put into words, the same in the terminal, the report and file names."""
+"""How settings and metrics are put into words, the same in the terminal, the report and file names."""
 
 import math
+import re
 from collections.abc import Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 GAPS = {"dp": "demographic parity gap", "eo": "equal opportunity gap", "eodds": "equalised odds gap"}
 MISSING = "–"
+
+#: The metrics of an evaluation in the order in which pages list them, each with its heading and its meaning.
+METRICS = {
+    "accuracy": ("Accuracy", "The share of decisions that are right"),
+    "balanced_accuracy": ("Balanced accuracy", "Its mean over the label's values"),
+    "precision": ("Precision", "The share of selected rows that have the label"),
+    "recall": ("Recall", "The share of rows with the label that are selected"),
+    "auc": ("AUC", "The chance that a positive row outscores a negative one"),
+    "selection_rate": ("Selected", "The share of rows that get the positive decision"),
+    "base_rate": ("Have the label", "The share of rows that are positive"),
+    "dp_gap": ("Demographic parity gap", "The highest group's selection rate less the lowest's"),
+    "conditional_gap": ("Conditional gap", "The same gap among rows of the same stratum"),
+    "dp_ratio": ("Ratio of selection rates", "The lowest over the highest; the four-fifths rule asks for 0.8"),
+    "eo_gap": ("Equal opportunity gap", "The gap in true positive rates"),
+    "eodds_gap": ("Equalised odds gap", "The larger of the gaps in true and false positive rates"),
+    "worst_site_accuracy": ("Worst-site accuracy", "The accuracy at the site where it is lowest"),
+    "site_accuracy_spread": ("Site accuracy spread", "The highest site's accuracy less the lowest's"),
+}
+_HEADINGS = {name: heading for name, (heading, _) in METRICS.items()} | {
+    "true_positive_rate": "True positive rate",
+    "false_positive_rate": "False positive rate",
+    "mean_score": "Mean score",
+    "calibration_error": "Calibration error",
+}
+#: The folders of an absolute path, in a sentence.
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:/|[A-Za-z]:\\)(?:[^\s/\\]+(?: [^\s/\\]+)?[/\\])+""")
 
 _KEY_WORDS = {
     "data.name": "data set",
@@ -58,8 +85,49 @@ def in_words(keys: Mapping[str, Any]) -> str:
     return ", ".join(f"{key_in_words(key)} {plain(value)}" for key, value in keys.items())
 
 
+def heading(metric: str) -> str:
+    """A user's metric keeps the name that they gave it."""
+    return _HEADINGS.get(metric, metric)
+
+
+def in_sentence(metric: str) -> str:
+    """`worst-site accuracy`, `AUC`."""
+    words = heading(metric)
+    return words.lower() if metric in _HEADINGS and not words.isupper() else words
+
+
+def is_share(metric: str) -> bool:
+    """Whether it is shown as a percentage."""
+    return metric in _HEADINGS and metric.endswith(("accuracy", "rate", "precision", "recall", "spread", "score"))
+
+
+def number(value: float | None, metric: str) -> str:
+    return percent(value) if is_share(metric) else decimal(value)
+
+
+def difference(value: float | None, metric: str) -> str:
+    """`+1.5` for a share, in percentage points, and otherwise `+0.015`."""
+    if value is None:
+        return MISSING
+    return f"{100 * value:+z.1f}" if is_share(metric) else f"{value:+z.3f}"
+
+
+def shared_path(path: str | Path) -> str:
+    """A folder as a page names it, which is never by an absolute path: from here, or else by its name."""
+    path = Path(path)
+    if not path.is_absolute() or path.is_relative_to(Path.cwd()):
+        return str(path.absolute().relative_to(Path.cwd()))
+    in_sweep = (path.parent.parent / "sweep.json").exists()
+    return str(Path(*path.parts[-3:])) if in_sweep else path.name
+
+
+def without_folders(sentence: str) -> str:
+    """The sentence with each absolute path cut down to its last part."""
+    return _FOLDERS.sub("", sentence)
+
+
 def with_article(gap: str) -> str:
-    return f"an {gap}" if gap.startswith("e") else f"a {gap}"
+    return f"an {gap}" if gap.startswith(("e", "A")) else f"a {gap}"
 
 
 def percent(share: float | None) -> str:
@@ -70,12 +138,19 @@ def decimal(gap: float | None) -> str:
     return f"{gap:.3f}" if defined(gap) else MISSING
 
 
-def accuracy_against(accuracy: float, other: float) -> str:
-    """`1.5 points less accurate than`. From the figures as they are shown, so that a sentence adds up."""
-    points = round(100 * other, 1) - round(100 * accuracy, 1)
-    if abs(points) < 0.05:
-        return "as accurate as"
-    return f"{abs(points):.1f} points {'less' if points > 0 else 'more'} accurate than"
+def points(value: float) -> str:
+    """A scorecard's points."""
+    return f"{value:+z.2f}"
+
+
+def cost(metric: str, value: float, other: float) -> str:
+    """`1.5 points less accurate than`, for `accuracy` or `precision`."""
+    quality = {"accuracy": "accurate", "precision": "precise"}[metric]
+    # From the numbers as they are shown, so that a sentence adds up.
+    lost = round(100 * other, 1) - round(100 * value, 1)
+    if abs(lost) < 0.05:
+        return f"as {quality} as"
+    return f"{abs(lost):.1f} points {'less' if lost > 0 else 'more'} {quality} than"
 
 
 def whole(count: float | None) -> str:

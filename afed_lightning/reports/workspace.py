@@ -46,6 +46,7 @@ def make_workspace(entity: str, project: str, sweep: str | None = None) -> "Work
         "Curves by round": [
             by_round("Validation accuracy", "validation_accuracy"),
             by_round("Validation gap", "validation_gap"),
+            by_round("Worst-site validation accuracy", "validation_worst_site_accuracy"),
             by_round("Label loss", "label_loss"),
             by_round("Fairness penalty", "penalty"),
         ],
@@ -65,7 +66,7 @@ def make_workspace(entity: str, project: str, sweep: str | None = None) -> "Work
             entity=entity,
             project=project,
             name=f"AFed: {sweep or 'all runs'}",
-            sections=[spaces.Section(name=name, panels=own, is_open=True) for name, own in sections.items()],
+            sections=[spaces.Section(name=name, panels=shown, is_open=True) for name, shown in sections.items()],
             settings=spaces.WorkspaceSettings(x_axis="round", max_runs=100),
             runset_settings=spaces.RunsetSettings(filters=[spaces.Metric("Group") == sweep] if sweep else []),
         )

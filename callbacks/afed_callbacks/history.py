@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import shlex
 from typing import TYPE_CHECKING, Any
 
 from afed_callbacks.callback import Callback
@@ -36,7 +37,8 @@ class History(Callback):
         if self._behind:
             self._write(run)
         if self._behind:
-            logger.warning("%s still lacks rounds. Close it, and then: afed fit --resume %s", HISTORY, run.folder)
+            folder = shlex.quote(str(run.folder))
+            logger.warning("%s still lacks rounds. Close it, and then: afed fit --resume %s", HISTORY, folder)
 
     def _write(self, run: "Run", record: dict[str, Any] | None = None) -> None:
         """Append the record if the file has all before it and its columns. Otherwise write every round."""

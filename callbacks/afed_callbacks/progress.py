@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from afed_callbacks.callback import Callback
-from afed_lightning.config.methods import RuleConfig
+from afed_lightning.config.methods import PostProcessingConfig
 from afed_lightning.diagnostics import DROPPED_OUT
 from afed_lightning.terminal import make_console
 
@@ -31,7 +31,7 @@ class Progress(Callback):
         resumed = f", from round {run.round}" if run.round else ""
         rows, sites = int(profile.totals[0].sum()), len(profile.sites)
         self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
-        limits = config.method.limits() if isinstance(config.method, RuleConfig) else {}
+        limits = config.method.limits() if isinstance(config.method, PostProcessingConfig) else {}
         self._before_limit = "" if limits in ({}, {"gap": 1}) else " (the limit is applied after the last round)"
         if self._console.is_terminal:
             self._bar = _bar(self._console)
@@ -49,7 +49,11 @@ class Progress(Callback):
         status = "" if accuracy is None else f"validation accuracy {accuracy:.1%}"
         status += "" if value is None else f"  {gap} {value:.3f}{self._before_limit}"
         if self._bar:
-            self._bar.update(self._task, completed=run.round, status=status)
+            total = run.round if run.algorithm.done else rounds
+            self._bar.update(self._task, completed=run.round, total=total, status=status)
+        elif run.config.method.learner == "additive" and run.config.privacy.epsilon is None:
+            # Newton's method stops when it has converged, long before `train.rounds`.
+            self._console.print(f"round {run.round}  {status}")
         elif run.round % max(rounds // _LINES, 1) == 0 or run.round == rounds:
             recent = [earlier["seconds"] for earlier in run.history[-10:]]
             left = timedelta(seconds=round(sum(recent) / len(recent) * (rounds - run.round)))

@@ -7,7 +7,7 @@ import pytest
 import wandb
 
 from afed_callbacks import Callback, wandb_settings
-from afed_callbacks.wandb_log import WandbLog
+from afed_callbacks.wandb_log import WandbLog, log_sweep
 from afed_lightning import InputError, Stopped, fit
 from afed_lightning.config import WandbConfig
 from afed_lightning.runs.folder import RunFolder
@@ -100,6 +100,33 @@ def test_a_server_that_cannot_be_reached_leaves_an_offline_run(tmp_path, monkeyp
     result = fit(TOY, {"out": tmp_path / "run", "method.name": "fedreg", "wandb.mode": "online"}, progress=False)
     assert "logged offline" in caplog.text
     assert len(rounds_of(read_offline(result.folder))) == 4
+
+
+def test_the_final_metrics_are_logged_though_the_tables_cannot_be(tmp_path, monkeypatch):
+    def unreachable(log, media):
+        raise wandb.errors.CommError("timed out")
+
+    monkeypatch.setattr(wandb_settings, "log_media", unreachable)
+    result = fit(TOY, {"out": tmp_path / "run", "method.name": "fedreg"}, progress=False)
+    assert read_offline(result.folder).summary["test_accuracy"] == result.summary["test"]["accuracy"]
+
+
+def test_an_online_folder_resumes_one_run_and_a_sweeps_summary_falls_back_too(tmp_path, monkeypatch):
+    init, asked = wandb.init, []
+
+    def offline_only(mode, **options):
+        if mode == "online":
+            asked.append((options["id"], options["resume"]))
+            raise wandb.errors.CommError("timed out")
+        return init(mode=mode, **options)
+
+    monkeypatch.setattr(wandb, "init", offline_only)
+    fronts = pd.DataFrame({"method": ["a"], "gap": [0.1], "accuracy": [0.8]})
+    for _ in range(2):
+        log_sweep(WandbConfig(mode="online"), tmp_path, fronts, fronts)
+    logged = read_offline(tmp_path)
+    assert asked == [(logged.run.run_id, "allow")] * 2
+    assert list(logged.table("results")["accuracy"]) == [0.8]
 
 
 def test_online_without_a_key_is_refused_before_training(tmp_path):

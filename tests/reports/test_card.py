@@ -1,12 +1,14 @@
-import json
 import re
+import shutil
 
+import numpy as np
 import pytest
 
+from afed_lightning import fit, load
 from afed_lightning.cli import main
 from afed_lightning.runs.folder import RunFolder
 from tests.reports.stored import FIXTURES, copy_of
-from tests.sweeps.samples import AWKWARD
+from tests.sweeps.samples import AWKWARD, people
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     page, summary = card(FIXTURES / "budget"), RunFolder(FIXTURES / "budget").summary()
     assert (
         " ".join(sections(page))
-        == "use limits cost rule figures groups sites calibration data inputs privacy warnings repeat"
+        == "use limits cost figures groups sites calibration data inputs privacy warnings repeat"
     )
     assert "On 36 test rows it has 69.4% accuracy and a demographic parity gap of 0.238 by sex." in page.inner_text(
         ".answer"
@@ -36,14 +38,6 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     assert page.locator("#calibration .mark").count() == len(summary["test"]["calibration"])
     assert "126 training, 18 validation, 36 test" in page.inner_text("#data")
     assert "not known for this run" in page.inner_text("#inputs")
-
-
-def test_the_card_gives_the_scores_that_the_rule_selects_in_each_group(card, tmp_path):
-    run = copy_of("budget", tmp_path)
-    model = json.loads((run / "model.json").read_text())
-    model["decision"]["front"] = [{"budget": 0.1, "gains": [[-0.5, 1.5], [-2.1, -0.1]]}]
-    (run / "model.json").write_text(json.dumps(model))
-    assert card(run).locator("#rule td").all_inner_texts() == ["above 0.25", "none"]
 
 
 def test_a_picture_models_card_says_what_it_sees(card):
@@ -96,3 +90,71 @@ def test_a_mistake_in_a_card_command_is_named(tmp_path, monkeypatch, capsys, opt
     monkeypatch.chdir(copy_of("run", tmp_path).parent)
     assert main(["card", *options.split()]) == 2
     assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.fixture(scope="module")
+def scorecard(tmp_path_factory):
+    """A rare outcome, with weights, rows that have no group, and a column whose name and values must stay text."""
+    home, rows, rng = tmp_path_factory.mktemp("private folder"), people(4000), np.random.default_rng(1)
+    rows["hired"] = (rows["skill"] + rows["proxy"] + rng.normal(size=len(rows)) > 2.5).astype(int)
+    rows["<img src=x>"], rows["weight"] = rng.choice(AWKWARD, len(rows)), rng.integers(1, 4, len(rows))
+    rows.loc[::10, "group"] = None
+    rows.to_csv(home / "rows.csv", index=False)
+    data = {"path": home / "rows.csv", "label": "hired", "sensitive": "group", "site": "site", "weight": "weight"}
+    keys = {"method.name": "scorecard", "model.increasing": "skill", "wandb.mode": "disabled", "out": home / "run"}
+    return fit({"data": data}, keys, progress=False)
+
+
+def rows_of(page, selector):
+    return [row.locator("th, td").all_text_contents() for row in page.locator(f"{selector} tbody tr").all()]
+
+
+def test_a_scorecards_card_draws_each_columns_points_as_text(card, scorecard):
+    page, points = card(scorecard.folder, width=360), load(scorecard.folder).predictor.points()
+    assert page.locator(".term h3").all_inner_texts()[:3] == ["skill", "proxy", "<img src=x>"]
+    shown = {
+        value: (risk, decision) for value, _, risk, decision, _ in rows_of(page, ".term:has(h3:text-is('<img src=x>'))")
+    }
+    for line in points:
+        if line["column"] == "<img src=x>" and line["rows"]:
+            risk = f"{line['risk_points']:+z.2f} ±{1.96 * line['error']:.2f}"
+            assert shown[line["value"]] == (risk, f"{line['decision_points']:+z.2f}")
+    assert set(AWKWARD) <= shown.keys()
+    skill = page.locator(".term").first
+    assert "It never falls" in skill.inner_text()
+    assert (skill.locator("polyline").count(), skill.locator("polygon").count()) == (2, 1)
+    without = {row["column"] or "Nothing": f"{row['gap']:.3f}" for row in scorecard.summary["without"]["rows"]}
+    assert {row[0]: row[3] for row in rows_of(page, "#without")} == without
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_rare_outcomes_card_leads_with_precision_and_says_what_happened_to_real_rows(card, scorecard):
+    page, test = card(scorecard.folder), scorecard.summary["test"]
+    assert f"{test['precision']:.1%} precision, {test['recall']:.1%} recall, an AUC" in page.inner_text(".answer")
+    assert "accura" not in page.inner_text(".answer") + page.inner_text("#cost")
+    assert f"{test['effective_rows']:,} rows of equal weight" in page.inner_text("#figures")
+    changed = [
+        [row["group"], *(str(row[name]) for name in ("rows", "gained", "lost"))]
+        for row in scorecard.summary["rule"]["changed"]
+    ]
+    assert rows_of(page, "#rule") == changed
+    groups = rows_of(page, "#groups")
+    assert groups[2][:2] == ["No group", str(test["no_group"]["rows"])]
+    assert groups[3][2].strip() == f"{test['by_group'][0]['mean_score']:.1%}"
+
+
+def test_pages_hold_no_absolute_path(card, scorecard, swept):
+    assert "path: rows.csv" in card(scorecard.folder).inner_text("#repeat")
+    assert "private folder" not in card(scorecard.folder).content()
+    assert str(swept.folder.parents[1]) not in (swept.folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_two_files_of_a_copied_model_are_enough_for_a_card(card, scorecard, tmp_path):
+    (tmp_path / "copy").mkdir()
+    for name in ("model.json", "model.safetensors"):
+        shutil.copy(scorecard.folder / name, tmp_path / "copy")
+    page = card(tmp_path / "copy")
+    assert " ".join(sections(page)) == "use limits points data inputs privacy warnings"
+    assert "without summary.json" in page.inner_text("#warnings")
+    assert "None" not in page.inner_text("main")

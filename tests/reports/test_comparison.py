@@ -7,18 +7,17 @@ import pandas as pd
 import pytest
 
 from afed_lightning.errors import InputError
-from afed_lightning.reports.answer import answer
-from afed_lightning.reports.comparison import compare, front_table
+from afed_lightning.reports.comparison import Goal, compare, front_table
 from afed_lightning.reports.comparison_charts import comparison_charts, method_styles
-from afed_lightning.reports.ranking import standings
+from afed_lightning.reports.ranking import conclusion, standings
 from afed_lightning.reports.results import read_results, write_table
 from afed_lightning.reports.wording import slug
-from afed_lightning.sweeps.study import read_study
+from afed_lightning.sweeps.folder import read_study
 from tests.sweeps.samples import AWKWARD, result, results
 
 
-def panel_of(*rows):
-    (panel,) = compare(results(*rows))
+def panel_of(*rows, **goal):
+    (panel,) = compare(results(*rows), Goal(**goal))
     return panel
 
 
@@ -32,10 +31,10 @@ def test_settings_are_chosen_on_validation_rows_and_reported_on_test_rows():
     front = panel.fronts[1]
     assert [point.value for point in front.chosen] == [3, 1]
     assert front.within(0.005) is None
-    assert panel.best(0.05).test == (0.06, 0.83)
+    assert panel.best.test == (0.06, 0.83)
     # Over a constant 75%: 6 points from gap 0.02 to 0.06, and 8 from there to FedAvg's 0.2.
     assert panel.hypervolume(front) == pytest.approx((0.04 * 0.06 + 0.14 * 0.08) / 0.2)
-    assert answer(panel, 0.05) == [
+    assert conclusion(panel) == [
         "Within a demographic parity gap of 0.05, choose afed_g (lam 1): "
         "83.0% accuracy at a gap of 0.060 on test rows (0.040 on the validation rows that chose it).",
         "That is 3.0 points less accurate than fedavg, which has 86.0% accuracy at a gap of 0.200.",
@@ -44,8 +43,10 @@ def test_settings_are_chosen_on_validation_rows_and_reported_on_test_rows():
 
 @pytest.mark.parametrize(("gap", "shown"), [(0.041, "0.041"), (0.03004, "0.03004")])
 def test_an_answer_with_no_method_within_the_gap_does_not_contradict_itself(gap, shown):
-    panel = panel_of(result("afed_g", 1, (gap, 0.84), test=(0.02, 0.83)), result("fedavg", None, (0.2, 0.86)))
-    assert answer(panel, 0.03)[:2] == [
+    panel = panel_of(
+        result("afed_g", 1, (gap, 0.84), test=(0.02, 0.83)), result("fedavg", None, (0.2, 0.86)), within=0.03
+    )
+    assert conclusion(panel)[:2] == [
         "No method is within a demographic parity gap of 0.03 on validation rows, "
         f"where the closest is afed_g (lam 1) at {shown}.",
         "On test rows, which play no part in the choice, it has 83.0% accuracy at a gap of 0.020.",
@@ -54,7 +55,7 @@ def test_an_answer_with_no_method_within_the_gap_does_not_contradict_itself(gap,
 
 def test_a_winner_whose_rule_saw_the_validation_rows_is_said_to_be_flattered():
     rows = [result("budget", 0.02, (0.02, 0.85), flattered=True), result("afed_g", 1, (0.02, 0.84))]
-    assert "they flatter it" in answer(panel_of(*rows), 0.05)[-1]
+    assert "they flatter it" in conclusion(panel_of(*rows))[-1]
 
 
 def test_means_and_spreads_are_over_seeds():
@@ -64,20 +65,20 @@ def test_means_and_spreads_are_over_seeds():
     )
     row = front_table([panel]).iloc[0]
     assert (row.seeds, row.test_gap, row.test_accuracy, row.test_accuracy_sd) == pytest.approx((3, 0.04, 0.82, 0.02))
-    assert panel.best(0.05).best_run(0.05).seed == 1
-    (mark,) = next(chart for chart in comparison_charts([panel], 0.05) if chart.kind == "spread").series[0].marks
+    assert panel.best.best_run.seed == 1
+    (mark,) = next(chart for chart in comparison_charts([panel]) if chart.kind == "spread").series[0].marks
     assert (mark.x, mark.y) == pytest.approx((0.04, math.sqrt(0.0013)))
 
 
 def test_a_setting_with_one_collapsed_seed_is_never_chosen():
     collapsed = [result("afed_g", 9, (0, 0.75), collapsed=True), result("afed_g", 9, (0.02, 0.85), seed=1)]
     panel = panel_of(*collapsed, result("afed_g", 1, (0.1, 0.7)))
-    assert panel.best(0.05) is None
-    assert answer(panel, 0.05)[0].startswith(
+    assert panel.best is None
+    assert conclusion(panel)[0].startswith(
         "No usable federated model is within a demographic parity gap of 0.05 on validation rows"
     )
-    assert "do not use it" in answer(panel_of(*collapsed), 0.05)[1]
-    assert answer(panel_of(*collapsed, result("central", 1, (0, 0.8))), 0.05) == [
+    assert "do not use it" in conclusion(panel_of(*collapsed))[1]
+    assert conclusion(panel_of(*collapsed, result("central", 1, (0, 0.8)))) == [
         "No model can be recommended: each federated one has collapsed."
     ]
 
@@ -90,7 +91,7 @@ def test_references_are_shown_and_not_recommended():
         result("afed_g", 1, (0.02, 0.82)),
         result("afed_gan", 1, (0.04, 0.83)),
     )
-    assert [(line.place, line.front.label, line.remark) for line in standings(panel, 0.05)] == [
+    assert [(line.place, line.front.label, line.remark) for line in standings(panel)] == [
         ("1", "afed_gan", ""),
         ("2", "afed_g", ""),
         ("", "fedreg", "not within"),
@@ -102,14 +103,14 @@ def test_references_are_shown_and_not_recommended():
 def test_a_lead_within_the_noise_is_said_to_be():
     accuracies = {"afed_gan": (0.83, 0.85), "afed_g": (0.82, 0.85), "fedreg": (0.7, 0.71)}
     rows = [result(m, 1, (0.01, a), seed=s) for m, own in accuracies.items() for s, a in enumerate(own)]
-    assert answer(panel_of(*rows), 0.05)[-1] == "These seeds do not show it to be more accurate than afed_g."
+    assert conclusion(panel_of(*rows))[-1] == "These seeds do not show it to be more accurate than afed_g."
 
 
 def test_an_undefined_gap_is_not_taken_for_zero():
     panel = panel_of(result("afed_g", 1, (None, 0.9)), result("afed_g", 2, (None, 0.8)))
-    assert panel.best(0.05) is None
-    assert "has no demographic parity gap to judge by" in answer(panel, 0.05)[0]
-    assert comparison_charts([panel], 0.05) == []
+    assert panel.best is None
+    assert "has no demographic parity gap to judge by" in conclusion(panel)[0]
+    assert comparison_charts([panel]) == []
 
 
 def test_a_grid_of_lone_points_is_drawn_against_its_key():
@@ -118,8 +119,8 @@ def test_a_grid_of_lone_points_is_drawn_against_its_key():
         for alpha, gap in [("10", 0.1), ("0.5", 0.3), ("2", 0.2)]
         for method in ("fedavg", "moon")
     ]
-    panels = compare(results(*rows))
-    accuracy, gap = comparison_charts(panels, 0.05)
+    panels = compare(results(*rows), Goal())
+    accuracy, gap = comparison_charts(panels)
     assert panels[0].title == "partition.alpha 10"
     assert panels[0].heading == "Dirichlet concentration α 10"
     assert (slug(accuracy.name), gap.x.label) == ("accuracy-by-partition.alpha", "Dirichlet concentration α")
@@ -129,7 +130,7 @@ def test_a_grid_of_lone_points_is_drawn_against_its_key():
 
 def test_runs_on_other_data_are_not_ranked_together():
     rows = [result("fedavg", None, (0.1, 0.8), data=data) for data in ("adult", "compas")]
-    assert [panel.title for panel in compare(results(*rows))] == ["adult", "compas"]
+    assert [panel.title for panel in compare(results(*rows), Goal())] == ["adult", "compas"]
 
 
 def test_a_method_keeps_its_colour_and_its_variants_differ():
@@ -163,7 +164,7 @@ def test_the_same_method_from_two_tables_stays_apart(tmp_path):
             tmp_path / f"{name}.csv",
             results(result("afed_g", 1, (0.1, 0.8)), result(other, None, (0.2, 0.9))),
         )
-    (panel,) = compare(read_study([tmp_path / "before.csv", tmp_path / "after.csv"]).results)
+    (panel,) = compare(read_study([tmp_path / "before.csv", tmp_path / "after.csv"]).results, Goal())
     assert [front.label for front in panel.fronts] == ["afed_g [before]", "fedavg", "afed_g [after]", "moon"]
 
 
@@ -187,3 +188,45 @@ def test_a_slug_is_one_plain_part_of_a_path(name):
     assert not set(slug(name)) & set("/\\<>$=: ")
     assert not slug(name).startswith(".")
     assert len(slug(name).encode()) <= 120
+
+
+def with_sites(method, value, accuracy, worst):
+    sites = {"worst_site_accuracy": worst, "site_accuracy_spread": 2 * (accuracy - worst), "brier": 1 - worst}
+    columns = {f"{split}_{name}": number for split in ("validation", "test") for name, number in sites.items()}
+    return result(method, value, (0.01, accuracy), **columns)
+
+
+@pytest.mark.parametrize(
+    ("rank_by", "finding"),
+    [
+        ("accuracy", "fedavg: 90.0% accuracy"),
+        ("worst_site_accuracy", "qffl (lam 1): 80.0% worst-site accuracy"),
+        ("site_accuracy_spread", "qffl (lam 5): 4.0% site accuracy spread"),
+        ("-brier", "qffl (lam 1): 0.200 brier"),
+    ],
+)
+def test_methods_are_ranked_by_the_metric_that_was_named(rank_by, finding):
+    rows = [with_sites("fedavg", None, 0.9, 0.6), with_sites("qffl", 1, 0.86, 0.8), with_sites("qffl", 5, 0.8, 0.78)]
+    panel = panel_of(*rows, rank_by=rank_by)
+    assert f"choose {finding} at a gap of 0.010" in conclusion(panel)[0]
+    assert {"Accuracy", "Worst-site accuracy", "Site accuracy spread", "brier"} <= standings(panel)[0].cells.keys()
+    assert list(front_table([panel])["test_brier"]) == [0.4, 0.2, 0.22]
+    assert sorted(front_table([panel])["place"].dropna()) == [1, 2]
+
+
+def test_the_gap_that_ranks_leaves_out_exempt_groups():
+    held = {"validation_held_gap": 0.03, "test_held_gap": 0.04, "exempt": "Other"}
+    panel = panel_of(result("budget", 0.05, (0.4, 0.85), **held), result("fedreg", 1, (0.04, 0.8)))
+    assert (panel.best.label, panel.best.test) == ("budget", (0.04, 0.85))
+    assert conclusion(panel)[-1].endswith("too small to be held to a limit: Other.")
+
+
+def test_a_limit_on_the_ratio_decides_who_is_ranked():
+    rows = [
+        result("fedreg", lam, (0.02, accuracy), validation_dp_ratio=lam) for lam, accuracy in [(0.7, 0.9), (0.85, 0.8)]
+    ]
+    assert panel_of(*rows, within=1, ratio=0.8).best.value == 0.85
+    assert (
+        "No method is at a ratio of selection rates of at least 0.9"
+        in conclusion(panel_of(*rows, within=1, ratio=0.9))[0]
+    )

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import pytest
 
 from afed_lightning.cli import main
-from afed_lightning.reports.comparison import compare
+from afed_lightning.reports.comparison import Goal, compare
 from afed_lightning.reports.results import write_table
 from afed_lightning.runs.folder import RunFolder
-from afed_lightning.sweeps.study import read_study
+from afed_lightning.sweeps.folder import read_study
 from tests.sweeps.samples import AWKWARD, result, results
 
 
@@ -102,7 +102,7 @@ def test_one_run_is_described_and_not_ranked(swept, visit, tmp_path):
     page, test = visit(run / "report.html"), RunFolder(run).summary()["test"]
     assert page.inner_text(".answer").startswith(f"fedavg has {test['accuracy']:.1%} accuracy")
     assert page.locator("#ranking").count() == 0
-    assert page.locator("#details tbody tr").count() == len(test["by_group"]) + len(test["by_site"])
+    assert page.locator("#details tbody tr").count() == 2 * len(test["by_group"]) + len(test["by_site"])
 
 
 def test_a_grid_is_drawn_from_a_bare_table(visit, tmp_path):
@@ -116,7 +116,7 @@ def test_a_grid_is_drawn_from_a_bare_table(visit, tmp_path):
 
 
 def test_loose_runs_make_the_same_fronts_as_their_sweep(swept):
-    (panel,) = compare(read_study(sorted(swept.folder.glob("runs/*"))).results)
+    (panel,) = compare(read_study(sorted(swept.folder.glob("runs/*"))).results, Goal())
     loose = {(point.method, point.setting): point.test for point in panel.points}
     for row in swept.fronts[swept.fronts["method"] != "budget"].itertuples():
         assert loose[row.method, row.setting] == pytest.approx((row.test_gap, row.test_accuracy), abs=1e-6)

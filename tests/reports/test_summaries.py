@@ -34,3 +34,10 @@ def test_pages_show_what_real_sites_shared_and_no_more(tmp_path, visit, command)
     assert rows["office0"][:3] == ["56", "16", "81.2%"]
     assert rows["office2"] == ["28", "–", "–", "–"]
     assert "None" not in page.inner_text("main")
+
+
+@pytest.mark.parametrize("command", ["report", "card"])
+def test_a_missing_site_is_named_at_the_top_of_a_page(tmp_path, visit, command):
+    run = copy_of("budget", tmp_path, lambda summary: summary.update(missing={"<b>office2": "did not respond"}))
+    assert main([command, str(run)]) == 0
+    assert "<b>office2 did not respond" in visit(run / f"{command}.html").inner_text("header .alert")

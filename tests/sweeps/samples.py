@@ -1,6 +1,8 @@
 """Small inputs for the tests of sweeps and reports."""
 
+import errno
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,21 @@ def people(rows=1200, seed=0):
             "hired": (2 * skill + 2 * group + rng.normal(size=rows) > 1).astype(int),
         }
     )
+
+
+def lock(monkeypatch, name):
+    """Make the file of this name refuse writes and replacement, as Windows does while Excel has it open."""
+
+    def refusing(method, position):
+        def call(*paths, **options):
+            if Path(paths[position]).name == name and (position or "a" in paths[1:2]):
+                raise PermissionError(errno.EACCES, "Permission denied", str(paths[0]))
+            return method(*paths, **options)
+
+        return call
+
+    monkeypatch.setattr(Path, "replace", refusing(Path.replace, 1))
+    monkeypatch.setattr(Path, "open", refusing(Path.open, 0))
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -186,6 +185,11 @@ def test_a_named_method_is_left_out_only_of_the_cells_that_it_refuses():
         ({"grid": {"train.lr": []}}, "no values"),
         ({"grid": {"train.lr": [1, -1]}}, "train.lr must be above 0"),
         ({"grid": {"train.rate": [1]}}, "no key 'train.rate'"),
+        ({"tune": {"partition.alpha": [1, 2]}}, "would not be judged alike"),
+        ({"tune": {"train.lr": [1]}, "grid": {"train.lr": [2]}}, "both grid and tune"),
+        ({"tune": {"train.lr": [1, -1]}}, "train.lr must be above 0"),
+        ({"rank_by": "worst_site_acuracy"}, "Did you mean 'worst_site_accuracy'"),
+        ({"methods": ["scorecard"]}, "No method of this sweep has the setting train.batch_size"),
         ({"base": "nowhere"}, "no config file 'nowhere'"),
         ({"data.validation": 0}, "validation rows"),
         ({"data.test": 0}, "test rows"),
@@ -204,8 +208,8 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="something other than a sweep"):
         prepare([TINY, {"out": tmp_path}])
-    (tmp_path / "sweep.json").write_text('{"format": 3}')
-    with pytest.raises(InputError, match="has format 3"):
+    (tmp_path / "sweep.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="has format 99"):
         prepare([TINY, {"out": tmp_path}])
 
 
@@ -246,7 +250,7 @@ def test_a_users_method_may_give_its_sweep_values_as_a_plain_tuple(monkeypatch):
         sweep = (0.5, 2)
         weight: float = setting(1.0, "")
 
-    monkeypatch.setattr(registry, "_registered", {"mine": SimpleNamespace(Settings=Settings)})
+    monkeypatch.setattr(registry, "_registered", {"mine": type("Mine", (), {"Settings": Settings})})
     assert list(configs(TINY, {"methods": "mine", "seed": 0})) == ["mine, weight 0.5, seed 0", "mine, weight 2, seed 0"]
 
 
@@ -255,7 +259,8 @@ PRIVATE = TINY | {"privacy.epsilon": 1, "methods": ["fedavg", "budget"], "seeds"
 
 def test_a_private_sweep_says_what_its_runs_spend_together_with_earlier_ones():
     def spent(runs):
-        return f"With its {runs} private runs, this sweep spends ε = {together([PrivacyBudget(1.0)] * runs).epsilon:.3g} and"
+        epsilon = together([PrivacyBudget(1.0)] * runs).epsilon
+        return f"With its {runs} private runs, this sweep spends ε = {epsilon:.3g} and"
 
     plan, folder = prepare([PRIVATE])
     assert plan.notes[0].startswith(spent(4))
@@ -275,3 +280,72 @@ def test_a_private_sweep_trains_each_budget_apart_and_stores_no_digest():
 def test_a_sweep_with_a_run_that_is_not_private_claims_no_guarantee():
     plan, _ = prepare([PRIVATE, {"grid": {"privacy.epsilon": [1, None]}}])
     assert plan.notes[0].endswith("With 4 runs that had no privacy.epsilon, the sweep as a whole has no guarantee.")
+
+
+@pytest.mark.parametrize(
+    ("keys", "within", "ratio"),
+    [
+        ({}, 0.05, None),
+        ({"method.budget": "0.1"}, 0.1, None),
+        ({"method.budget": 0.1, "within": 0.03}, 0.03, None),
+        ({"method.ratio": 0.8}, 1, 0.8),
+    ],
+)
+def test_methods_are_ranked_within_the_users_limits(keys, within, ratio):
+    goal = prepare([TINY, {"methods": "fedavg,budget", "seed": 0}, keys])[0].goal
+    assert (goal.within, goal.ratio) == (within, ratio)
+
+
+def test_each_method_that_has_something_to_tune_gets_equally_many_trials():
+    tune = {"train.lr": [0.01, 0.1, 1], "method.mu": [0.1, 1]}
+    plan, _ = prepare([TINY, {"methods": "fedavg,fedprox,scorecard", "tune": tune, "seeds": [0, 1]}])
+    trials = {
+        label: {str(t.tuned) for t in plan.trials if t.label == label} for label in ("fedavg", "fedprox", "scorecard")
+    }
+    assert [len(tried) for tried in trials.values()] == [3, 3, 1]
+    assert len(plan.runs) == 2 * 7
+    assert plan.notes[1:] == [
+        "So that the trials are equal, fedprox tries 3 of its 6 combinations.",
+        "scorecard has nothing to tune.",
+    ]
+
+
+def test_a_scorecard_and_a_network_each_get_the_shared_keys_that_they_take():
+    keys = {"data.label": "hired", "data.sensitive": "group", "model.increasing": "skill", "train.lr": 0.5, "seed": 0}
+    scorecard, fedavg = (run.config for run in prepare([keys, {"methods": "scorecard,fedavg"}], people(300))[0].runs)
+    assert (scorecard.model.increasing, fedavg.model.increasing, fedavg.train.lr) == (["skill"], [], 0.5)
+
+
+METHOD = """
+from afed_lightning import Method, register
+SCALE = 2
+def helper(loss):
+    return SCALE * loss  # a comment
+@register("mine")
+class Mine(Method):
+    def loss(self, nets, batch, briefing, state):
+        return {name: helper(value) for name, value in super().loss(nets, batch, briefing, state).items()}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "same"),
+    [
+        ("a comment", "another", True),
+        ("= 2", "= 3", False),
+        ("* loss", "+ loss", False),
+        ("(value)", "(-value)", False),
+    ],
+)
+def test_a_run_is_made_again_once_the_users_method_or_what_it_uses_was_edited(monkeypatch, old, new, same):
+    monkeypatch.setattr(registry, "_registered", {})
+    names = []
+    for source in (METHOD, METHOD.replace(old, new)):
+        exec(source, {"__name__": "__main__"})
+        plan, folder = prepare([TINY, {"methods": "mine,fedavg", "seed": 0, "out": "out"}])
+        with folder.locked():
+            folder.record(plan, folders := folder.assign(plan.runs))
+        for path in folders.values():
+            path.mkdir(exist_ok=True)
+        names.append([path.name for path in folders.values()])
+    assert names[1] == ["mine-seed-0" if same else "mine-seed-0_2", "fedavg-seed-0"]

@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -8,7 +9,10 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
+from lightning.fabric.loggers import CSVLogger
+from torchmetrics.classification import BinaryHingeLoss
 
+from afed_callbacks import Callback
 from afed_lightning import InputError, TrainingError, sweep
 from afed_lightning.cli import main
 from afed_lightning.jobs import fit as fitting
@@ -16,7 +20,7 @@ from afed_lightning.metrics.limits import point_within
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.sweeps.folder import SweepFolder
 from tests.sweeps.offline_wandb import read_offline
-from tests.sweeps.samples import TINY, people
+from tests.sweeps.samples import TINY, lock, people
 
 HERE = {"workers": 0, "progress": False}
 
@@ -148,26 +152,24 @@ SCRIPT = """
     import os, signal, sys
     from afed_lightning import Method, register, sweep
 
-    SWEEP = os.getpid()
-
     @register("kills")
     class Kills(Method):
         rounds = 0
 
         def update(self, server, answers):
             self.rounds += 1
-            if self.rounds == 3:
-                os.kill(SWEEP, signal.SIGKILL)
+            if self.rounds == 3 and "SWEEP" in os.environ:
+                os.kill(int(os.environ["SWEEP"]), signal.SIGKILL)
                 signal.pause()
             return {{}}
 
+    os.environ["SWEEP"] = str(os.getpid())
     sweep({config}, methods=["fedavg", "kills", "moon"], out=sys.argv[1], workers=1)
 """
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, trained, monkeypatch):
-    from afed_lightning import Method
     from afed_lightning.methods import registry
 
     config = TINY | {"train.rounds": 5, "train.checkpoint_seconds": 0, "seed": 0}
@@ -181,8 +183,73 @@ def test_a_killed_sweep_ends_with_the_same_figures_and_repeats_no_run(tmp_path, 
 
     # The worker of the killed sweep has gone too, or it would still hold its run's lock.
     with FileLock(tmp_path / "killed" / "runs" / "kills-seed-0" / ".lock", timeout=60):
-        monkeypatch.setattr(registry, "_registered", {"kills": Method})
+        monkeypatch.setattr(registry, "_registered", {})
+    exec((tmp_path / "script.py").read_text().partition('os.environ["SWEEP"] =')[0], {"__name__": "__main__"})
     resumed = sweep({"resume": tmp_path / "killed"}, **HERE)
     assert trained == ["kills-seed-0", "moon-seed-0"]
     whole = sweep(tmp_path / "killed" / "sweep.yaml", out=tmp_path / "whole", **HERE)
     pd.testing.assert_frame_equal(*(one.results.drop(columns=["seconds", "folder"]) for one in (resumed, whole)))
+
+
+PEOPLE = {"data.label": "hired", "data.sensitive": "group", "data.site": "site", "wandb.mode": "disabled", "seed": 0}
+
+
+def test_a_sweep_takes_a_model_metrics_loggers_and_callbacks_and_tunes_on_validation_rows(tmp_path):
+    class Ended(Callback):
+        def __init__(self):
+            self.folders = []
+
+        def on_run_end(self, run, summary):
+            self.folders.append(run.folder)
+
+    torch.manual_seed(0)
+    result = sweep(
+        PEOPLE | {"train.rounds": 4, "data.numeric": "standard"},
+        methods=["fedavg"],
+        tune={"train.lr": [1e-5, 0.1]},
+        within=1,
+        rank_by="hinge",
+        data=people(),
+        model=torch.nn.Linear(2, 1),
+        metrics={"hinge": BinaryHingeLoss()},
+        loggers=CSVLogger(tmp_path, "logs"),
+        callbacks=[ended := Ended()],
+        out=tmp_path / "out",
+        progress=False,
+    )
+    summaries = [RunFolder(folder).summary() for folder in ended.folders]
+    for split in ("validation", "test"):
+        expected = [summary[split]["metrics"]["hinge"] for summary in summaries]
+        assert list(result.fronts[f"{split}_hinge"]) == pytest.approx(expected, abs=1e-6)
+        worst = [min(site["accuracy"] for site in summary[split]["by_site"]) for summary in summaries]
+        assert list(result.results[f"{split}_worst_site_accuracy"]) == pytest.approx(worst, abs=1e-6)
+    assert result.best()["train.lr"] == "0.1"
+    assert result.best()["validation_hinge"] == result.results["validation_hinge"].min()
+    assert list(result.fronts.loc[result.fronts["best"], "setting"]) == ["train.lr 0.1"]
+    logs = [pd.read_csv(path) for path in sorted(tmp_path.glob("logs/version_*/metrics.csv"))]
+    assert [log["test_accuracy"].iloc[-1] for log in logs] == [summary["test"]["accuracy"] for summary in summaries]
+    assert main(["report", str(result.folder), "--rank-by", "site_accuracy_spread"]) == 0
+    assert "Ranking by site accuracy spread" in (result.folder / "report.html").read_text()
+
+
+def test_a_locked_results_table_costs_a_warning_and_the_advised_command_writes_it(tmp_path, monkeypatch, caplog):
+    people(400).to_csv(tmp_path / "rows.csv", index=False)
+    keys = PEOPLE | {"data.path": tmp_path / "rows.csv", "methods": ["scorecard"], "out": tmp_path / "out"}
+    with monkeypatch.context() as patch:
+        lock(patch, "results.csv")
+        result = sweep(keys, **HERE)
+    assert set(result.results["status"]) == {"finished"}
+    assert (result.folder / "report.html").exists()
+    assert main(shlex.split(caplog.messages[-1].partition("then: afed ")[2])) == 0
+    assert list(pd.read_csv(result.folder / "results.csv")["test_accuracy"]) == list(result.results["test_accuracy"])
+
+
+def test_a_tiny_group_does_not_decide_the_ranking(tmp_path):
+    rows = people(3000)
+    rows.loc[rows.nlargest(40, "skill").index, "group"] = "tiny"
+    result = sweep(PEOPLE, {"method.budget": 0.1}, methods=["scorecard"], data=rows, out=tmp_path, **HERE)
+    best = result.best()
+    groups = RunFolder(best["folder"]).summary()["validation"]["by_group"]
+    large = [group["selection_rate"] for group in groups if group["group"] != "tiny"]
+    assert best["validation_gap"] == pytest.approx(max(large) - min(large), abs=1e-6)
+    assert best["validation_dp_gap"] > 0.3

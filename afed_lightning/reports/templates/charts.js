@@ -47,8 +47,11 @@ function addLine(parent, style, points) {
 function makeScale(axis, values, start, end, spacing) {
   let low = -0.4;
   let high = axis.names.length - 0.6;
-  let ticks = axis.names.map((name, index) => [index, name]);
-  if (!ticks.length) {
+  // Names are thinned until they have room, at about 7 pixels a letter.
+  const longest = axis.names.reduce((most, name) => Math.max(most, name.length), 0);
+  const every = axis.names.length > 12 ? Math.ceil((axis.names.length * (7 * longest + 24)) / Math.abs(end - start)) : 1;
+  const ticks = axis.names.map((name, index) => [index, name]).filter(([index]) => index % every === Math.floor(every / 2));
+  if (!axis.names.length) {
     low = values.reduce((a, b) => Math.min(a, b));
     high = values.reduce((a, b) => Math.max(a, b));
     const room = 0.04 * (high - (axis.from_zero ? 0 : low)) || 0.01;
@@ -91,7 +94,7 @@ function drawSeries(svg, { label, style, marks }, x, y) {
   const joined = marks.filter((mark) => mark.state === "chosen" || mark.state === "line");
   const band = joined.filter((mark) => mark.state === "line" && mark.y_bar);
   const edge = (side) => band.map((mark) => [x(mark.x), y(mark.y_bar[side])]);
-  if (band.length) add(group, "polygon", { points: [...edge(0), ...edge(1).reverse()].join(" "), fill: style.colour, opacity: 0.1 });
+  if (band.length) add(group, "polygon", { points: [...edge(0), ...edge(1).reverse()].join(" "), fill: style.colour, opacity: 0.14 });
   addLine(group, style, joined.map((mark) => [x(mark.x), y(mark.y)]));
   const bar = { stroke: style.colour, opacity: 0.4 };
   for (const mark of marks.filter((mark) => mark.state !== "line" || marks.length === 1)) {
@@ -123,7 +126,7 @@ function draw(holder) {
   listen(svg, series.flatMap((one) => drawSeries(svg, one, x, y)));
 }
 
-// The nearest mark answers, so that small marks need no exact aim.
+// The nearest mark is shown, so that small marks need no exact aim.
 function listen(svg, targets) {
   const ring = add(svg, "circle", { r: 9, fill: "none", stroke: "currentColor", visibility: "hidden" });
   const show = (target) => {
@@ -199,7 +202,7 @@ for (const holder of document.querySelectorAll("[data-symbol]")) {
 
 // On a narrow screen a row becomes a card, and each cell shows its own heading.
 for (const table of document.querySelectorAll("table.wide")) {
-  for (const cell of table.querySelectorAll("td")) cell.dataset.heading = table.rows[0].cells[cell.cellIndex].textContent;
+  for (const cell of table.querySelectorAll("td:not([colspan])")) cell.dataset.heading = table.rows[0].cells[cell.cellIndex].textContent;
 }
 
 document.getElementById("collapsed")?.addEventListener("change", ({ target }) => {

@@ -7,6 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from afed_lightning.formats import FORMAT
+from afed_lightning.methods import registry
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.runs.identity import flat_keys
 from afed_lightning.sweeps.inputs import Inputs
@@ -41,11 +43,11 @@ def new_runs(sources, inputs):
 
 
 @pytest.mark.parametrize("order", [("resume", "same command", "resume"), ("same command", "resume", "same command")])
-def test_a_format_1_sweep_repeats_no_run_before_or_after_it_becomes_format_2(old, inputs, order):
+def test_a_format_1_sweep_repeats_no_run_before_or_after_it_takes_todays_format(old, inputs, order):
     commands = {"resume": [{"resume": old}], "same command": [KEYS, {"methods": METHODS, "seeds": [0], "out": old}]}
     for command in order:
         assert new_runs(commands[command], inputs) == {}, command
-        assert json.loads((old / "sweep.json").read_text())["format"] == 2
+        assert json.loads((old / "sweep.json").read_text())["format"] == FORMAT
 
 
 def test_a_seed_added_to_a_format_1_sweep_is_trained_as_its_other_seeds_were(old, inputs):
@@ -72,3 +74,12 @@ def test_a_stored_runs_config_starts_a_sweep_with_that_runs_keys(tmp_path, input
     plan, _ = prepare([source, {"methods": methods, "seeds": [config.seed], "out": tmp_path / "new"}], inputs)
     (run,) = plan.runs
     assert {key for key, value in flat_keys(config).items() if run.keys[key] != value} == {"wandb.group", "wandb.tags"}
+
+
+def test_a_format_2_sweep_repeats_no_run_when_a_default_has_changed_since(tmp_path, monkeypatch):
+    stored = shutil.copytree(FIXTURES.with_name("format-2") / "sweep", tmp_path / "sweep")
+    rows = Inputs(pd.read_csv(FIXTURES.with_name("format-2") / "rows.csv"))
+    monkeypatch.setattr(registry.settings_of("fedreg"), "defaults", {"table": {"server.lr": 0.123}})
+    assert new_runs([{"resume": stored}], rows) == {}
+    (added,) = new_runs([{"resume": stored, "seeds": [0, 1], "methods": ["fedreg"]}], rows).values()
+    assert added.server.lr == RunFolder(stored / "runs/fedreg-lam-0.2-seed-0").config().server.lr != 0.123
