@@ -3,16 +3,16 @@
 import operator
 import shlex
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import TYPE_CHECKING, Any, Literal
 
-from afed_lightning.config import Config, PrivacyConfig
+from afed_lightning.config import Config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.layers import Layer, Source, to_layer
-from afed_lightning.data.load import load_dataset
+from afed_lightning.data.load import site_names
 from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.files import write_json
@@ -118,8 +118,7 @@ def _plan(config: Config, rows: Any, folds: int | None, by: str | None) -> dict[
         )
     if config.method.personal or config.model.personal or getattr(config.method, "site_budget", None) is not None:
         raise InputError("Here each site has a model or a rule of its own, so one left out has none. Use --folds.")
-    # Only the sites' names are taken from this, so it spends no privacy.
-    sites = load_dataset(replace(config, privacy=PrivacyConfig()), rows).sites
+    sites = site_names(config, rows)
     if not 2 <= len(sites) <= MOST_FOLDS:
         raise InputError(f"--by site takes from 2 to {MOST_FOLDS} sites, and the data has {len(sites)}. Use --folds.")
     return {"folds": len(sites), "sites": sites}
