@@ -24,7 +24,7 @@ from afed_lightning.methods import registry
 from afed_lightning.runs.checkpoint import load_checkpoint, save_model
 from afed_lightning.runs.folder import SUMMARY, TOTALS, RunFolder
 from afed_lightning.runs.resuming import is_incidental
-from afed_lightning.runs.summary import summarise, totals_of
+from afed_lightning.runs.summary import summarise
 
 
 def configured(learner: Learner, profile: DataProfile) -> Learner:
@@ -71,7 +71,7 @@ def run_job(
         run.train(signal)
         before = transport.exchanges
         decision = server.post_process()
-        totals = totals_of(server, decision)
+        totals = server.evaluate(decision)
         summary = summarise(run, server, decision, totals)
         summary["exchanges"] = profile.exchanges + setting_up + run.exchanges + transport.exchanges - before
         save_model(folder, config, profile.schema, decision, *server.saved(decision))

@@ -95,6 +95,10 @@ class Worker:
         schema = self.dataset().schema
         return {"groups": len(schema.groups), **axes_of(schema).dimensions}
 
+    def personal_weights(self) -> dict[str, np.ndarray]:
+        """At a real site, the parts of its model that it has kept to itself."""
+        return {}
+
     def held_sites(self) -> Response:
         return {"sites": {self.name: list(self.dataset().held)}}
 

@@ -29,9 +29,8 @@ def test_a_plugins_method_and_settings_work_and_its_advised_resume_does(tmp_path
     (tmp_path / "my-method.py").write_text(PLUGIN)
 
     def afed(*words):
-        return subprocess.run(
-            [sys.executable, "-m", "afed_lightning", *words], cwd=tmp_path, capture_output=True, text=True
-        )
+        command = [sys.executable, "-m", "afed_lightning", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     options = "--config toy --method.name mine --method.stop_at 2 --train.rounds 3 --wandb.mode disabled --out run"
     stopped = afed("fit", "--plugin=my-method.py", *options.split())
