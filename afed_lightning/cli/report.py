@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from afed_lightning.cli.options import Parser
-from afed_lightning.cli.outputs import output_path
+from afed_lightning.cli.outputs import is_page, output_path
 from afed_lightning.config.keys import keys_of
 from afed_lightning.errors import InputError
 from afed_lightning.files import write_text
@@ -15,7 +15,7 @@ def main(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     paths = [Path(source).expanduser() for source in options.sources]
     within = SweepKeys(within=keys_of(SweepKeys)["within"].convert(options.within)).within
-    if options.out and Path(options.out).suffix not in (".html", ".htm"):
+    if options.out and not is_page(options.out):
         raise InputError(f"--out must name an .html file, not {options.out!r}. For figures, use --figures DIR.")
     if options.format and not options.figures:
         raise InputError("--format is that of the figures, so it needs --figures DIR.")
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> None:
 
     if options.out or not (options.figures or table):
         home = paths[0] if len(paths) == 1 and paths[0].is_dir() else Path()
-        page = output_path(options.out or home / "report.html")
+        page = output_path(options.out or home / "report.html", kind="page")
         write_report(page, study, panels)
         console.print(f"Report: {page}", soft_wrap=True)
     if table:

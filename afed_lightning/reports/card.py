@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -166,7 +167,6 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     training = [site.get("train") for site in summary["sites"]]
     sizes = {"training": None if None in training else sum(training)}
     sizes |= {split: (summary[split] or {}).get("rows") for split in ("validation", "test")}
-    seen = " and ".join(column.name for column in schema.inputs if column.name in schema.sensitive)
     missing, seed = len(summary.get("missing", {})), summary["seed"]
     sites = (
         f"{whole(len(summary['sites']))}{f', of which {missing} missing' * bool(missing)}" if summary["sites"] else ""
@@ -177,7 +177,7 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
         "Sites": summary.get("site") or sites,
         "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
-        "Sees the group": f"Yes, it takes {seen}" if seen else "No, but other inputs may stand in for it",
+        "Sees the group": _sees_group(schema, summary["warnings"]),
         "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
         "Backbone": _backbone(schema),
         "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {seed}" * (seed is not None)])),
@@ -186,6 +186,20 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     if not schema.groups:
         del facts["Groups"], facts["Sees the group"]
     return {name: fact for name, fact in facts.items() if fact}
+
+
+def _sees_group(schema: Schema, warnings: list[str]) -> str:
+    if seen := [column.name for column in schema.inputs if column.name in schema.sensitive]:
+        return f"Yes, it takes {' and '.join(seen)}"
+    # A stored run keeps this finding only as the sentence of its warning.
+    copies = [
+        column.name
+        for column, attribute in product(schema.inputs, schema.sensitive)
+        if any(warning.startswith(f"{column.name!r} all but copies {attribute!r}") for warning in warnings)
+    ]
+    if copies:
+        return f"In effect, since the group can be read from {' and '.join(copies)}"
+    return "Not as a column, but other inputs may stand in for it"
 
 
 def _backbone(schema: Schema) -> str:

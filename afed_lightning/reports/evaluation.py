@@ -106,6 +106,8 @@ def _finding(attribute: str, metrics: dict[str, Any]) -> list[str]:
     if ratio is None:
         reason = (metrics.get("undefined") or {}).get("dp_ratio", "the rows are too few")
         return [f"By {attribute}, selection rates cannot be compared: {reason}."]
+    if metrics.get("selection_rate") == 1:
+        return [f"By {attribute}, selection rates cannot be compared: every row is selected."]
     low, high = interval or (ratio, ratio)
     outcome = "meets" if ratio >= _FOUR_FIFTHS else "falls short of"
     doubt = ", though within sampling error" if low < _FOUR_FIFTHS <= high else ""

@@ -144,6 +144,14 @@ def test_a_rare_outcomes_card_leads_with_precision_and_says_what_happened_to_rea
     assert groups[3][2].strip() == f"{test['by_group'][0]['mean_score']:.1%}"
 
 
+def test_a_card_does_not_say_that_the_group_is_unseen_when_a_column_copies_it(card, tmp_path):
+    rows = people(600).assign(first=lambda rows: (rows["group"] == AWKWARD[0]).astype(int))
+    keys = {"data.label": "hired", "data.sensitive": "group", "method.name": "scorecard", "wandb.mode": "disabled"}
+    page = card(fit(keys, {"out": tmp_path / "run"}, data=rows, progress=False).folder)
+    assert "the group can be read from first" in page.inner_text("#data")
+    assert "'first' all but copies 'group'" in page.inner_text("#warnings")
+
+
 def test_pages_hold_no_absolute_path(card, scorecard, swept):
     assert "path: rows.csv" in card(scorecard.folder).inner_text("#repeat")
     assert "private folder" not in card(scorecard.folder).content()

@@ -52,5 +52,6 @@ def test_an_audit_with_no_label_shows_selection_rates_alone(audited):
     assert page.locator("#calibration").count() == 0
 
 
-def test_an_audit_of_predictions_that_select_nobody_says_why_it_has_no_ratio(audited):
+def test_an_audit_of_predictions_that_select_nobody_or_everyone_says_so(audited):
+    assert audited([1, 1]).inner_text(".answer").endswith("cannot be compared: every row is selected.")
     assert audited([0, 0]).inner_text(".answer") == "By sex, selection rates cannot be compared: no row is selected."
