@@ -15,7 +15,7 @@ from afed_lightning.config.layers import Layer, Source, to_layer
 from afed_lightning.data.load import site_names
 from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.files import write_json
+from afed_lightning.files import write_json, write_text
 from afed_lightning.formats import FORMAT
 from afed_lightning.jobs.cluster import Cluster
 from afed_lightning.jobs.fit import Result, claim, in_memory, settings_of, train
@@ -23,6 +23,7 @@ from afed_lightning.learners.base import UserCode
 from afed_lightning.metrics.counter import Totals
 from afed_lightning.metrics.evaluation import evaluate
 from afed_lightning.privacy.accountant import PrivacyBudget, together
+from afed_lightning.reports.evaluation import validation_page
 from afed_lightning.runs.folder import CONFIG, FOLDS, MODEL, TOTALS, VALIDATION, RunFolder
 from afed_lightning.terminal import make_console
 
@@ -96,6 +97,7 @@ def validate(
                 raise TrainingError(f"{error} To go on: afed validate --resume {shlex.quote(str(path))}") from error
         evaluation = _evaluation(settings, results)
         write_json(path / VALIDATION, evaluation)
+        write_text(path / PAGE, validation_page(evaluation))
         if sites:
             sites.share_validation(evaluation)
     return Validation(path, evaluation)
@@ -155,7 +157,8 @@ def _evaluation(config: Config, results: list[Result]) -> dict[str, Any]:
         if len(values := [fold[name] for fold in folds if fold.get(name) is not None]) > 1
     }
     evaluation |= {key: summaries[0][key] for key in ("format", "method", "fairness", "seed", "label", "sensitive")}
-    evaluation |= {"by": "site" if folds[0]["site"] else None, "folds": folds, "spread": spread}
+    evaluation |= {"separate": config.data.separate, "by": "site" if folds[0]["site"] else None}
+    evaluation |= {"folds": folds, "spread": spread}
     if missing := {site: reason for summary in summaries for site, reason in summary.get("missing", {}).items()}:
         evaluation["missing"] = missing
     if each := PrivacyBudget.of(config.privacy):

@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
     options, files, flags = parse_with_config(parser, argv)
     if not files and not flags:
         raise InputError(NOTHING_GIVEN)
-    from afed_lightning.cli.results import console, show_evaluations, show_warnings
+    from afed_lightning.cli.results import console, show_evaluations, show_notes
     from afed_lightning.jobs.runtime import keep_freed_memory
     from afed_lightning.validation import PAGE, validate
 
@@ -28,9 +28,7 @@ def main(argv: list[str]) -> None:
     out, evaluation = console(), result.evaluation
     show_evaluations(out, {"held out": evaluation})
     out.print(_folds(evaluation), "", sep="\n")
-    if "privacy" in evaluation:
-        out.print(evaluation["privacy"]["message"], soft_wrap=True)
-    show_warnings(out, evaluation["warnings"])
+    show_notes(out, evaluation)
     out.print(f"Results: {result.folder / PAGE}", soft_wrap=True)
 
 

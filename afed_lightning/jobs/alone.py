@@ -13,7 +13,6 @@ from afed_lightning.federation.loop import Run
 from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport
 from afed_lightning.jobs.runtime import SingleProcess
-from afed_lightning.learners.base import Learner
 from afed_lightning.learners.evaluation import axes_of, evaluate_rows, predict_rows, scored_rows
 from afed_lightning.learners.predictor import Predictor
 from afed_lightning.methods import registry
@@ -37,7 +36,7 @@ def compare(config: Config, dataset: LocalDataset, site: str, joint: Predictor) 
     if not alone.totals[0].sum(0).all():
         return {"verdict": None, "message": "The site has no model of its own, as its training rows lack a class."}
     try:
-        learner: Learner = registry.learner_for(config)
+        learner = registry.learner_for(config)
         worker = learner.worker(lambda: alone, site, runtime)
         server = learner.server(alone, LocalTransport(Dispatcher(worker)), runtime)
         Run(runtime, server, Path()).train()
@@ -54,6 +53,15 @@ def compare(config: Config, dataset: LocalDataset, site: str, joint: Predictor) 
     models = {"joint": evaluate_rows(joint, dataset, test, site), "alone": compared}
     metrics = {model: {name: evaluation[name] for name in _METRICS} for model, evaluation in models.items()}
     return {key: compared[key] for key in ("verdict", "message", "rows", "differences")} | metrics
+
+
+def compare_all(config: Config, dataset: Dataset, joint: Predictor, summary: dict[str, Any]) -> None:
+    """In a simulation, add each site's comparison to its entry in the summary."""
+    if len(dataset.sites) > MOST_SITES:
+        summary["warnings"].append(f"With over {MOST_SITES} sites, none is compared with a model of its own.")
+    elif len(dataset.sites) > 1:
+        for entry in summary["sites"]:
+            entry["alone"] = compare(config, dataset, entry["site"], joint)
 
 
 def _of_site(dataset: LocalDataset, site: str) -> Dataset:

@@ -18,11 +18,13 @@ from afed_lightning.federation.requests import Dispatcher, Handler
 from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.files import write_json
 from afed_lightning.formats import FORMAT
+from afed_lightning.jobs import alone
 from afed_lightning.jobs.cluster import catching
 from afed_lightning.learners.base import Learner
 from afed_lightning.methods import registry
 from afed_lightning.runs.checkpoint import load_checkpoint, save_model
 from afed_lightning.runs.folder import SUMMARY, TOTALS, RunFolder
+from afed_lightning.runs.model import load
 from afed_lightning.runs.resuming import is_incidental
 from afed_lightning.runs.summary import summarise
 
@@ -75,6 +77,8 @@ def run_job(
         summary = summarise(run, server, decision, totals)
         summary["exchanges"] = profile.exchanges + setting_up + run.exchanges + transport.exchanges - before
         save_model(folder, config, profile.schema, decision, *server.saved(decision))
+        if transport.simulated and isinstance(profile, Dataset) and getattr(config.method, "alone", False):
+            alone.compare_all(config, profile, load(folder).predictor, summary)
         if config.data.fold or config.data.test_site:
             write_json(folder / TOTALS, {"format": FORMAT, "test": totals["test"].to_json()})
         write_json(folder / SUMMARY, summary)
