@@ -86,7 +86,7 @@ def _headline(dataset: "Dataset", preprocessor: "Preprocessor") -> tuple[str, st
     schema, files = dataset.schema, preprocessor.files
     where = " and ".join(Path(file).name for file in files) if len(files) < 3 else f"{len(files):,} files"
     if schema.pictures:
-        inputs = f"a picture of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
+        inputs = f"an image of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
     else:
         inputs = f"{schema.shape[0]:,} inputs"
     if len(schema.classes) == 2:
@@ -106,7 +106,7 @@ def _columns(dataset: "Dataset") -> Table:
         missing = column.counts[-1] if column.counts else 0
         table.add_row(_text(column.name), _treatment(column), f"{missing / trained:.1%}" if missing else "")
     if dataset.schema.pictures:
-        table.add_row(_text(dataset.schema.pictures.column), "picture")
+        table.add_row(_text(dataset.schema.pictures.column), "image")
     for name, role in sorted(dataset.roles.items(), key=lambda entry: entry[1].startswith("left out")):
         table.add_row(_text(name), role, style="dim" if role.startswith("left out") else None)
     return table

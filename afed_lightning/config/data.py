@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from afed_lightning.config.section import Section, setting
 from afed_lightning.errors import InputError
 
-#: `features` are what a frozen backbone makes of pictures.
+#: `features` are what a frozen backbone makes of images.
 Kind = Literal["table", "images", "features"]
 
 
@@ -73,18 +73,18 @@ class DataConfig(Section):
         at_least=0,
         below=1,
     )
-    image: str | None = setting(None, "The column of picture paths, for `images`; by default it is found.")
+    image: str | None = setting(None, "The column of image paths, for `images`; by default it is found.")
     size: int = setting(
-        32, "The side of the square that pictures are scaled to; 112 with a backbone.", at_least=8, at_most=512
+        32, "The side of the square that images are scaled to; 112 with a backbone.", at_least=8, at_most=512
     )
-    cache: str | None = setting(None, "The folder for decoded pictures and downloads; null is ~/.cache/afed.")
+    cache: str | None = setting(None, "The folder for decoded images and downloads; null is ~/.cache/afed.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.validation + self.test >= 1:
             raise InputError("data.validation and data.test leave no rows to train on. Make them smaller.")
         if self.sensitive_as_feature and self.kind == "images":
-            raise InputError("data.sensitive_as_feature is for tables. A picture model sees only the picture.")
+            raise InputError("data.sensitive_as_feature is for tables. An image model sees only the image.")
         if self.unit and self.time:
             raise InputError("data.unit and data.time are two ways to hold rows out. Keep one.")
         if self.fold and not (len(self.fold) == 2 and max(self.fold[0], 2) <= self.fold[1]):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -12,21 +11,20 @@ import pandas as pd
 import pyarrow as pa
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data import readers
+from afed_lightning.data import readers, sets
+from afed_lightning.data.columns.encoding import Categorical, Encoded, Input, Numeric, TableFeatures, unreadable
 from afed_lightning.data.columns.groups import Grouping
 from afed_lightning.data.columns.schema import Pictures, Schema
+from afed_lightning.data.columns.weights import read_base
 from afed_lightning.data.dataset import Features
-from afed_lightning.data.images.containers import Container, Folder, container_at, is_picture
-from afed_lightning.data.images.layout import NotThisLayout
+from afed_lightning.data.images.containers import Container, Folder, container_at, is_image
 from afed_lightning.data.images.store import Progress, decoded
-from afed_lightning.data.oddities import InputReader
-from afed_lightning.data.raw import RawData
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import as_frame, read_frame
 from afed_lightning.data.sets import images
-from afed_lightning.data.sets.class_folders import LABEL
+from afed_lightning.data.sets.images import LABEL, NotThisLayout
 from afed_lightning.data.spelling import counted, listing, name_key
-from afed_lightning.data.table import MissingColumn, Table
+from afed_lightning.data.table import Column, MissingColumn, Table
 from afed_lightning.errors import InputError
 
 #: A path, or a table in memory: a pandas or polars DataFrame, a dict or a list of dicts.
@@ -35,6 +33,8 @@ Source: TypeAlias = pd.DataFrame | Path
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_PIXELS = 2**23
+#: A number is far out when it lies beyond the training range by this many times that range's width.
+_FAR = 3
 _KNOWN_LAYOUTS = ("utkface", "fairface", "celeba", "cifar10")
 
 
@@ -42,9 +42,9 @@ _KNOWN_LAYOUTS = ("utkface", "fairface", "celeba", "cifar10")
 class Chunk:
     table: Table
     features: Features
-    #: False for a picture that cannot be read; its features are zeros.
+    #: False for an image that cannot be read; its features are zeros.
     usable: np.ndarray
-    #: The columns that were asked for, as text. Pictures that no table lists also bring their `file`.
+    #: The columns that were asked for, as text. Images that no table lists also bring their `file`.
     carried: pd.DataFrame
     #: What the user should know. Those on a table's inputs come with its last chunk.
     notes: list[str]
@@ -103,9 +103,21 @@ def read_inputs(
     carry: Sequence[str] = (),
     progress: Progress | None = None,
     sheet: str | None = None,
+    isolated: bool = False,
 ) -> Iterator[Chunk]:
-    """One row for each input row, in order. There is always a chunk, though it may have no rows."""
-    reading, source = _Reading(schema, labelled, sited, list(carry), progress, sheet), source_of(rows)
+    """One row for each input row, in order. There is always a chunk, though it may have no rows.
+
+    Args:
+        schema: The model's.
+        rows: A path, or a table in memory.
+        labelled: Whether to read labels, groups, sites, weights and strata too.
+        sited: Whether to read the sites.
+        carry: Columns to pass through as text.
+        progress: Is told how far the images have been decoded.
+        sheet: The sheet of a workbook, in place of the one that the model was trained on.
+        isolated: Whether no row may change how another is read, as differential privacy needs.
+    """
+    reading, source = _Reading(schema, labelled, sited, list(carry), progress, sheet, isolated), source_of(rows)
     return reading.pictures(schema.pictures, source) if schema.pictures else reading.table(source)
 
 
@@ -139,20 +151,20 @@ class Membership:
         return np.array([file.site for file in table.files], object)[table.origin]
 
 
+@dataclass
 class _Reading:
-    def __init__(
-        self,
-        schema: Schema,
-        labelled: bool,
-        sited: bool,
-        carry: list[str],
-        progress: Progress | None,
-        sheet: str | None,
-    ) -> None:
-        self.schema, self.labelled, self.sited, self.carry, self.progress = schema, labelled, sited, carry, progress
+    schema: Schema
+    labelled: bool
+    sited: bool
+    carry: list[str]
+    progress: Progress | None
+    sheet: str | None
+    isolated: bool
+
+    def __post_init__(self) -> None:
+        schema, carry = self.schema, self.carry
         self.needed = {column.name: "an input of the model" for column in schema.inputs}
         self.needed |= {schema.base.name: "model.base"} if schema.base else {}
-        self.sheet = sheet
         self.needed |= dict.fromkeys(carry, "to be carried through")
         self._membership = Membership(schema.grouping, schema.site)
         self._done = 0
@@ -169,43 +181,43 @@ class _Reading:
             yield chunk
 
     def pictures(self, kind: Pictures, source: Source) -> Iterator[Chunk]:
-        if listed := None if isinstance(source, pd.DataFrame) else self._unlisted_pictures(source):
+        if listed := None if isinstance(source, pd.DataFrame) else self._unlisted_images(source):
             self.carry = list(dict.fromkeys(["file", *self.carry]))
             yield from self._decode(*listed, kind)
             return
         for table in self._tables(source, kind.column):
             column = kind.column if kind.column in table else images.path_column(table)
-            table.require(column, "the pictures' paths")
+            table.require(column, "the images' paths")
             yield from self._decode(table, Folder(Path()), images.paths(table, column), kind)
 
     def _tables(self, source: Source, *also: str) -> Iterator[Table]:
         schema, names = self.schema, [*also, *self.needed, *(self.schema.sensitive if self.labelled else [])]
         expected = Expected(names, schema.header, schema.label, self.sheet, schema.format, schema.sheet)
-        return read_tables(source, expected)
+        return (replace(table, isolated=self.isolated) for table in read_tables(source, expected))
 
-    def _unlisted_pictures(self, path: Path) -> tuple[Table, Container, list[str]] | None:
-        """The known set's own layout, a folder or archive of pictures, or one picture. None for a table."""
+    def _unlisted_images(self, path: Path) -> tuple[Table, Container, list[str]] | None:
+        """The known set's own layout, a folder or archive of images, or one image. None for a table."""
         container = container_at(path)
-        by_class = self.labelled and self.schema.label == LABEL and not self._lists_its_pictures(path)
-        if container and (self.schema.source in _KNOWN_LAYOUTS or (by_class and container.pictures)):
+        by_class = self.labelled and self.schema.label == LABEL and not self._lists_its_images(path)
+        if container and (self.schema.source in _KNOWN_LAYOUTS or (by_class and container.images)):
             try:
                 data = DataConfig(name=cast(Any, self.schema.source), path=str(path))
-                known: RawData = import_module(f"afed_lightning.data.sets.{data.name}").read(data, 0)
+                known = sets.read(data, 0)
                 return known.table, known.container or container, known.pictures
             except NotThisLayout:
                 pass
-        if is_picture(path.name) and not container:
+        if is_image(path.name) and not container:
             container, names = Folder(path.parent), [path.name]
-        elif container and container.pictures and not self._lists_its_pictures(path):
-            names = container.pictures
+        elif container and container.images and not self._lists_its_images(path):
+            names = container.images
         else:
             return None
         if self.labelled:
-            raise InputError(f"{path} holds pictures but no labels or groups. Give a table with their paths and those.")
+            raise InputError(f"{path} holds images but no labels or groups. Give a table with their paths and those.")
         return Table.of(str(path), ["file"], [pa.array(names)]), container, names
 
-    def _lists_its_pictures(self, path: Path) -> bool:
-        """Whether this is a folder of site files that keeps their pictures too."""
+    def _lists_its_images(self, path: Path) -> bool:
+        """Whether this is a folder of site files that keeps their images too."""
         if self.schema.pictures is None or not path.is_dir():
             return False
         column = self.schema.pictures.column
@@ -220,13 +232,13 @@ class _Reading:
         for start in range(0, len(names) or 1, step):
             part = names[start : start + step]
             pixels, usable = np.zeros((len(part), kind.size, kind.size, 3), np.uint8), np.zeros(len(part), bool)
-            for position, _, picture in decoded(container, part, kind.size, kind.levels):
-                pixels[position], usable[position] = picture, True
+            for position, _, image in decoded(container, part, kind.size, kind.levels):
+                pixels[position], usable[position] = image, True
             self._done += len(part)
             if self.progress:
-                self.progress("Decoding pictures", self._done, total)
+                self.progress("Decoding images", self._done, total)
             broken = [Path(part[i]).name for i in np.flatnonzero(~usable)]
-            notes = [f"{counted(len(broken), 'picture')} cannot be read: {listing(broken)}."] * bool(broken)
+            notes = [f"{counted(len(broken), 'image')} cannot be read: {listing(broken)}."] * bool(broken)
             rows = np.arange(len(table))
             yield self._chunk(table.take((rows >= start) & (rows < start + step)), pixels, usable, notes)
 
@@ -258,3 +270,55 @@ class _Reading:
             return True
         chunk.notes.append(f"The rows have no column {column!r}, so they are evaluated without {key}.")
         return False
+
+
+class InputReader:
+    """Encodes the chunks of one source, and notes once for each column what training did not prepare the model for."""
+
+    def __init__(self, inputs: Sequence[Input], base: Numeric | None) -> None:
+        self.inputs, self.base = inputs, base
+        self._notes: dict[str, str] = {}
+        self._filled: set[str] = set()
+        self._rows = 0
+
+    def encode(self, table: Table) -> TableFeatures:
+        encoded, empty = [], np.full(len(table), self.base is None)
+        for fitted in self.inputs:
+            column = table[fitted.name]
+            cells, missing = (
+                self._numbers(fitted, column) if isinstance(fitted, Numeric) else self._categories(fitted, column)
+            )
+            encoded.append(cells)
+            empty &= missing
+            if not missing.all():
+                self._filled.add(fitted.name)
+        if empty.any():
+            sentence = "Some rows have no value for any input, so their predictions say nothing about them"
+            self._notes.setdefault(sentence, f"row {self._rows + empty.argmax() + 1:,} is the first")
+        self._rows += len(table)
+        return TableFeatures(self.inputs, encoded, read_base(self.base, table) if self.base else None)
+
+    def notes(self) -> list[str]:
+        """On all rows so far."""
+        empty = [fitted.name for fitted in self.inputs if fitted.name not in self._filled and self._rows]
+        notes = [f"{name!r} is empty in every row, and is taken as missing." for name in empty]
+        return notes + [f"{sentence}: {examples}." for sentence, examples in self._notes.items()]
+
+    def _numbers(self, fitted: Numeric, column: Column) -> tuple[Encoded, np.ndarray]:
+        notation, low, high = fitted.notation, fitted.edges[0], fitted.edges[-1]
+        values = notation.read(column)
+        self._note(column, unreadable(column, values), f"cells with no {notation.type} to read, taken as missing")
+        reach, span = _FAR * (high - low), f"{notation.show(low)} to {notation.show(high)}"
+        far = (values < low - reach) | (values > high + reach)
+        self._note(column, far, f"{notation.type}s far outside the training range of about {span}")
+        return fitted.encode(values), np.isnan(values)
+
+    def _categories(self, fitted: Categorical, column: Column) -> tuple[Encoded, np.ndarray]:
+        new, missing = fitted.slot(column) == np.arange(fitted.slots)[-2:, None]
+        self._note(column, new, "categories that were rare or absent in training, and count for nothing")
+        return fitted.encode(column), missing
+
+    def _note(self, column: Column, rows: np.ndarray, what: str) -> None:
+        sentence = f"{column.name!r} has {what}"
+        if sentence not in self._notes and rows.any():
+            self._notes[sentence] = listing(column.spellings(rows))

@@ -1,4 +1,4 @@
-"""What the data layer hands to training: a survey for the server, and encoded rows for the sites."""
+"""What the data layer hands to training: a profile for the server, and encoded rows for the sites."""
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property

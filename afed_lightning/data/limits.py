@@ -15,9 +15,9 @@ WIDTH = 50_000
 GROUPS = 64
 STRATA = 100
 SITES = 10_000
-#: Of one picture.
+#: Of one image.
 PIXELS = 100_000_000
-PICTURE_BYTES = 256 * 2**20
+IMAGE_BYTES = 256 * 2**20
 
 
 def check(count: int, limit: int, things: str, where: str, fix: str) -> None:

@@ -1,4 +1,4 @@
-"""The server's half of preparing the data: it settles the schema from the sites' answers, and holds no row."""
+"""The server's half of schema inference. It works from the sites' responses, and holds no row."""
 
 import hashlib
 from collections import Counter
@@ -12,12 +12,12 @@ from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import checks
 from afed_lightning.data.columns.context import SchemaContext, denoised
 from afed_lightning.data.columns.encoding import Numeric
-from afed_lightning.data.columns.groups import infer_control, infer_groups
+from afed_lightning.data.columns.groups import Grouping, infer_control, infer_groups
 from afed_lightning.data.columns.inference import Inference
-from afed_lightning.data.columns.label import infer_label
+from afed_lightning.data.columns.label import Label, infer_label, is_comparison
 from afed_lightning.data.columns.quantities import infer_quantity
 from afed_lightning.data.columns.schema import Pictures, Schema
-from afed_lightning.data.columns.values import count_values
+from afed_lightning.data.columns.values import count_values, prefetch
 from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.dataset import DataProfile
 from afed_lightning.data.images import depth
@@ -29,63 +29,54 @@ from afed_lightning.errors import InputError
 from afed_lightning.federation.transport import Transport
 from afed_lightning.formats import FORMAT
 
-#: What each holder says of itself, by its name. See `Preprocessor.introduce`.
-Holders = dict[str, dict[str, Any]]
+#: What each worker says of itself, by its name. See `Preprocessor.introduce`.
+Workers = dict[str, dict[str, Any]]
 
 
-def infer_schema(transport: Transport, config: Config, schema: Schema | None = None) -> DataProfile:
-    """Have the sites prepare their rows. Given a `schema`, they adopt it and count, and no column is settled."""
+def infer_schema(transport: Transport, config: Config) -> DataProfile:
+    """Agree a schema with the sites, and have them split and encode their rows.
+
+    Args:
+        transport: The way to the sites' `Preprocessor`s.
+        config: The job's settings.
+    """
     backbone, before = encoder_of(config), transport.exchanges
-    holders: Holders = transport.request(requests.INTRODUCE)["holder"]
-    context = SchemaContext(transport, _completed(config.data, holders), config.privacy.epsilon is not None)
-    data, columns = context.data, _columns(holders)
-    if schema is None:
-        checks.check_named_columns(data, columns)
-        _note_columns_kept_out(context, config.data, holders)
-    context.broadcast(requests.START_SURVEY, copies=_copies(context, holders))
+    workers: Workers = transport.request(requests.INTRODUCE)["holder"]
+    context = SchemaContext(transport, _completed(config.data, workers), config.privacy.epsilon is not None)
+    data, columns = context.data, _columns(workers)
+    checks.check_named_columns(data, columns)
+    _note_columns_kept_out(context, config.data, workers)
+    context.broadcast(requests.START_SURVEY, copies=_copies(context, workers))
 
-    label = schema.outcome if schema else infer_label(context, many=True)
-    if data.imbalance and (len(label.classes) > 2 or not data.sensitive):
-        raise InputError("data.imbalance needs data.sensitive and a label of two classes.")
-    context.broadcast(requests.ADOPT_LABEL, label=asdict(label))
-    grouping = schema.grouping if schema else infer_groups(context)
-    context.broadcast(requests.ADOPT_GROUPS, grouping=asdict(grouping))
-    sites = _place(context, holders, config.partition)
-    totals, noise = context.sum(requests.COUNT_ROWS)
+    label, grouping = _outcomes(context)
+    sites = _place(context, workers, config.partition)
+    noisy_totals, noise = context.sum(requests.COUNT_ROWS)
     # Most tables have no row without a group, and noise must not invent some.
-    totals = np.concatenate([np.maximum(totals[:, :-1], 0), denoised(totals[:, -1:], noise)], axis=1)
+    totals = np.concatenate([np.maximum(noisy_totals[:, :-1], 0), denoised(noisy_totals[:, -1:], noise)], axis=1)
+    checks.check_trainable(totals, context)
 
-    roles = _roles(data, columns)
-    base = columns.get(name_key(config.model.base or ""))
-    if schema is None:
-        checks.check_trainable(totals, context)
-        format = 1 if data.format_1 else FORMAT
-        schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
-        schema = replace(schema, weight=infer_weight(context, training=True), control=infer_control(context))
-        if _anyone(holders, "pictures"):
-            if base:
-                raise InputError("model.base is for tables, and data.name gives images. Remove it.")
-            schema = replace(schema, pictures=_pictures(context, backbone, config.model.freeze, totals[TRAIN].sum()))
-        else:
-            inference = Inference(context, int(totals[TRAIN].sum()))
-            reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
-            fitted = inference.inputs([name for name in columns.values() if name not in roles], reserved, base)
-            schema = replace(schema, inputs=[column for column in fitted if column.name != base])
-            if base:
-                scores = next((column for column in fitted if column.name == base), None)
-                if not isinstance(scores, Numeric):
-                    raise InputError(f"model.base names {base!r}, which is {(inference.roles | roles)[base]}.")
-                schema, roles[base] = replace(schema, base=scores), "base score"
-            schema = replace(schema, noisy_rows=inference.rows if context.private else None)
-            roles = inference.roles | roles
-    context.broadcast(requests.ADOPT_SCHEMA, schema=schema.to_json())
+    format, roles = 1 if data.format_1 else FORMAT, _roles(data, columns)
+    schema = Schema(data.name, label, grouping, data.site, header=data.columns, sheet=data.sheet, format=format)
+    schema = replace(schema, weight=infer_weight(context, training=True), control=infer_control(context))
+    base, rows = columns.get(name_key(config.model.base or "")), int(totals[TRAIN].sum())
+    if _anyone(workers, "pictures"):
+        if base:
+            raise InputError("model.base is for tables, and data.name gives images. Remove it.")
+        schema = replace(schema, pictures=_images(context, backbone, config.model.freeze, rows))
+    else:
+        schema, roles = _with_inputs(Inference(context, rows), schema, list(columns.values()), roles, base)
+    context.broadcast(
+        requests.ADOPT_SCHEMA, schema=schema.to_json(), groups=totals[TRAIN, :-1].sum(1).astype(int).tolist()
+    )
 
     if context.private:
         sites = sites or client_names(config.partition.clients)
-        sizes, by_site, digests = np.full(len(sites), max(totals[TRAIN].sum() // len(sites), 1)), {}, []
+        trains = np.array([value_key(site) != value_key(data.test_site or "") for site in sites])
+        sizes, by_site, digests = trains * max(totals[TRAIN].sum() // trains.sum(), 1), {}, []
+        context.warnings += checks.of_noisy_counts(noisy_totals, noise, schema)
     else:
         review = context.request(requests.REVIEW_ROWS)
-        sites = sorted(review["sizes"], key=natural) if _anyone(holders, "real") or not sites else sites
+        sites = sorted(review["sizes"], key=natural) if _anyone(workers, "real") or not sites else sites
         sizes = np.array([review["sizes"][site] for site in sites])
         by_site = {site: review["counts"][site] for site in sites if site in review["counts"]}
         digests = [(site, review["digests"][site]) for site in sites if site in review["digests"]]
@@ -104,35 +95,65 @@ def infer_schema(transport: Transport, config: Config, schema: Schema | None = N
     )
 
 
-def _anyone(holders: Holders, what: str) -> bool:
-    return any(holder[what] for holder in holders.values())
+def _outcomes(context: SchemaContext) -> tuple[Label, Grouping]:
+    """Infer the label and the groups, and have the sites adopt them."""
+    data = context.data
+    if not data.as_format:
+        names = [None if is_comparison(data.positive) else data.label, *data.sensitive, data.control]
+        prefetch(context, [name for name in names if name and name_key(name) not in map(name_key, data.cuts)])
+    label = infer_label(context, many=True)
+    if data.imbalance and (len(label.classes) > 2 or not data.sensitive):
+        raise InputError("data.imbalance needs data.sensitive and a label of two classes.")
+    context.broadcast(requests.ADOPT_LABEL, label=asdict(label))
+    grouping = infer_groups(context)
+    context.broadcast(requests.ADOPT_GROUPS, grouping=asdict(grouping))
+    return label, grouping
 
 
-def _completed(data: DataConfig, holders: Holders) -> DataConfig:
-    """With what a known set chooses for itself, and without the columns that any holder keeps out."""
-    settings = [holders[name]["settings"] for name in sorted(holders, key=natural)]
+def _with_inputs(
+    inference: Inference, schema: Schema, names: list[str], roles: dict[str, str], base: str | None
+) -> tuple[Schema, dict[str, str]]:
+    """A table's schema, and the roles of all its columns that are no inputs."""
+    reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
+    fitted = {column.name: column for column in inference.inputs([n for n in names if n not in roles], reserved, base)}
+    roles = inference.roles | roles
+    if base:
+        if not isinstance(scores := fitted.pop(base, None), Numeric):
+            raise InputError(f"model.base names {base!r}, which is {roles[base]}.")
+        schema, roles[base] = replace(schema, base=scores), "base score"
+    noisy_rows = inference.rows if inference.context.private else None
+    return replace(schema, inputs=list(fitted.values()), noisy_rows=noisy_rows), roles
+
+
+def _anyone(workers: Workers, what: str) -> bool:
+    return any(worker[what] for worker in workers.values())
+
+
+def _completed(data: DataConfig, workers: Workers) -> DataConfig:
+    """With what a known set chooses for itself, and without the columns that any worker keeps out."""
+    settings = [workers[name]["settings"] for name in sorted(workers, key=natural)]
     chosen = {key: getattr(data, key) or value for key, value in settings[0].items()}
-    drop = list(dict.fromkeys(name for own in [vars(data), *settings] for name in own["drop"]))
+    drop = list(dict.fromkeys(name for given in [vars(data), *settings] for name in given["drop"]))
     chosen.update(groups=settings[0]["groups"] | data.groups, drop=drop)
     return replace(data, **chosen)
 
 
-def _note_columns_kept_out(context: SchemaContext, given: DataConfig, holders: Holders) -> None:
-    drops = {name: set(holder["settings"]["drop"]) for name, holder in holders.items()}
-    for name, own in sorted(drops.items()):
-        if only_here := sorted(own - set.intersection(*drops.values()) - set(given.drop)):
+def _note_columns_kept_out(context: SchemaContext, given: DataConfig, workers: Workers) -> None:
+    drops = {name: set(worker["settings"]["drop"]) for name, worker in workers.items()}
+    for name, dropped in sorted(drops.items()):
+        if only_here := sorted(dropped - set.intersection(*drops.values()) - set(given.drop)):
             context.warnings.append(f"The site {name!r} keeps out {listing(only_here)}, so no site uses that.")
 
 
-def _columns(holders: Holders) -> dict[str, str]:
-    """Every training column by its key, under the first site's spelling, whichever holder has that site."""
+def _columns(workers: Workers) -> dict[str, str]:
+    """Every training column by its key, under the first site's spelling, whichever worker has that site."""
 
     def first_site(name: str) -> Any:
-        return min(map(natural, holders[name]["file_sites"] or [name]))
+        return min(map(natural, workers[name]["file_sites"] or [name]))
 
     columns: dict[str, str] = {}
-    for name in sorted(holders, key=first_site):
-        columns = holders[name]["columns"] | columns
+    for name in sorted(workers, key=first_site):
+        columns = workers[name]["columns"] | columns
     return dict(sorted(columns.items()))
 
 
@@ -147,19 +168,19 @@ def _roles(data: DataConfig, columns: dict[str, str]) -> dict[str, str]:
     return {name: roles[key] for key, name in columns.items() if key in roles}
 
 
-def _copies(context: SchemaContext, holders: Holders) -> dict[str, list[str]]:
+def _copies(context: SchemaContext, workers: Workers) -> dict[str, list[str]]:
     """Processes on one host read the same files, and only the first may count each."""
-    held = {name: dict.fromkeys(holder["files"], "") for name, holder in holders.items()}
+    held = {name: dict.fromkeys(worker["files"], "") for name, worker in workers.items()}
     repeated = max(Counter(file for files in held.values() for file in files).values(), default=1) > 1
     if repeated and not context.private:
         digests = context.request(requests.COMPARE_FILES)["digests"]
-        held = {name: dict(zip(holders[name]["files"], digests[name], strict=True)) for name in holders}
-    first = _first_holders(held)
+        held = {name: dict(zip(workers[name]["files"], digests[name], strict=True)) for name in workers}
+    first = _first_workers(held)
     return {name: later for name, files in held.items() if (later := [file for file in files if first[file] != name])}
 
 
-def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """For each thing, the first holder that has it. The others must have the same."""
+def _first_workers(held: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """For each thing, the first worker that has it. The others must have the same."""
     first: dict[str, str] = {}
     for name in sorted(held, key=natural):
         for thing, content in held[name].items():
@@ -171,61 +192,63 @@ def _first_holders(held: dict[str, dict[str, Any]]) -> dict[str, str]:
     return first
 
 
-def _place(context: SchemaContext, holders: Holders, partition: PartitionConfig) -> list[str]:
+def _place(context: SchemaContext, workers: Workers, partition: PartitionConfig) -> list[str]:
     """Have every row given a site and a split. Returns the sites, or none if they are simulated clients."""
     data = context.data
-    real, column = _anyone(holders, "real"), None if context.private else data.site
+    real, column = _anyone(workers, "real"), None if context.private else data.site
     if data.site and not (column or real):
         context.warnings.append(
             f"Under privacy the values of {data.site!r} are as secret as any others, so they do not name the sites."
         )
-    named = real or column or _anyone(holders, "file_sites")
-    ignored = [key for key, value in vars(PartitionConfig()).items() if value != getattr(partition, key) != "function"]
-    if named and (ignored := [f"partition.{key}" for key in ignored if key != "_given"]):
-        context.warnings.append(f"The data names its own sites, so these have no effect: {', '.join(ignored)}.")
     if real and data.test_site:
         raise InputError(
             "data.test_site is for simulation. At real sites, the sums without one site could be subtracted from the "
             "sums with it, which would give away that site's own. Use data.fold."
         )
+    named, defaults = real or column or _anyone(workers, "file_sites"), asdict(PartitionConfig())
+    ignored = [
+        f"partition.{key}" for key, value in asdict(partition).items() if value not in (defaults[key], "function")
+    ]
+    if named and ignored:
+        context.warnings.append(f"The data names its own sites, so these have no effect: {', '.join(ignored)}.")
     if real or not named:
-        _split(context, holders)
-        return sorted(holders, key=natural) if real else []
+        _split(context, workers)
+        return sorted(workers, key=natural) if real else []
 
-    texts = {text for own in context.request(requests.NAME_SITES)["sites"].values() for text in own}
-    spellings = Counter(texts) + (
-        count_values(context, {column: texts}, training=False)[column] if column else Counter()
-    )
+    texts = {text for names in context.request(requests.NAME_SITES)["sites"].values() for text in names}
+    spellings = Counter(texts)
+    if column and len(set(map(value_key, texts))) < len(texts):
+        spellings += count_values(context, {column: texts}, training=False)[column]
     sites = list(commonest({(value_key(text) if column else text, text): n for text, n in spellings.items()}).values())
     limits.check(len(sites), limits.SITES, "sites", "The data", "Merge the smallest.")
     if not sites:
         raise InputError(f"No rows are left to train on: none has both a label and a site in {column!r}.")
     context.broadcast(requests.ADOPT_SITES, names=sites)
-    _split(context, holders)
+    _split(context, workers)
     return sites if context.private else _share_out(context, sites)
 
 
-def _split(context: SchemaContext, holders: Holders) -> None:
+def _split(context: SchemaContext, workers: Workers) -> None:
     data = context.data
     time = unit_counts = None
     if data.time:
         if (quantity := infer_quantity(context, data.time)) is None:
             raise InputError(f"data.time names {data.time!r}, which holds neither dates nor numbers.")
         time = asdict(quantity.notation)
-    elif _splits_by_counts(data, holders) and not context.private:
+    elif _splits_by_counts(data, workers) and not context.private:
         unit_counts = context.request(requests.COUNT_UNITS)["counts"]
     context.broadcast(requests.SPLIT_ROWS, time=time, unit_counts=unit_counts)
 
 
-def _splits_by_counts(data: DataConfig, holders: Holders) -> bool:
+def _splits_by_counts(data: DataConfig, workers: Workers) -> bool:
     """Counts by hash give exact shares, but would let the server test whether a site holds a known id or image."""
     if data.unit:
         return data.unit_split == "counts"
-    return _anyone(holders, "pictures") and bool(data.as_format or not _anyone(holders, "real"))
+    return _anyone(workers, "pictures") and bool(data.as_format or not _anyone(workers, "real"))
 
 
 def _share_out(context: SchemaContext, sites: list[str]) -> list[str]:
-    """Give each site to the first holder that has it. Returns those that train, or are meant only for testing."""
+    """Give each site to the first worker that has it. Returns those that train, or are meant only for testing."""
     response = context.request(requests.COUNT_SITES)
     trains = response["trained"].any(axis=(1, 2))
     if not trains.any():
@@ -233,14 +256,14 @@ def _share_out(context: SchemaContext, sites: list[str]) -> list[str]:
     tested = [TEST_SET, *filter(None, [context.data.test_site])]
     only_tested = np.isin([value_key(site) for site in sites], [value_key(site) for site in tested])
     kept = trains | ((only_tested | bool(context.data.fold)) & (sum(response["held"].values()) > 0))
-    own = {name: np.flatnonzero(sizes * kept).tolist() for name, sizes in response["held"].items()}
-    first = _first_holders({n: {f"the site {sites[i]!r}": response["held"][n][i] for i in own[n]} for n in own})
-    counted = {name: [i for i in own[name] if first[f"the site {sites[i]!r}"] == name] for name in own}
-    context.broadcast(requests.SHARE_OUT, trained=response["trained"], kept=kept.tolist(), own=own, counted=counted)
+    held = {name: np.flatnonzero(sizes * kept).tolist() for name, sizes in response["held"].items()}
+    first = _first_workers({n: {f"the site {sites[i]!r}": response["held"][n][i] for i in held[n]} for n in held})
+    counted = {name: [i for i in held[name] if first[f"the site {sites[i]!r}"] == name] for name in held}
+    context.broadcast(requests.SHARE_OUT, trained=response["trained"], kept=kept.tolist(), held=held, counted=counted)
     return [sites[i] for i in np.flatnonzero(kept)]
 
 
-def _pictures(context: SchemaContext, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
+def _images(context: SchemaContext, backbone: Encoder | None, freeze: bool, rows: float) -> Pictures:
     data = context.data
     if data.format_1:
         return Pictures(str(data.image), data.size)

@@ -197,7 +197,7 @@ class Table:
 
         Those are the later columns of one name, and any `sex.1` that pandas has numbered and that equals `sex`.
         """
-        numbered = {key: found[1] for key in self.cells if (found := re.fullmatch(r"(.+)\.\d+", key))}
+        numbered = {key: match[1] for key in self.cells if (match := re.fullmatch(r"(.+)\.\d+", key))}
         equal = {key: first for key, first in numbered.items() if first in self.cells and self.agree(key, first)}
         return equal | {key: first for file in self.files for key, first in file.namesakes.items()}
 

@@ -40,9 +40,19 @@ class Wire(Transport):
 
     def exchange(self, request, arguments, sites):
         asked = to_bytes(arguments)
-        responses = [to_bytes(Dispatcher(holder).handle(request.name, from_bytes(asked))) for holder in self.holders]
+        responses = [to_bytes(respond(holder, request.name, from_bytes(asked))) for holder in self.holders]
         self.sent.append((request, arguments, responses))
         return combine(request, map(from_bytes, responses))
+
+
+def respond(preprocessor, name, arguments):
+    """As a real site does, it checks the request before and the response after."""
+    site = Dispatcher(preprocessor)
+    admitted = site.admit(name, arguments) if preprocessor.real else None
+    response = site.handle(name, arguments)
+    if admitted:
+        admitted.check(response)
+    return response
 
 
 def dense(holder):

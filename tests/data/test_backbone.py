@@ -14,7 +14,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from afed_lightning import InputError, fit, load
-from afed_lightning.data.images import encoder
+from afed_lightning.data.images import encoder, pretrained
 from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.data.images.pretrained import Pretrained
 from afed_lightning.data.load import load_dataset
@@ -53,6 +53,63 @@ def test_features_are_the_models_own_under_its_own_normalisation(keys):
     tokens = model(**processor([*map(Image.fromarray, pixels)], return_tensors="pt")).last_hidden_state.detach()
     found = Backbone.find(keys["model.backbone"]).network.features(pixels)
     np.testing.assert_allclose(found, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), atol=1e-5)
+
+
+def pixels_of(size):
+    return np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("MobileViT", {}),
+        ("MobileViT", {"do_flip_channel_order": False}),
+        ("EfficientNet", {"image_mean": MEAN, "image_std": DEVIATION}),
+        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
+    ],
+)
+def test_the_model_gets_the_pixels_that_its_own_processor_gives(keys, kind, options, tmp_path):
+    folder, pixels = shutil.copytree(keys["model.backbone"], tmp_path / "model"), pixels_of(16)
+    processor = getattr(transformers, f"{kind}ImageProcessor")(do_resize=False, do_center_crop=False, **options)
+    processor.save_pretrained(folder)
+    expected = processor([*map(Image.fromarray, pixels)], return_tensors="pt")["pixel_values"]
+    network, seen = Backbone.find(folder).network, []
+    network.model.register_forward_pre_hook(lambda _, __, given: seen.append(given["pixel_values"]), with_kwargs=True)
+    network.features(pixels)
+    np.testing.assert_allclose(seen[0][:2], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("swin_tiny_patch4_window7_224", {"img_size": 32, "embed_dim": 6, "depths": [1, 1], "num_heads": [1, 1]}),
+        ("mambaout_femto", {"dims": [4, 8], "depths": [1, 1]}),
+    ],
+)
+def test_timms_channels_last_models_give_their_pooled_output(name, sizes, tmp_path):
+    timm = pytest.importorskip("timm")
+    model, pixels = timm.create_model(name, num_classes=0, **sizes).eval(), pixels_of(32)
+    timm.models.save_for_hf(model, tmp_path, model_args=sizes, safe_serialization=True)
+    mean, deviation = (torch.tensor(model.pretrained_cfg[key]) for key in ("mean", "std"))
+    expected = model(((torch.from_numpy(pixels) / 255 - mean) / deviation).permute(0, 3, 1, 2)).detach()
+    backbone = Backbone.find(tmp_path)
+    np.testing.assert_allclose(backbone.network.features(pixels), expected, atol=1e-4)
+    # A stored model knows its backbone by the files alone, and keeps the features that it was trained on.
+    stored = Backbone.find(tmp_path, backbone.checksum)
+    assert stored.digest != backbone.digest
+    assert stored.network.width(32) == 4
+
+
+def test_a_gpu_that_is_visible_but_unusable_gives_way_to_the_cpu(keys, monkeypatch):
+    def refuse(*given, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    network = Backbone.find(keys["model.backbone"]).network
+    expected = network.features(pixels_of(16))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", refuse)
+    monkeypatch.setattr(pretrained, "_cuda_works", pretrained._cuda_works.__wrapped__)
+    np.testing.assert_array_equal(network.features(pixels_of(16), "auto"), expected)
 
 
 def test_each_picture_goes_through_a_frozen_backbone_once(keys, passes, tmp_path):
@@ -133,7 +190,7 @@ def _deeper(folder):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (_text_model, "does not take pictures alone: it is a bert model"),
+        (_text_model, "does not take images alone: it is a bert model"),
         (_own_code, "code of its own, which is never run"),
         (_deeper, r"lacks \d+ of its weights"),
         (
@@ -171,5 +228,5 @@ def test_a_method_that_needs_groups_is_refused_before_the_backbone_runs(keys, pa
 
 
 def test_a_backbone_is_refused_for_a_table():
-    with pytest.raises(InputError, match="is for pictures"):
+    with pytest.raises(InputError, match=r"model\.backbone is for"):
         resolve("adult", {"model.backbone": "someone/tiny"})

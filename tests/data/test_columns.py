@@ -223,7 +223,7 @@ def test_a_schema_survives_json(numeric):
     stored = json.loads(json.dumps(schema.to_json(), allow_nan=False))
     assert Schema.from_json(stored) == schema
     with pytest.raises(InputError, match="newer version"):
-        Schema.from_json(stored | {"format": 3})
+        Schema.from_json(stored | {"format": 99})
     with pytest.raises(InputError, match="damaged"):
         Schema.from_json(stored | {"inputs": [{}]})
 

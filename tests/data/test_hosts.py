@@ -52,7 +52,10 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
     np.testing.assert_array_equal(found.counts, whole.counts)
 
     parts = [holder.dataset for holder in transport.holders]
-    assert [list(part.held) for part in parts] == [["site5"], *[["site0", "site10", "site15"]] * 2]
+    assert [[site for site in part.held if site != "test set"] for part in parts] == [
+        ["site5"],
+        *[["site0", "site10", "site15"]] * 2,
+    ]
     for part in parts:
         for site, splits in part.held.items():
             for split, rows in splits.items():
@@ -90,7 +93,7 @@ def test_the_exchanges_of_a_survey_do_not_grow_with_the_columns(numeric):
     (few, narrow), (many, broad) = (surveyed([frame], real=True, numeric=numeric) for frame in (FRAME, wide))
     assert len(many.schema.inputs) == 7 * len(few.schema.inputs)
     assert [request for request, *_ in narrow.sent] == [request for request, *_ in broad.sent]
-    assert broad.exchanges <= 25
+    assert broad.exchanges <= 19
 
 
 def test_a_large_site_sends_no_more_than_a_small_one():

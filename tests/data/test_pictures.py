@@ -86,7 +86,7 @@ def test_utkface_odd_names_copies_and_broken_files(tmp_path):
     dataset = shipped("utkface", folder)
     assert dataset.counts.sum() == 122
     assert dataset.counts[:, :, -1].sum() == 1
-    assert said(dataset, "1 row with a picture that cannot be read: '30_0_0_broken.jpg'")
+    assert said(dataset, "1 row with an image that cannot be read: '30_0_0_broken.jpg'")
     copies = np.unique(dense(dataset), axis=0, return_inverse=True)[1].ravel()
     assert sites_of(dataset).groupby(copies).split.nunique().max() == 1
 
@@ -120,7 +120,7 @@ def test_kaggles_celeba(tmp_path):
 def test_the_cache_is_reused_until_a_file_changes(tmp_path):
     folder, calls = made_up.utkface(tmp_path / "set"), []
     first = shipped("utkface", folder, lambda *call: calls.append(call))
-    assert calls[-1] == ("Decoding pictures", 120, 120)
+    assert calls[-1] == ("Decoding images", 120, 120)
     pixels, stored = dense(first), pickle.dumps(first)
     assert len(stored) < pixels.nbytes
     np.testing.assert_array_equal(dense(pickle.loads(stored)), pixels)
@@ -184,7 +184,7 @@ def test_deep_pictures_share_one_range_in_training_and_prediction(dtype, values,
     path, digests = store.cached(Folder(tmp_path), names, 2, tmp_path, None)
     places = np.arange(len(names))
     levels = store.levels(store.range_counts(path, places[:2]) + store.range_counts(path, places[2:]))
-    trained = store.PictureFeatures(path, 2, places, digests, levels)[places][:, 0, 0, 0]
+    trained = store.ImageFeatures(path, 2, places, digests, levels)[places][:, 0, 0, 0]
     np.testing.assert_allclose(trained, [*expected, 77], atol=1)
     assert [predicted_greys(tmp_path, [name], levels)[0] for name in names] == trained.tolist()
 
@@ -227,7 +227,7 @@ def test_a_table_of_paths(listed, tmp_path, monkeypatch):
     assert listed.sites == ["East", "North", "South"]
     assert str(tmp_path) not in str(listed.schema.to_json())
     frame = pd.read_csv(tmp_path / "list.csv")
-    with pytest.raises(InputError, match="None of the pictures can be read"):
+    with pytest.raises(InputError, match="None of the images can be read"):
         load(frame, name="images", size=8)
     monkeypatch.chdir(tmp_path)
     assert load(frame, name="images", size=8).digest == listed.digest
@@ -254,5 +254,5 @@ def test_predicting_on_a_table_a_folder_or_one_picture(listed, tmp_path, monkeyp
     first, second = read_inputs(schema, tmp_path / "photos")
     assert [*first.carried.file, *second.carried.file] == [f"{i}.png" for i in range(40)]
     assert np.flatnonzero(~first.usable).tolist() == [3]
-    assert first.notes == ["1 picture cannot be read: '3.png'."]
+    assert first.notes == ["1 image cannot be read: '3.png'."]
     np.testing.assert_array_equal(dense(second), pixels[30:])

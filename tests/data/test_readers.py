@@ -271,8 +271,8 @@ def shrink_blocks(patch):
 
 def test_regular_rows_of_a_long_file_go_through_arrow(monkeypatch):
     shrink_blocks(monkeypatch)
-    by_row, fitted = [], header._fitted
-    monkeypatch.setattr(header, "_fitted", lambda line, *rest: by_row.append(line) or fitted(line, *rest))
+    by_row, piece = [], header._piece
+    monkeypatch.setattr(header, "_piece", lambda *given: by_row.extend(given[-1]) or piece(*given))
     cells, _ = outcome("town,age,note\n" + '"Ulm, old",1,x\n' * 500)
     assert cells["town"] == ["Ulm, old"] * 500
     assert len(by_row) < 110
@@ -315,3 +315,12 @@ def test_small_files_that_span_gigabytes_are_read_or_refused_under_a_memory_cap(
     assert "row 1,000,001 and column 90" in filled_refusal
     assert headers == ["['town', 'age']"] * 2
     assert "more than 2,000 columns" in csv_refusal
+
+
+@pytest.mark.parametrize("names", [[3, 4, 9, 17], [12, 2, 7, 1], ["Ann", "Bo", "Cy", "Di"]])
+def test_the_row_names_of_r_are_passed_over_whatever_they_are(names, tmp_path):
+    rows = "".join(f'"{name}",{age},"F"\n' for name, age in zip(names, (30, 41, 52, 63), strict=True))
+    (tmp_path / "rows.csv").write_text(f'"age","sex"\n{rows}')
+    table = readers.read(tmp_path / "rows.csv", Expected(["sex"]))
+    assert (list(table.names.values()), table.text("age")) == (["age", "sex"], ["30", "41", "52", "63"])
+    assert "row name" in table.notes[0]

@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 
 from afed_lightning.data.load import load_dataset
-from afed_lightning.data.sets import adult, compas
+from afed_lightning.data.sets import tables
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
 from tests.data import made_up
 from tests.data.loading import column, dense, one_chunk, sites_of
 
-BUNDLED = Path(adult.__file__).with_name("bundled")
+BUNDLED = Path(tables.__file__).with_name("bundled")
 
 
 def shipped(name, **data):
@@ -65,7 +65,7 @@ def test_acs(tmp_path):
 
 def test_compas_takes_the_usual_rows_and_columns(tmp_path):
     dataset = shipped("compas", path=made_up.compas(tmp_path))
-    usual = pd.read_csv(tmp_path / compas.FILE).query(
+    usual = pd.read_csv(tmp_path / tables.COMPAS_FILE).query(
         "abs(days_b_screening_arrest) <= 30 and is_recid != -1 and c_charge_degree != 'O' and race != 'Hispanic'"
     )
     assert dataset.label.tolist() == usual.two_year_recid.tolist()
@@ -81,8 +81,8 @@ def served(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=path.parent))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(compas, "URL", f"http://127.0.0.1:{server.server_port}/{path.name}")
-    monkeypatch.setattr(compas, "SHA256", hashlib.sha256(path.read_bytes()).hexdigest())
+    monkeypatch.setattr(tables, "COMPAS_URL", f"http://127.0.0.1:{server.server_port}/{path.name}")
+    monkeypatch.setattr(tables, "COMPAS_SHA256", hashlib.sha256(path.read_bytes()).hexdigest())
     yield path
     server.shutdown()
     server.server_close()

@@ -66,10 +66,10 @@ def test_partitions_share_their_test_rows():
     assert sites_of(simulated(by="iid")).split.equals(sites_of(simulated(by="cell", clients=9)).split)
 
 
-def test_a_test_file_with_no_sites_follows_the_training_rows(tmp_path):
+def test_in_a_stored_run_a_test_file_with_no_sites_follows_the_training_rows(tmp_path):
     skewed = FRAME[(FRAME.branch != "North") | (FRAME.sex == "Male")]
     made_up.loans(900, seed=1).drop(columns="branch").to_csv(tmp_path / "test.csv")
-    dataset = load(skewed, test_path=str(tmp_path / "test.csv"))
+    dataset = load(skewed, test_path=str(tmp_path / "test.csv"), as_format=2)
     train, test = dataset.counts[:, 0, :2], dataset.counts[:, 2, :2]
     assert test.sum() == 900
     np.testing.assert_allclose(test, train / train.sum(axis=0) * test.sum(axis=0), atol=1)
@@ -87,19 +87,20 @@ def test_a_test_file_keeps_its_own_sites(tmp_path):
     assert said(dataset, "10 rows with no training rows at their site: 'West'")
 
 
-def test_a_unit_stays_on_one_side_even_across_sites():
+@pytest.mark.parametrize(("unit_split", "slack"), [("hash", 100), ("counts", 10)])
+def test_a_unit_stays_on_one_side_even_across_sites(unit_split, slack):
     customer = np.arange(2000) // 5
-    dataset = load(FRAME.assign(customer=customer), unit="customer")
+    dataset = load(FRAME.assign(customer=customer), unit="customer", unit_split=unit_split)
     places = sites_of(dataset)
     assert places.groupby(customer).site.nunique().max() > 1
     assert places.groupby(customer).split.nunique().max() == 1
-    np.testing.assert_allclose(dataset.counts.sum(axis=(0, 2, 3)), [1400, 200, 400], atol=10)
+    np.testing.assert_allclose(dataset.counts.sum(axis=(0, 2, 3)), [1400, 200, 400], atol=slack)
 
 
 def test_identity_deals_whole_units():
     customer = np.arange(2000) // 5
     partition = {"by": "identity", "units": 20}
-    places = sites_of(load(FRAME.assign(customer=customer), partition, site=None, unit="customer"))
+    places = sites_of(load(FRAME.assign(customer=customer), partition, site=None, unit="customer", unit_split="counts"))
     people = places.groupby(customer).first()
     assert places.groupby(customer).site.nunique().max() == 1
     assert people[people.split == "train"].site.value_counts().tolist() == [20] * 14

@@ -43,7 +43,7 @@ def test_real_sites_scale_their_weights_by_one_mean():
     assert trained[0].max() < 1e-7
 
 
-@pytest.mark.parametrize(("rows", "cell"), [(600, "-2"), (600, ""), (600, "heavy"), (150_000, "-1")])
+@pytest.mark.parametrize(("rows", "cell"), [(600, "-2"), (600, ""), (600, "heavy"), (100_000, "-1")])
 def test_a_bad_weight_is_refused_with_its_line(tmp_path, rows, cell):
     frame = (
         surveyed(600).sample(rows, replace=True, random_state=0, ignore_index=True).astype({"w": str}).assign(note="")

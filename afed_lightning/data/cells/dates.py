@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from afed_lightning.data.cells.numbers import matches, read_numbers
-from afed_lightning.data.cells.readings import Readings
+from afed_lightning.data.cells.numbers import Readings, matches, read_numbers
 from afed_lightning.data.table import Column
 
 #: Under POSIX, 68 is 2068 and 69 is 1969.
@@ -46,11 +45,11 @@ def read_dates(column: Column, last_year: int | None = None, *, any_ending: bool
     texts, shapes = np.array(plain, object).reshape(-1, 2).T
     month_first, day_first = np.full((2, len(plain)), np.nan)
     for shape in set(shapes):
-        own = shapes == shape
+        alike = shapes == shape
         if shape in _FORMATS:
-            month_first[own] = day_first[own] = _days(texts[own], _FORMATS[shape])
+            month_first[alike] = day_first[alike] = _days(texts[alike], _FORMATS[shape])
         elif shape == "nnY":
-            month_first[own], day_first[own] = _days(texts[own], "%m %d %Y"), _days(texts[own], "%d %m %Y")
+            month_first[alike], day_first[alike] = _days(texts[alike], "%m %d %Y"), _days(texts[alike], "%d %m %Y")
     # Dots are only ever written day first.
     month_first[matches(days.dictionary, r"^\d\d?\.\W*\d+\W+\d")] = np.nan
     if last_year is None and matches(days.dictionary, _VERSION)[~np.isnan(day_first)].all():

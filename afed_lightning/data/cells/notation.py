@@ -1,9 +1,10 @@
-"""How a column of numbers or dates is written, as training settled it."""
+"""How a column of numbers or dates is written, as schema inference found it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from annotated_types import Interval
 
 from afed_lightning.data.cells.dates import POSIX_LAST_YEAR, read_dates, read_serials
 from afed_lightning.data.cells.numbers import percentages, read_numbers
@@ -13,7 +14,7 @@ from afed_lightning.data.table import Column
 @dataclass(frozen=True)
 class Notation:
     type: Literal["number", "date"]
-    #: None where nothing settled it.
+    #: None where nothing decided it.
     decimal_comma: bool | None = None
     day_first: bool | None = None
     #: What `1%` is worth: 0.01 beside bare fractions, else 1.
@@ -21,7 +22,7 @@ class Notation:
     #: The largest magnitude in a column of whole numbers.
     whole_up_to: float | None = None
     #: The latest year that two digits can stand for. Format 1 has none, and keeps its own rules for dates.
-    last_year: int | None = None
+    last_year: Annotated[int, Interval(ge=1900, le=2200)] | None = None
 
     def show(self, value: float) -> str:
         return str(np.datetime64(int(value // 1), "D")) if self.type == "date" else f"{value:,.10g}"

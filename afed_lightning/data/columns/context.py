@@ -1,4 +1,4 @@
-"""The server's side of settling the columns: a link, the settings, and what there is to warn of."""
+"""What the server's steps of schema inference share: the transport, the settings and the warnings so far."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,8 +15,8 @@ from afed_lightning.federation.transport import Transport
 #: The most values that one sum should hold, over all columns. A secure sum of this many takes about a second.
 MOST_VALUES = 2**20
 
-#: Hundredths of the survey's privacy budget, by question and by whether it is on the inputs' training rows.
-#: Questions on all rows may come twice, for the label and for the groups, and the intervals are counted three times.
+#: Hundredths of schema inference's privacy budget, by request and by whether it is on the inputs' training rows.
+#: Requests on all rows may come twice, for the label and for the groups, and the intervals are counted three times.
 _SHARES = {
     (requests.COUNT_VALUES, False): 1,
     (requests.DESCRIBE_CELLS, False): 1,
@@ -44,11 +44,14 @@ class SchemaContext:
     #: Under differential privacy, only bounded sums may be asked for, and they are noisy.
     private: bool = False
     warnings: list[str] = field(default_factory=list)
+    #: The share of the job's privacy budget that the hundredths above divide.
+    share: float = SCHEMA_SHARE
+    #: By column, what `values.prefetch` has counted already.
+    known: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for key, reason in _NOT_UNDER_PRIVACY.items():
-            if self.private and getattr(self.data, key):
-                raise InputError(f"data.{key} cannot be used with privacy.epsilon: {reason}. Remove one of the two.")
+        if self.private:
+            check_private(self.data)
 
     @property
     def hidden_by_noise(self) -> str:
@@ -62,11 +65,18 @@ class SchemaContext:
         self.transport.broadcast(broadcast, arguments)
 
     def sum(self, request: Request, **arguments: Any) -> tuple[Any, float]:
-        """A question's only field, and the deviation of its noise."""
+        """A request's only field, and the deviation of its noise."""
         (name,) = request.fields
         if self.private:
-            arguments["share"] = SCHEMA_SHARE * _SHARES[request, arguments.get("training", False)] / 100
+            arguments["share"] = self.share * _SHARES[request, arguments.get("training", False)] / 100
         return self.transport.request(request, arguments)[name], self.transport.noise(request, arguments)[name]
+
+
+def check_private(data: DataConfig) -> None:
+    """Refuse the settings that differential privacy does not cover."""
+    for key, reason in _NOT_UNDER_PRIVACY.items():
+        if getattr(data, key):
+            raise InputError(f"data.{key} cannot be used with privacy.epsilon: {reason}. Remove one of the two.")
 
 
 def denoised(counts: np.ndarray, noise: float, deviations: float = 4) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From the sensitive columns to one group a row."""
+"""From the sensitive columns to one group a row, and from the control column to one stratum."""
 
 import math
 import re
@@ -13,12 +13,13 @@ from afed_lightning.data import limits, requests
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.context import MOST_VALUES, SchemaContext, denoised
 from afed_lightning.data.columns.encoding import with_notation
-from afed_lightning.data.columns.quantities import describe, settle_quantities
+from afed_lightning.data.columns.quantities import describe, infer_quantities
 from afed_lightning.data.columns.sketch import sketched
 from afed_lightning.data.columns.values import common_values, count_hashes
 from afed_lightning.data.spelling import commonest, counted, listing, na_is_a_value, name_key, value_key
 from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.federation.arguments import ColumnName
 
 T = TypeVar("T")
 
@@ -29,9 +30,9 @@ _MOST_SEPARATE = 512
 
 @dataclass(frozen=True)
 class Attribute:
-    """One sensitive column, divided into named parts: by its values, or at cut points."""
+    """A sensitive or control column, divided into named parts: by its values, or at cut points."""
 
-    column: str
+    column: ColumnName
     parts: list[str]
     #: The part that each value's key belongs to, and the part that takes all other values.
     members: dict[str, int] = field(default_factory=dict)
@@ -41,7 +42,14 @@ class Attribute:
     #: The part of each interval between the cuts, if some were merged.
     intervals: list[int] | None = None
 
+    def __post_init__(self) -> None:
+        used = {*self.members.values(), *(self.intervals or []), *([] if self.rest is None else [self.rest])}
+        cut_right = not self.notation or len(self.intervals or self.parts) == len(self.cuts) + 1
+        if not (cut_right and used <= set(range(len(self.parts)))):
+            raise ValueError("an attribute's parts do not fit its values or cuts")
+
     def read(self, column: Column) -> np.ndarray:
+        """Each row's index into `parts`: -1 if it has no value, and -2 if it has a new one."""
         if self.notation:
             values = self.notation.read(column)
             interval = np.searchsorted(self.cuts, values, side="right")
@@ -66,11 +74,18 @@ class Division(NamedTuple):
 
 @dataclass(frozen=True)
 class Grouping:
+    """The groups, which are intersections of the sensitive columns' parts."""
+
     attributes: list[Attribute]
     #: For each group, its part of each attribute. Only intersections that have rows are groups.
     intersections: list[list[int]]
     #: Whether each attribute has a gap of its own. A group may then lack some attributes, as part -1.
     separate: bool = False
+
+    def __post_init__(self) -> None:
+        for parts in self.intersections:
+            if not all(_GAP <= part < len(a.parts) for a, part in zip(self.attributes, parts, strict=True)):
+                raise ValueError("a group has a part that its attribute lacks")
 
     @property
     def names(self) -> list[str]:
@@ -121,10 +136,11 @@ class Grouping:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Grouping":
-        return replace(cls(**stored), attributes=[Attribute(**with_notation(entry)) for entry in stored["attributes"]])
+        return cls(**stored | {"attributes": [Attribute(**with_notation(entry)) for entry in stored["attributes"]]})
 
 
 def infer_groups(context: SchemaContext) -> Grouping:
+    """The groups of `data.sensitive`, as `data.cuts` and `data.groups` divide them."""
     data = context.data
     for key, columns in (("groups", data.groups), ("cuts", data.cuts)):
         for name in columns:
@@ -142,8 +158,8 @@ def infer_groups(context: SchemaContext) -> Grouping:
     names = grouping.names
     limits.check(len(names), _MOST_SEPARATE if grouping.separate else limits.GROUPS, "groups", where, fix)
     if len(names) < 2:
-        found_only = f"only one group, {names[0]!r}" if names else "no groups"
-        raise InputError(f"{where} gives {found_only}. A gap needs at least two.{context.hidden_by_noise}")
+        only = f"only one group, {names[0]!r}" if names else "no groups"
+        raise InputError(f"{where} gives {only}. A gap needs at least two.{context.hidden_by_noise}")
     return grouping
 
 
@@ -174,22 +190,24 @@ def _cut(context: SchemaContext, columns: Mapping[str, list[float]]) -> dict[str
     for name, cuts in columns.items():
         if cells[name].type() != "number" or not np.isfinite(cuts).all():
             raise InputError(f"data.cuts needs finite cut points and a column of numbers, which {name!r} is not.")
-    quantities = settle_quantities(context, {name: ("number", cells[name]) for name in columns}, training=False)
+    quantities = infer_quantities(context, {name: ("number", cells[name]) for name in columns}, training=False)
     reach = dict(columns)
     if context.data.format_1:
         sketches = sketched(context, {name: quantity.notation for name, quantity in quantities.items()})
         reach = {name: list(sketch.span) for name, sketch in sketches.items()}
 
-    found = {}
+    attributes = {}
     for name, cuts in columns.items():
         between = [f"{low:.10g} ≤ {name} < {high:.10g}" for low, high in pairwise(cuts)]
         parts = [f"{name} < {cuts[0]:.10g}", *between, f"{name} ≥ {cuts[-1]:.10g}"]
-        found[name] = Attribute(name, parts, cuts=cuts, notation=quantities[name].up_to(np.abs(reach[name]).max()))
+        attributes[name] = Attribute(name, parts, cuts=cuts, notation=quantities[name].up_to(np.abs(reach[name]).max()))
         if (merged := _given_for(name, context.data.groups)) and not context.data.format_1:
             keys = {_interval_key(name, part): part for part in parts}
             joined = _merge(context, name, keys, merged, lambda text, name=name: _interval_key(name, text))  # type: ignore[misc]
-            found[name] = replace(found[name], parts=joined.parts, intervals=[joined.members[key] for key in keys])
-    return found
+            attributes[name] = replace(
+                attributes[name], parts=joined.parts, intervals=[joined.members[key] for key in keys]
+            )
+    return attributes
 
 
 def _interval_key(column: str, text: str) -> str:
@@ -206,7 +224,7 @@ def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]
     titles = {name: f"The {'control' if name == data.control else 'sensitive'} column {name!r}" for name in names}
     for name, hashed in columns.items():
         limits.check(hashed.distinct, limits.CATEGORIES, "values", titles[name], advice(name))
-    found = {}
+    attributes = {}
     for name, spellings in common_values(context, columns, training=False).items():
         values = commonest({(value_key(text), text): count for text, count in spellings.items()})
         if not na_is_a_value(name, values):
@@ -214,14 +232,14 @@ def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]
         merged = _given_for(name, data.groups) or {}
         if not merged and name_key(name) not in map(name_key, data.categorical) and continuous(list(values)):
             raise InputError(f"{titles[name]} is a number with {len(values):,} values. {advice(name)}")
-        found[name] = _merge(context, name, values, merged, value_key)
+        attributes[name] = _merge(context, name, values, merged, value_key)
         unnamed = columns[name].filled - spellings.total()
-        if unnamed > 0 and found[name].rest is None and name != data.control:
+        if unnamed > 0 and attributes[name].rest is None and name != data.control:
             context.warnings.append(
                 f"{name!r} has values too rare to be named, in {'about ' * context.private}{counted(unnamed, 'row')}. "
                 "They count towards no gap, unless data.groups lists them or has a group that takes the rest."
             )
-    return found
+    return attributes
 
 
 def continuous(keys: list[str]) -> bool:

@@ -11,60 +11,74 @@ from afed_lightning.data import limits, requests
 from afed_lightning.data.columns import quantiles
 from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric, width_of
-from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, settle_quantities
+from afed_lightning.data.columns.ordering import in_order
+from afed_lightning.data.columns.quantities import Cells, Quantity, Type, describe, infer_quantities
 from afed_lightning.data.columns.sketch import sketched
 from afed_lightning.data.columns.values import HashCounts, common_values, count_hashes
 from afed_lightning.data.spelling import na_is_a_value, name_key
 from afed_lightning.errors import InputError
 
-_ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$|^id[ _.-]|^(index|idx|key)$)|[a-z](Id|ID)$")
-_IDENTIFIER = "an identifier"
+ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$|^id[ _.-]|^(index|idx|key)$)|[a-z](Id|ID)$")
+_IDENTIFIER, _FREE_TEXT = "an identifier", "an identifier or free text"
 #: Fewer rows than this cannot tell an identifier from a column that just has no repeats.
-_ENOUGH_ROWS = 20
+ENOUGH_ROWS = 20
 #: A column with an identifier's name is taken for codes up to this many values, and left out beyond.
-_MOST_NAMED_CODES = 50
+MOST_NAMED_CODES = 50
 #: Every bin gets noise of its own, so under differential privacy more than these do not pay.
 _MOST_PRIVATE_BINS = 16
 
 
 @dataclass
 class Inference:
-    """Settles all inputs together, in a number of exchanges that does not depend on how many there are."""
+    """Infers all inputs together, in a number of exchanges that does not depend on how many there are."""
 
     context: SchemaContext
     #: The number of training rows.
     rows: int
     #: What each column that is no input is for, or why it is left out.
     roles: dict[str, str] = field(default_factory=dict)
+    #: The columns in which the sites found that most rows have a value of their own. They are not hashed.
+    _distinct: set[str] = field(default_factory=set)
 
     def inputs(self, names: list[str], reserved: list[str], base: str | None) -> list[Input]:
         """`reserved` are the columns that may not be inputs, and nor may their copies. `base` is one of `names`."""
         context, data = self.context, self.context.data
-        cut = set(map(name_key, data.cuts))
-        codes = _among(names, [*data.categorical, *(name for name in data.sensitive if name_key(name) not in cut)])
-        declared = _among(names, [*data.continuous, base or ""])
-        names = self._without_copies(names, reserved, codes | declared)
+        cut, orders = set(map(name_key, data.cuts)), {name_key(name): order for name, order in data.ordered.items()}
+        listed = [name for name, order in data.ordered.items() if order]
+        codes = _among(
+            names, [*data.categorical, *listed, *(name for name in data.sensitive if name_key(name) not in cut)]
+        )
+        declared, ordered = _among(names, [*data.continuous, base or ""]), _among(names, list(data.ordered))
+        described = [name for name in names if name in declared or not (name in codes or ID_NAME.search(name))]
+        cells, names = self._inspect(names, described, reserved, codes | declared | ordered)
+        # Plain numbers have their order already. Bands among them make the column one of categories.
+        codes |= {
+            name for name in ordered - declared if name not in cells or cells[name].codes or not cells[name].type()
+        }
 
-        open_names = [name for name in names if name in declared or not (name in codes or _ID_NAME.search(name))]
-        cells = describe(context, open_names, training=True)
         typed: dict[str, tuple[Type, Cells]] = {}
-        for name in open_names:
-            if type := cells[name].type(declared=name in declared):
+        for name in cells:
+            if (name in declared or name not in codes) and (type := cells[name].type(declared=name in declared)):
                 typed[name] = type, cells[name]
             elif name in declared:
                 key = "model.base" if name == base else "data.continuous"
                 raise InputError(f"{key} names {name!r}, but no cell of it is a number or a date.")
-        texts = count_hashes(context, [name for name in names if name not in typed], training=True)
-        for name, hashed in list(texts.items()):
-            many = context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)
-            if name in cells and cells[name].numbers_among_words and many and not context.data.format_1:
+        among_words = {name for name in cells.keys() - codes if cells[name].numbers_among_words and not data.format_1}
+        hashable = [name for name in names if name not in typed and (name in codes or name not in self._distinct)]
+        texts = count_hashes(context, hashable, training=True)
+        for name in [name for name in cells if name in among_words and name not in typed]:
+            hashed = texts.get(name)
+            if not hashed or context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2):
                 typed[name] = "number", cells[name]
-                del texts[name]
+                texts.pop(name, None)
 
-        fitted = self._numeric(typed, declared) | self._categorical(texts, codes)
-        for name, reason in fitted.items():
-            if isinstance(reason, str):
-                self._leave_out(name, reason, "continuous" if reason == _IDENTIFIER else None)
+        fitted: dict[str, Input | str] = dict.fromkeys(names, _FREE_TEXT)
+        fitted |= self._numeric(typed, declared | ordered) | self._categorical(texts, codes)
+        for name, column in fitted.items():
+            if isinstance(column, str):
+                self._leave_out(name, column, {_IDENTIFIER: "continuous", _FREE_TEXT: "categorical"}.get(column))
+            elif isinstance(column, Categorical) and name in ordered:
+                fitted[name] = in_order(column, orders[name_key(name)], context.warnings)
         inputs = [column for name in names if isinstance(column := fitted.get(name), Input)]
         if not inputs:
             reasons = "".join(f" {name!r} is {why}." for name, why in list(self.roles.items())[:5])
@@ -72,22 +86,35 @@ class Inference:
         limits.check(width_of(inputs), limits.WIDTH, "inputs", "An encoded row", "Drop some columns.")
         return inputs
 
-    def _without_copies(self, names: list[str], reserved: list[str], wanted: set[str]) -> list[str]:
-        """Leave out `sex.1` beside `sex`, and any column that repeats a reserved one cell by cell."""
-        if self.context.data.format_1:
-            return names
-        suspects = [name for name in names if name not in wanted]
+    def _inspect(
+        self, names: list[str], described: list[str], reserved: list[str], wanted: set[str]
+    ) -> tuple[dict[str, Cells], list[str]]:
+        """How the `described` columns are written, and the names that are left without copies and row numbers.
+
+        A copy is `sex.1` beside `sex`, or a column that repeats a reserved one cell by cell. `wanted` ones are kept.
+        """
+        context, data = self.context, self.context.data
         originals = {name_key(name): name for name in reserved}
+        suspects = [] if data.format_1 else [name for name in names if name not in wanted]
         copied = {name: originals.get(re.sub(r"\.\d+$", "", name_key(name))) for name in suspects}
-        if not self.context.private:
-            differs = self.context.request(requests.FIND_COPIES, columns=suspects, originals=reserved)["differs"]
-            for name, row in zip(suspects, differs, strict=True):
-                if not row.all():
-                    copied[name] = [*reserved, re.sub(r"\.\d+$", "", name)][row.argmin()]
+        if context.private or data.format_1:
+            cells = describe(context, [name for name in described if not copied.get(name)], training=True)
+        else:
+            response = context.request(requests.INSPECT_COLUMNS, columns=names, described=described, originals=reserved)
+            cells = {name: Cells(*response["kinds"][name].tolist()) for name in described}
+            for name in suspects:
+                if not (differs := response["differs"][name]).all():
+                    copied[name] = [*reserved, re.sub(r"\.\d+$", "", name)][differs.argmin()]
+            for name, (rows, distinct, numbered) in {} if data.as_format else response["identifies"].items():
+                if rows >= ENOUGH_ROWS and distinct > rows / 2:
+                    self._distinct.add(name)
+                if numbered > rows / 2 and name in cells and name in suspects and not copied[name]:
+                    self._leave_out(name, _IDENTIFIER, "continuous")
         for name, original in copied.items():
             if original:
                 self._leave_out(name, f"a copy of {original!r}", "categorical")
-        return [name for name in names if not copied.get(name)]
+        names = [name for name in names if name not in self.roles]
+        return {name: cells[name] for name in names if name in cells}, names
 
     def _leave_out(self, name: str, reason: str, keeping_key: str | None) -> None:
         self.roles[name] = f"left out: {reason}"
@@ -97,7 +124,7 @@ class Inference:
 
     def _numeric(self, columns: Mapping[str, tuple[Type, Cells]], declared: set[str]) -> dict[str, Input | str]:
         context = self.context
-        quantities = settle_quantities(context, columns, training=True)
+        quantities = infer_quantities(context, columns, training=True)
         if context.data.format_1:
             histograms = sketched(context, {name: quantity.notation for name, quantity in quantities.items()})
         else:
@@ -110,7 +137,7 @@ class Inference:
         """The column's encoding, or why it is left out."""
         context, data = self.context, self.context.data
         (low, high), gaps = histogram.span, histogram.gaps
-        row_number = quantity.unrepeated >= _ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
+        row_number = quantity.unrepeated >= ENOUGH_ROWS and high - low + 1 <= 1.1 * quantity.unrepeated
         if not declared and quantity.whole and row_number:
             return _IDENTIFIER
         values, counts = histogram.within_span()
@@ -130,17 +157,23 @@ class Inference:
         return Numeric(name, notation, edges.tolist(), median, bool(gaps), mean, scale, tally)
 
     def _categorical(self, columns: Mapping[str, HashCounts], declared: set[str]) -> dict[str, Input | str]:
-        kept = {}
+        kept, reasons = {}, dict[str, Input | str]()
         for name, hashed in columns.items():
-            most = _MOST_NAMED_CODES if _ID_NAME.search(name) else limits.CATEGORIES
+            most = MOST_NAMED_CODES if ID_NAME.search(name) else limits.CATEGORIES
+            if name in declared and name in self._distinct and not hashed.filled:
+                self.context.warnings.append(
+                    f"{name!r} looks like an identifier, which no real site names. It is left out."
+                )
+                reasons[name] = "an identifier, which no real site names"
+                continue
             if name in declared:
                 limits.check(hashed.distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
-            elif (hashed.filled >= _ENOUGH_ROWS and hashed.distinct > hashed.filled / 2) or hashed.distinct > most:
-                self._leave_out(name, "an identifier or free text", "categorical")
+            elif (hashed.filled >= ENOUGH_ROWS and hashed.distinct > hashed.filled / 2) or hashed.distinct > most:
+                reasons[name] = _FREE_TEXT
                 continue
             kept[name] = hashed
         named = common_values(self.context, kept, training=True)
-        return {name: self._fit_categories(name, hashed, named[name]) for name, hashed in kept.items()}
+        return reasons | {name: self._fit_categories(name, hashed, named[name]) for name, hashed in kept.items()}
 
     def _fit_categories(self, name: str, hashed: HashCounts, named: Counter[str]) -> Categorical | str:
         context, fewest = self.context, self.context.data.min_count

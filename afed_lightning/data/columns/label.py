@@ -4,19 +4,21 @@ import operator
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from afed_lightning.data import requests
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.groups import continuous
 from afed_lightning.data.columns.quantities import infer_quantity
 from afed_lightning.data.columns.values import common_values, count_hashes, count_values
-from afed_lightning.data.spelling import commonest, counted, listing, name_key, value_key
+from afed_lightning.data.spelling import commonest, counted, listing, name_key, natural, value_key
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.federation.arguments import ColumnName
 
 MISSING = -1
 _ANSWERS = dict.fromkeys(("yes", "y", "t"), "1") | dict.fromkeys(("no", "n", "f"), "0")
@@ -27,13 +29,28 @@ _COMPARISON = re.compile(r"\s*(<=|>=|<|>|≤|≥)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:
 _SIGNS = {">": (operator.gt, "<="), ">=": (operator.ge, "<"), "<": (operator.lt, ">="), "<=": (operator.le, ">")}
 
 
+class Role(NamedTuple):
+    """How messages speak of a column that is read as a label. An audit reads its predictions so too."""
+
+    noun: str = "label"
+    key: str = "data.positive"
+    flag: str = "--data.positive"
+    consequence: str = "nothing to learn"
+
+
+LABEL = Role()
+
+
 def _key(key: str, answers: bool) -> str:
+    """A value's key as a label: `NA` is a gap, and under `answers`, `yes` is 1."""
     return "" if key == "na" else _ANSWERS.get(key, key) if answers else key
 
 
 @dataclass(frozen=True)
 class Label:
-    column: str
+    """Which class each value of a column belongs to."""
+
+    column: ColumnName
     #: As the user writes them. Of two, the second is the one that is selected.
     classes: list[Any]
     #: For each class, the keys of the values that belong to it.
@@ -46,13 +63,23 @@ class Label:
     comparison: list[Any] | None = None
     notation: Notation | None = None
 
+    def __post_init__(self) -> None:
+        sign, bound = self.comparison or (">", 0)
+        if not (
+            2 <= len(self.keys) == len(self.classes) <= _MOST_CLASSES
+            and sign in tuple(_SIGNS)
+            and isinstance(bound, int | float)
+        ):
+            raise ValueError("a label's classes, keys and comparison do not fit together")
+
     def read(self, column: Column) -> np.ndarray:
         """Each row's index into `classes`, or `MISSING`."""
         index = {"": MISSING} | {key: number for number, keys in enumerate(self.keys) for key in keys}
         new = [i for i, key in enumerate(column.keys) if _key(key, self.answers) not in index]
-        if new and self.others == "refused":
-            found = listing(column.text.take(new).to_pylist())
-            raise InputError(f"The label {self.column!r} has {found}, but the model knows {listing(self.classes)}.")
+        # Under privacy one odd row may not end the job, since that would show that it is there.
+        if new and self.others == "refused" and not column.table.isolated:
+            shown = listing(column.text.take(new).to_pylist())
+            raise InputError(f"The label {self.column!r} has {shown}, but the model knows {listing(self.classes)}.")
         other = 0 if self.others == "negative" else MISSING
         label = column.lookup(lambda key: index.get(_key(key, self.answers), other))
         if self.comparison and self.notation:
@@ -66,59 +93,130 @@ class Label:
         return cls(**in_format_1 | with_notation(stored))
 
 
-def infer_label(context: SchemaContext, *, many: bool = False) -> Label:
-    """With two classes. Under `many`, a label of more values and no `data.positive` has a class for each."""
+def is_comparison(positive: str | list[str] | None) -> bool:
+    return isinstance(positive, str) and bool(_COMPARISON.fullmatch(positive))
+
+
+def infer_label(context: SchemaContext, *, many: bool = False, role: Role = LABEL) -> Label:
+    """The classes of `data.label`. Sites that write it in different ways are refused.
+
+    Args:
+        context: Its `data.positive` says which values are selected.
+        many: Whether a label of over two values and no `data.positive` has a class for each, or is refused.
+        role: The words for messages.
+    """
     name, positive = str(context.data.label), context.data.positive
+    title = f"The {role.noun} {name!r}"
     if isinstance(positive, str) and (label := _compared(context, name, positive)):
         return label
     hashed = count_hashes(context, [name], training=False)[name]
     if hashed.distinct > _MOST_VALUES:
         raise InputError(
-            f"The label {name!r} has over {_MOST_VALUES:,} values. It must name a class, "
-            "or be a number with a comparison, as in --data.positive '>=10'."
+            f"{title} has over {_MOST_VALUES:,} values. It must name a class, "
+            f"or be a number with a comparison, as in {role.flag} '>=10'."
         )
-    found = common_values(context, {name: hashed}, training=False)[name]
-    unnamed = max(hashed.filled - found.total(), 0)
-    answers = _are_answers({value_key(text) for text in found} - {"na"}, context.data.format_1)
-    spellings = {(key, text): count for text, count in found.items() if (key := _key(value_key(text), answers))}
+    texts = common_values(context, {name: hashed}, training=False)[name]
+    unnamed = max(hashed.filled - texts.total(), 0)
+    answers = _are_answers({value_key(text) for text in texts} - {"na"}, context.data.format_1)
+    spellings = {(key, text): count for text, count in texts.items() if (key := _key(value_key(text), answers))}
     values = commonest(spellings)
     shown = listing(values.values()) + (f", and rarer ones in {counted(unnamed, 'row')}" if unnamed else "")
     if len(values) < 2:
-        found_only = f"only one value, {shown}" if values else "no values"
-        raise InputError(f"The label {name!r} has {found_only}, so there is nothing to learn.{context.hidden_by_noise}")
+        only = f"only one value, {shown}" if values else "no values"
+        raise InputError(f"{title} has {only}, so there is {role.consequence}.{context.hidden_by_noise}")
 
-    if positive is not None:
-        chosen = _chosen(context, name, positive, values, answers)
-    elif (obvious := _obvious_positive(list(values))) and not unnamed:
+    chosen = [] if positive is None else _chosen(context, role, positive, values, answers)
+    if (len(values) > 2 or (unnamed and chosen)) and not (context.private or context.data.as_format):
+        _check_sites_agree(context, role, values, chosen, answers)
+    if not chosen and (obvious := _obvious_positive(list(values))) and not unnamed:
         chosen = [obvious]
-    else:
-        rows = {key: sum(count for (own, _), count in spellings.items() if own == key) for key in values}
-        doubt = _doubt_about_classes(context, rows) if many and len(values) > 2 else ""
+    if not chosen:
+        rows = {key: sum(count for (other, _), count in spellings.items() if other == key) for key in values}
+        doubt = _doubt_about_classes(context, role, rows) if many and len(values) > 2 else ""
         if doubt is None:
-            return _classes(context, values, rows, unnamed)
+            return _classes(context, role, values, rows, unnamed)
         raise InputError(
-            f"The label {name!r} has the values {shown}. Set data.positive to the one that is selected, "
+            f"{title} has the values {shown}. Set {role.key} to the one that is selected, "
             f"to several, or to a comparison such as '>0'. {doubt}".strip()
         )
     rest = [key for key in values if key not in chosen]
     if not rest:
-        raise InputError(f"data.positive takes every value of the label {name!r}, so there is nothing to learn.")
+        raise InputError(f"{role.key} takes every value of the {role.noun} {name!r}, so there is {role.consequence}.")
     selected = " or ".join(values[key] for key in chosen)
     if len(rest) > 1 or unnamed:
         return Label(name, [f"not {selected}", selected], [rest, chosen], "negative", answers)
-    # Under privacy one odd row may not end the job, since that would show that it is there.
     others: Literal["refused", "missing"] = "missing" if context.private else "refused"
     return Label(name, _typed(values[rest[0]], selected), [rest, chosen], others, answers)
 
 
-def _doubt_about_classes(context: SchemaContext, rows: dict[str, int]) -> str | None:
+def places_among(column: Column, keys: list[str], answers: bool) -> np.ndarray:
+    """For each distinct cell of a label, the place of its key among `keys`: their number for another, -1 for a gap."""
+    index = {key: place for place, key in enumerate(keys)} | {"": MISSING}
+    return np.array([index.get(_key(key, answers), len(keys)) for key in column.keys], np.int64)
+
+
+def _check_sites_agree(
+    context: SchemaContext, role: Role, values: dict[str, str], chosen: list[str], answers: bool
+) -> None:
+    """Refuse a site that has its own words for the label, which would be read as negative or as further classes."""
+    name, keys = str(context.data.label), list(values)
+    if len(keys) > (_MOST_CLASSES if chosen else 4) or (not chosen and _declared(context)):
+        return
+    response = context.request(requests.PAIR_LABELS, column=name, keys=keys, answers=answers)
+    together = response["together"] * (1 - np.eye(len(keys), dtype=int))
+    pairs = [(keys[i], keys[j]) for i, j in np.argwhere(np.triu(together))]
+
+    def merit(pair: tuple[str, str]) -> tuple[int, bool]:
+        return together[keys.index(pair[0]), keys.index(pair[1])], bool(
+            _obvious_positive([_key(k, True) for k in pair])
+        )
+
+    if chosen:
+        # The usual values are those that stand beside a selected one. If every site has two, only the commonest do.
+        beside = [sorted((pair for pair in pairs if key in pair), key=merit) for key in chosen]
+        usual = {
+            *chosen,
+            *(key for some in beside for pair in some[0 if response["varied"][0] else -1 :] for key in pair),
+        }
+        if not any(beside):
+            return
+    elif response["varied"][0] or not 2 <= len(pairs) < len(keys):
+        # Real classes meet: some site has three of them, or each two are together at some site.
+        return
+    else:
+        usual = set(max(pairs, key=merit))
+    if usual >= set(keys) and len(keys) > 2:
+        return
+    sites = context.request(requests.FIND_OTHER_LABELS, column=name, keys=sorted(usual), answers=answers)["sites"]
+    refused = sorted((site for site, share in sites.items() if share == "all" or not chosen), key=natural)
+    if not sites:
+        return
+    # A real site shows its values itself.
+    odd = f", {listing(values[key] for key in keys if key not in usual)}," if context.transport.simulated else ""
+    problem = (
+        f"At {listing(refused or sorted(sites, key=natural))} the {role.noun} {name!r} has other values{odd} than "
+        f"the usual {listing(values[key] for key in keys if key in usual)}."
+    )
+    fix = f"Write it in one way at every site, or list every value that is selected in {role.key}."
+    if refused:
+        classes = "" if chosen else " If each value is a class, name the column in data.categorical."
+        raise InputError(f"{problem} {fix}{classes}")
+    selected = listing(values[key] for key in chosen)
+    context.warnings.append(f"{problem} Only {selected} counts as selected there too. Is that right? If not: {fix}")
+
+
+def _declared(context: SchemaContext) -> bool:
+    return name_key(str(context.data.label)) in map(name_key, context.data.categorical)
+
+
+def _doubt_about_classes(context: SchemaContext, role: Role, rows: dict[str, int]) -> str | None:
     """Why these values, given with their rows, may not each be a class."""
     data, (_, second, third, *_) = context.data, sorted(rows.values(), reverse=True)
     if context.private:
         return "privacy.epsilon covers two classes only."
     if len(rows) > _MOST_CLASSES:
         return f"A model has at most {_MOST_CLASSES} classes."
-    if name_key(str(data.label)) in map(name_key, data.categorical):
+    if _declared(context):
         return None
     merged = {_key(key, True) for key in rows}
     respelt = merged >= {"0", "1"} and len(merged) < len(rows) and not all(len(k) == 1 and k.isalpha() for k in rows)
@@ -129,34 +227,34 @@ def _doubt_about_classes(context: SchemaContext, rows: dict[str, int]) -> str | 
         looks = "a measurement"
     else:
         return None
-    return f"It looks like {looks}. If each value is a class, name the label in data.categorical."
+    return f"It looks like {looks}. If each value is a class, name the {role.noun} in data.categorical."
 
 
-def _classes(context: SchemaContext, values: dict[str, str], rows: dict[str, int], unnamed: int) -> Label:
+def _classes(context: SchemaContext, role: Role, values: dict[str, str], rows: dict[str, int], unnamed: int) -> Label:
     name, typed = str(context.data.label), dict(zip(values, _typed(*values.values()), strict=True))
     keys = list(values) if isinstance(next(iter(typed.values())), str) else sorted(values, key=typed.__getitem__)
     commonest_two = sorted(rows, key=rows.__getitem__)[-2:]
     yes_and_no = _obvious_positive([_key(key, True) for key in commonest_two]) and not all(map(str.isdigit, keys))
     if yes_and_no or sum(rows[key] for key in commonest_two) > 0.9 * sum(rows.values()):
         context.warnings.append(
-            f"The label {name!r} is taken as {len(keys)} classes: {listing(typed[key] for key in keys)}. "
-            "If it is a yes or a no, set data.positive."
+            f"The {role.noun} {name!r} is taken as {len(keys)} classes: {listing(typed[key] for key in keys)}. "
+            f"If it is a yes or a no, set {role.key}."
         )
     if unnamed:
-        context.warnings.append(f"{name!r} has values too rare to be named. They count as no label.")
+        context.warnings.append(f"{name!r} has values too rare to be named. They count as no {role.noun}.")
     classes = [typed[key] for key in keys]
     return Label(name, classes, [[key] for key in keys], "missing" if unnamed else "refused", answers=False)
 
 
 def _compared(context: SchemaContext, name: str, positive: str) -> Label | None:
     """The label that a comparison gives, unless it is a value that the column really has."""
-    found = _COMPARISON.fullmatch(positive)
-    if not found or count_values(context, {name: [positive.strip()]}, training=False)[name]:
+    match = _COMPARISON.fullmatch(positive)
+    if not match or count_values(context, {name: [positive.strip()]}, training=False)[name]:
         return None
     quantity = infer_quantity(context, name)
     if quantity is None or quantity.notation.type != "number":
         return None
-    sign, bound = found[1].replace("≤", "<=").replace("≥", ">="), found[2]
+    sign, bound = match[1].replace("≤", "<=").replace("≥", ">="), match[2]
     classes = [_SIGNS[sign][1] + bound, sign + bound]
     keys = [[value_key(text)] for text in classes]
     return Label(name, classes, keys, "missing", False, [sign, float(bound)], quantity.up_to(abs(float(bound))))
@@ -172,7 +270,7 @@ def _are_answers(keys: Collection[str], format_1: bool) -> bool:
 
 
 def _chosen(
-    context: SchemaContext, name: str, positive: str | list[str], values: dict[str, str], answers: bool
+    context: SchemaContext, role: Role, positive: str | list[str], values: dict[str, str], answers: bool
 ) -> list[str]:
     def key_of(value: str) -> str:
         return _key(value_key(value), answers)
@@ -183,7 +281,8 @@ def _chosen(
     if absent:
         compares = absent[0].startswith(tuple("<>≤≥"))
         hint = nearest(absent[0], values.values()) + " A comparison takes a plain number, as in '>=2500.5'." * compares
-        problem = f"data.positive has {listing(absent)}, but the label {name!r} has {listing(values.values())}.{hint}"
+        title = f"the {role.noun} {context.data.label!r}"
+        problem = f"{role.key} has {listing(absent)}, but {title} has {listing(values.values())}.{hint}"
         if len(absent) == len(positive):
             raise InputError(problem + context.hidden_by_noise)
         context.warnings.append(problem)

@@ -9,8 +9,7 @@ import numpy as np
 from afed_lightning.data import requests
 from afed_lightning.data.cells.dates import last_year
 from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.cells.numbers import blanks, matches, percentages
-from afed_lightning.data.cells.readings import Readings
+from afed_lightning.data.cells.numbers import Readings, blanks, matches, percentages
 from afed_lightning.data.columns.context import SchemaContext, denoised
 from afed_lightning.errors import InputError
 
@@ -74,10 +73,10 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
     other = ~(is_number | is_date | blanks(column)) if dates else nothing
     has_digit = matches(column.text, r"\d") if dates else nothing
 
-    def conventions(readings: Readings | None, own: np.ndarray) -> list[np.ndarray]:
+    def conventions(readings: Readings | None, among: np.ndarray) -> list[np.ndarray]:
         if readings is None:
             return [nothing] * 3
-        return [own & np.isnan(readings.second), own & np.isnan(readings.first), own & readings.ambiguous]
+        return [among & np.isnan(readings.second), among & np.isnan(readings.first), among & readings.ambiguous]
 
     three_digits = (numbers.ambiguous & matches(column.text, ",")) | matches(column.text, r"^\D*\d{3}\D*$")
     marked = nothing.copy()
@@ -90,6 +89,7 @@ def classify(numbers: Readings, dates: Readings | None) -> np.ndarray:
 
 
 def describe(context: SchemaContext, names: Sequence[str], *, training: bool) -> dict[str, Cells]:
+    """How these columns' cells are written, in the training rows or else in all rows."""
     training = training and not context.data.format_1
     sums, noise = context.sum(requests.DESCRIBE_CELLS, columns=list(names), training=training)
     return {name: Cells(*denoised(sums[name], noise).tolist()) for name in names}
@@ -97,6 +97,8 @@ def describe(context: SchemaContext, names: Sequence[str], *, training: bool) ->
 
 @dataclass(frozen=True)
 class Quantity:
+    """A column of numbers or dates."""
+
     notation: Notation
     #: Whether its numbers are known to be whole, and its rows if no number comes twice at a site.
     whole: bool = False
@@ -109,17 +111,17 @@ class Quantity:
         return replace(self.notation, whole_up_to=float(largest) if self.whole else None)
 
 
-def settle_quantities(
+def infer_quantities(
     context: SchemaContext, columns: Mapping[str, tuple[Type, Cells]], *, training: bool
 ) -> dict[str, Quantity]:
     """How each of these columns is written. One that can be read in two ways is refused."""
     numeric = {name: cells for name, (type, cells) in columns.items() if type == "number"}
-    found = _numbers(context, numeric) | {
+    quantities = _numbers(context, numeric) | {
         name: _dates(context, cells) for name, (type, cells) in columns.items() if type == "date"
     }
     undecided = [
         name
-        for name, quantity in found.items()
+        for name, quantity in quantities.items()
         if quantity.notation.decimal_comma is None and quantity.notation.day_first is None and not quantity.assumed
     ]
     if context.private:
@@ -127,20 +129,20 @@ def settle_quantities(
             type, cells = columns[name]
             if cells.either_mark if type == "number" else cells.either_order:
                 raise InputError(f"The {type}s in column {name!r} can be read in two ways. {FIXES[type]}")
-        return {name: replace(quantity, whole=not columns[name][1].uneven) for name, quantity in found.items()}
+        return {name: replace(quantity, whole=not columns[name][1].uneven) for name, quantity in quantities.items()}
 
-    notations = {name: asdict(quantity.notation) for name, quantity in found.items()}
+    notations = {name: asdict(quantity.notation) for name, quantity in quantities.items()}
     training = training and not context.data.format_1
     response = context.request(requests.INSPECT_QUANTITIES, columns=notations, undecided=undecided, training=training)
-    for name, quantity in found.items():
+    for name, quantity in quantities.items():
         if name in numeric:
             fractions, repeats, rows = response["numbers"][name].tolist()
             # 1.000 is whole only because it was taken to have a point, and must not become 1000 later.
             whole = not fractions and (context.data.format_1 or not quantity.assumed)
-            found[name] = replace(quantity, whole=whole, unrepeated=0 if repeats else rows)
+            quantities[name] = replace(quantity, whole=whole, unrepeated=0 if repeats else rows)
         elif not context.data.format_1:
-            found[name] = Quantity(replace(quantity.notation, last_year=last_year(response["years"][name])))
-    return found
+            quantities[name] = Quantity(replace(quantity.notation, last_year=last_year(response["years"][name])))
+    return quantities
 
 
 def _agreed(first: int, second: int) -> bool | None:
@@ -158,7 +160,7 @@ def _numbers(context: SchemaContext, columns: Mapping[str, Cells]) -> dict[str, 
     """The decimal mark is the one given, else the one that a column's own cells show, else the other columns'."""
     given = context.data.decimal
     points, commas = (sum(getattr(cells, mark) for cells in columns.values()) for mark in ("point", "comma"))
-    found = {}
+    quantities = {}
     for name, cells in columns.items():
         comma = given == "comma" if given else _agreed(cells.point, cells.comma)
         elsewhere = _agreed(points - cells.point, commas - cells.comma)
@@ -171,20 +173,20 @@ def _numbers(context: SchemaContext, columns: Mapping[str, Cells]) -> dict[str, 
         # A column of 1.234 and 5.678 has decimals. One of 1.234 and 987 may well have thousands.
         assumed = comma is None and cells.either_mark > 0 and not (cells.three_digits or cells.comma)
         percent = 0.01 if cells.fractions > cells.larger else 1.0
-        found[name] = Quantity(Notation("number", comma, None, percent), assumed=assumed)
+        quantities[name] = Quantity(Notation("number", comma, None, percent), assumed=assumed)
 
-    doubted = [name for name, quantity in found.items() if quantity.assumed]
-    against = [name for name, quantity in found.items() if quantity.notation.decimal_comma]
+    doubted = [name for name, quantity in quantities.items() if quantity.assumed]
+    against = [name for name, quantity in quantities.items() if quantity.notation.decimal_comma]
     if doubted and against:
         raise InputError(
             f"Numbers such as 1.234 in column {doubted[0]!r} can be read in two ways, since "
             f"{against[0]!r} has decimal commas. {FIXES['number']}"
         )
-    return found
+    return quantities
 
 
 def infer_quantity(context: SchemaContext, name: str) -> Quantity | None:
     """For one column that is needed before the rows are split. None if it holds neither numbers nor dates."""
     cells = describe(context, [name], training=False)[name]
     type = cells.type()
-    return settle_quantities(context, {name: (type, cells)}, training=False)[name] if type else None
+    return infer_quantities(context, {name: (type, cells)}, training=False)[name] if type else None

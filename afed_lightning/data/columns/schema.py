@@ -15,10 +15,12 @@ from afed_lightning.formats import FORMAT
 
 @dataclass(frozen=True)
 class Pictures:
+    """How a model's images are found and prepared."""
+
     #: The column of paths.
     column: str
     size: int
-    #: The values that are black and white in pictures of more than 8 bits. Format 1 has none.
+    #: The values that are black and white in images of more than 8 bits. Format 1 has none.
     levels: dict[str, list[float]] | None = None
     backbone: Encoder | None = None
 
@@ -33,6 +35,8 @@ class Pictures:
 
 @dataclass(frozen=True)
 class Schema:
+    """What the columns mean, and how their cells are encoded. All sites share it."""
+
     #: The `data.name` that the model was trained on, whose layout new rows may have too.
     source: str
     outcome: Label
@@ -62,7 +66,7 @@ class Schema:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of a row as the networks take it. A frozen backbone has made a vector of each picture by then."""
+        """Of a row as the networks take it. A frozen backbone has made a vector of each image by then."""
         if self.backbone and self.backbone.frozen:
             return (len(self.backbone.mean),)
         return self.pictures.shape if self.pictures else (width_of(self.inputs),)
@@ -103,5 +107,7 @@ class Schema:
             kinds = {"weight": Weight, "control": Attribute, "base": Numeric}
             others = {key: kind(**with_notation(stored[key])) for key, kind in kinds.items() if stored.get(key)}
             return replace(cls(**stored | others), outcome=outcome, grouping=grouping, inputs=inputs, pictures=pictures)
-        except (KeyError, TypeError) as error:
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The model's description of its columns is damaged ({error}).") from None

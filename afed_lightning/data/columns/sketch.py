@@ -18,24 +18,29 @@ _RESOLUTION = 512
 def sketched(context: SchemaContext, notations: Mapping[str, Notation]) -> dict[str, Histogram]:
     def pooled(centres: dict[str, float]) -> dict[str, list[np.ndarray]]:
         columns = {name: asdict(notation) for name, notation in notations.items()}
-        holders = context.request(requests.SKETCH_NUMBERS, columns=columns, centres=centres)["sketches"].values()
-        return {name: [*map(np.concatenate, zip(*(own[name] for own in holders), strict=True))] for name in columns}
+        workers = context.request(requests.SKETCH_NUMBERS, columns=columns, centres=centres)["sketches"].values()
+        return {
+            name: [*map(np.concatenate, zip(*(sketches[name] for sketches in workers), strict=True))]
+            for name in columns
+        }
 
     first = pooled({})
     rows = {name: float(points[:, 1].sum()) or 1.0 for name, (points, *_) in first.items()}
     means = {name: math.fsum(sums) / rows[name] for name, (_, sums, *_) in first.items()}
     second = pooled(means) if context.data.numeric == "standard" else first
-    found = {}
+    histograms = {}
     for name, (points, _, squares, extremes, gaps) in second.items():
         values, index = np.unique(points[:, 0] + 0.0, return_inverse=True)
         span = (extremes.min(), extremes.max()) if len(extremes) else (0.0, 0.0)
         scale = math.sqrt(math.fsum(squares) / rows[name])
-        found[name] = Histogram(values, np.bincount(index, points[:, 1]), int(gaps.sum()), span, means[name], scale)
-    return found
+        histograms[name] = Histogram(
+            values, np.bincount(index, points[:, 1]), int(gaps.sum()), span, means[name], scale
+        )
+    return histograms
 
 
 def summarise(values: np.ndarray, site: np.ndarray, training: np.ndarray, centre: float) -> list[np.ndarray]:
-    """A holder's answer for one column: its sketch, sums and squares by site, extremes, and gaps."""
+    """A worker's response for one column: its sketch, sums and squares by site, extremes, and gaps."""
     present = ~np.isnan(values)
     known, where = values[present & training], site[present & training]
     extremes = np.array([np.nanmin(values), np.nanmax(values)]) if present.any() else np.empty(0)

@@ -1,16 +1,19 @@
 """Row weights and an existing model's scores: the columns of numbers in which every row must have one."""
 
 from dataclasses import asdict, dataclass
+from typing import Annotated
 
 import numpy as np
+from annotated_types import Gt
 
 from afed_lightning.data import requests
 from afed_lightning.data.cells.notation import Notation
 from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Numeric
-from afed_lightning.data.columns.quantities import describe, settle_quantities
+from afed_lightning.data.columns.quantities import describe, infer_quantities
 from afed_lightning.data.table import Column, Table
 from afed_lightning.errors import InputError
+from afed_lightning.federation.arguments import ColumnName
 
 #: Weights are summed digit by digit in this base, so the total is the same however the rows are spread over sites.
 _BASE = 2.0**24
@@ -22,10 +25,10 @@ _HEAVIEST = 1e18
 class Weight:
     """The column of row weights."""
 
-    column: str
+    column: ColumnName
     notation: Notation
     #: Of the training rows at all sites.
-    mean: float = 1.0
+    mean: Annotated[float, Gt(0)] = 1.0
 
     def read(self, table: Table) -> np.ndarray:
         """Each row's weight, divided by `mean`. A negative or missing one is refused."""
@@ -63,8 +66,8 @@ def infer_weight(context: SchemaContext, *, training: bool) -> Weight | None:
     if not (name := context.data.weight):
         return None
     cells = describe(context, [name], training=training)[name]
-    weight = Weight(name, settle_quantities(context, {name: ("number", cells)}, training=training)[name].notation)
+    weight = Weight(name, infer_quantities(context, {name: ("number", cells)}, training=training)[name].notation)
     sums, _ = context.sum(requests.SUM_WEIGHTS, weight=asdict(weight), training=training)
     if not sums[:-1].any():
-        raise InputError(f"Every weight in {name!r} is 0. Name another column in data.weight.")
+        raise InputError(f"Every weight in {name!r} is zero. Name another column in data.weight.")
     return Weight(name, weight.notation, float(sums[:-1] @ _PLACES / sums[-1]))

@@ -1,1 +1,1 @@
-"""Pictures: where they are kept, how they are decoded, and the cache that holds them decoded."""
+"""Images: where they are kept, how they are decoded, and the cache that holds them decoded."""

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from afed_lightning.config import Config
 from afed_lightning.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +30,15 @@ class Backbone:
     name: str
     folder: Path
     files: tuple[str, ...]
-    digest: str
+    #: Of its files.
+    checksum: str
+    #: Whether it runs as in format 2, which pooled channels-last maps wrongly and ignored some processors' steps.
+    format_2: bool = False
+
+    @property
+    def digest(self) -> str:
+        """It differs between two backbones that may give different features."""
+        return self.checksum if self.format_2 else hashlib.sha256(f"{self.checksum} format 3".encode()).hexdigest()
 
     @classmethod
     def find(cls, name: str | Path | None, digest: str | None = None) -> "Backbone":
@@ -49,10 +58,16 @@ class Backbone:
         processors = () if "pretrained_cfg" in read_json(config) else _PROCESSORS
         processor = next(([file] for file in processors if _fetch(name, file)), [])
         files = (_CONFIG, *processor, *_weights(name))
-        found = cls(name, config.parent, files, _digest(config.parent, files))
-        if digest is not None and digest != found.digest:
+        checksum = _digest(config.parent, files)
+        backbone = cls(name, config.parent, files, checksum, digest == checksum)
+        if digest is not None and digest != backbone.digest:
             raise InputError(f"The backbone {name} is not the one that this model uses: its files differ.")
-        return found
+        return backbone
+
+    @classmethod
+    def of(cls, config: Config) -> "Backbone":
+        """The run's `model.backbone`."""
+        return replace(cls.find(config.model.backbone), format_2=bool(config.data.as_format))
 
     @property
     def network(self) -> "Pretrained":
@@ -75,7 +90,7 @@ class Backbone:
         _copies[self.digest] = folder.absolute()
 
     def _is_in(self, folder: Path) -> bool:
-        return all((folder / file).is_file() for file in self.files) and _digest(folder, self.files) == self.digest
+        return all((folder / file).is_file() for file in self.files) and _digest(folder, self.files) == self.checksum
 
 
 def _fetch(name: str, file: str) -> Path | None:
@@ -99,7 +114,7 @@ def _fetch(name: str, file: str) -> Path | None:
     # The hub's client passes on the errors of whichever HTTP library it uses.
     except Exception as error:
         # A mirror's plain 404 arrives as the cause of another error.
-        responses = (getattr(own, "response", None) for own in (error, error.__cause__))
+        responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
         absent = any(getattr(response, "status_code", None) == 404 for response in responses)
         if absent and file != _CONFIG:
             return None
@@ -119,7 +134,8 @@ def _weights(name: str) -> list[str]:
             return [_SHARDS, *shards]
     raise InputError(
         f"The backbone {name} has no weights in {_WEIGHTS}. Other formats can run code, so they are not read. "
-        "If you trust it, load it yourself and call `save_pretrained`."
+        "If you trust it, load it yourself and call `save_pretrained`, or "
+        "timm's `save_for_hf` with safe_serialization."
     )
 
 
@@ -152,4 +168,4 @@ def _loaded(backbone: Backbone) -> "Pretrained":
     from afed_lightning.data.images.pretrained import Pretrained
 
     settings = [read_json(backbone.folder / file) for file in (*_PROCESSORS, _CONFIG) if file in backbone.files]
-    return Pretrained(backbone.name, backbone.folder, settings)
+    return Pretrained(backbone.name, backbone.folder, settings, backbone.format_2)

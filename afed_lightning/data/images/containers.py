@@ -13,15 +13,15 @@ from pathlib import Path
 from fsspec.implementations.zip import ZipFileSystem
 
 from afed_lightning.data import limits
-from afed_lightning.data.readers.packing import DAMAGE, refusing_damage
+from afed_lightning.data.readers.text import DAMAGE, refusing_damage
 from afed_lightning.data.spelling import natural
 
-PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
-def is_picture(name: str) -> bool:
-    return name.lower().endswith(PICTURES)
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGES)
 
 
 def base_name(name: str) -> str:
@@ -38,8 +38,8 @@ class Container(ABC):
         return [name for name in self._list() if not re.search(r"(^|/)\.[^/]", name)]
 
     @cached_property
-    def pictures(self) -> list[str]:
-        return sorted(filter(is_picture, self.names), key=natural)
+    def images(self) -> list[str]:
+        return sorted(filter(is_image, self.names), key=natural)
 
     def state(self, names: Sequence[str]) -> list[tuple[int, ...]]:
         """Something that changes when any of these files does."""
@@ -73,7 +73,7 @@ class Folder(Container):
         for position, name in enumerate(names):
             file = self.path / name
             try:
-                if file.is_file() and file.stat().st_size <= limits.PICTURE_BYTES:
+                if file.is_file() and file.stat().st_size <= limits.IMAGE_BYTES:
                     yield position, file.read_bytes()
             except (OSError, ValueError):
                 continue
@@ -92,7 +92,7 @@ class Zip(Container):
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
         for position, name in enumerate(names):
             with suppress(*DAMAGE):
-                if self._archive.size(name) <= limits.PICTURE_BYTES:
+                if self._archive.size(name) <= limits.IMAGE_BYTES:
                     yield position, self._archive.cat_file(name)
 
 
@@ -119,7 +119,7 @@ class Tar(Container):
         # In the archive's own order, since going back in a compressed stream starts it again.
         with refusing_damage(self.path):
             for name, member in self._members.items():
-                wanted = name in positions and member.size <= limits.PICTURE_BYTES
+                wanted = name in positions and member.size <= limits.IMAGE_BYTES
                 if wanted and (file := self._archive.extractfile(member)):
                     content = file.read()
                     yield from ((position, content) for position in positions[name])

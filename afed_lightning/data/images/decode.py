@@ -1,4 +1,4 @@
-"""From a picture file's bytes to a small upright RGB square.
+"""From an image file's bytes to a small upright RGB square.
 
 Pillow decodes, as in torchvision's own data sets: `torchvision.io` is deprecated since 0.29.
 """
@@ -18,22 +18,22 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 def decode(content: bytes, size: int, *, own_range: bool = True) -> tuple[np.ndarray, depth.Range] | None:
     """The centre square as uint8 [size, size, 3], and the range of values that its 0 to 255 stand for.
 
-    None if this is no picture, or past the pixel limit. Without `own_range`, integers are taken to fill 16 bits and
+    None if this is no image, or past the pixel limit. Without `own_range`, integers are taken to fill 16 bits and
     floats to run to 255, as format 1 did.
     """
     try:
-        picture: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if picture.width * picture.height > limits.PIXELS:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if image.width * image.height > limits.PIXELS:
             return None
-        picture, covered = ImageOps.exif_transpose(picture), depth.EIGHT_BITS
-        if own_range and picture.mode.startswith(("I", "F")):
-            grey, covered = depth.to_bytes(np.asarray(picture))
-            picture = Image.fromarray(grey)
-        elif picture.mode.startswith("I"):
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        upright = picture.convert("RGB")
+        image, covered = ImageOps.exif_transpose(image), depth.EIGHT_BITS
+        if own_range and image.mode.startswith(("I", "F")):
+            grey, covered = depth.to_bytes(np.asarray(image))
+            image = Image.fromarray(grey)
+        elif image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        upright = image.convert("RGB")
     # Decoders raise all kinds of errors on damaged files.
     except Exception:
         return None

@@ -1,19 +1,21 @@
-"""Grey pictures of more than 8 bits, brought to 8 by one rule for the whole set.
+"""Grey images of more than 8 bits, brought to 8 by one rule for the whole set.
 
 A file does not say how much of its type it uses: a 16-bit PNG may hold 12 bits, and a float TIFF may run to 1 or to
-4,095. So each picture is decoded over its own range, between powers of two, and later moved onto the set's range.
+4,095. So each image is decoded over its own range, between powers of two, and later moved onto the set's range.
 """
 
 import numpy as np
 
 #: An index into `_KINDS`, and the indices into `_BOUNDS` of how far the values reach below zero and above it.
 Range = tuple[int, int, int]
-#: The values that are black and white, for each kind of picture that training had.
+#: The values that are black and white, for each kind of image that training had.
 Levels = dict[str, list[float]]
 
 EIGHT_BITS: Range = (0, 0, 0)
 _KINDS = ("8-bit", "integer", "float")
 _BOUNDS = np.append(0, 2.0 ** np.arange(-30, 33))
+#: The length of what `range_counts` gives.
+COUNTS = len(_KINDS) * 2 * len(_BOUNDS)
 
 
 def to_bytes(values: np.ndarray) -> tuple[np.ndarray, Range]:
@@ -26,20 +28,20 @@ def to_bytes(values: np.ndarray) -> tuple[np.ndarray, Range]:
 
 
 def range_counts(ranges: np.ndarray) -> np.ndarray:
-    """From [pictures, 3]: counts by kind, side of zero and bound, as a vector that adds up over sites."""
+    """From [images, 3]: counts by kind, side of zero and bound, as a vector that adds up over sites."""
     counts = np.zeros((len(_KINDS), 2, len(_BOUNDS)), np.int64)
     np.add.at(counts, (ranges[:, :1], np.arange(2), ranges[:, 1:]), 1)
     return counts.ravel()
 
 
 def levels(counts: np.ndarray) -> Levels:
-    """From `range_counts`: the narrowest range that holds every picture of a kind."""
+    """From `range_counts`: the narrowest range that holds every image of a kind."""
     reach = (_BOUNDS * (counts.reshape(len(_KINDS), 2, -1) > 0)).max(axis=2).tolist()
     return {kind: [0 - below, above] for kind, (below, above) in zip(_KINDS, reach, strict=True) if below or above}
 
 
 def rescale(pixels: np.ndarray, ranges: np.ndarray, levels: Levels) -> np.ndarray:
-    """Move pictures from their own ranges onto the set's, in place. One of a kind that the set lacks keeps its own."""
+    """Move images from their own ranges onto the set's, in place. One of a kind that the set lacks keeps its own."""
     for row in np.flatnonzero(ranges[:, 0]):
         kind, below, above = ranges[row]
         if _KINDS[kind] in levels:

@@ -21,7 +21,7 @@ class Encoder:
 
     name: str
     digest: str
-    #: Of a frozen one: the training pictures' mean direction, and a feature's typical distance from it.
+    #: Of a frozen one: the training images' mean direction, and a feature's typical distance from it.
     mean: list[float] = field(default_factory=list)
     scale: float = 1.0
 
@@ -44,10 +44,10 @@ class Encoder:
 
 
 def encoder_of(config: Config) -> Encoder | None:
-    """Of `model.backbone`, if there is one. This fetches it, and tries it on a picture."""
+    """Of `model.backbone`, if there is one. This fetches it, and tries it on an image."""
     if not config.model.backbone:
         return None
-    backbone = Backbone.find(config.model.backbone)
+    backbone = Backbone.of(config)
     backbone.network.width(config.data.size)
     return Encoder(backbone.folder.name if Path(backbone.name).is_dir() else backbone.name, backbone.digest)
 
@@ -58,7 +58,7 @@ def summed(features: np.ndarray) -> np.ndarray:
 
 
 def _directions(features: np.ndarray) -> Iterator[np.ndarray]:
-    """In parts, each row at length 1, or zeros if it has no finite length. That bounds what a picture adds to a sum."""
+    """In parts, each row at length 1, or zeros if it has no finite length. That bounds what an image adds to a sum."""
     for part in np.array_split(features, 1 + len(features) // 4096):
         length = np.linalg.norm(part.astype(np.float64), axis=1, keepdims=True)
         yield np.divide(part, length, out=np.zeros(part.shape), where=np.isfinite(length) & (length > 0))

@@ -1,8 +1,9 @@
-"""A Hugging Face vision model as a module from pictures to one vector each. No code of the model's own is run."""
+"""A Hugging Face vision model as a module from images to one vector each. No code of the model's own is run."""
 
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,19 +15,20 @@ from transformers.utils import logging
 
 from afed_lightning.errors import InputError
 
-#: Pictures in one pass. A shorter batch is padded, so that a picture's features do not depend on its company.
+#: Images in one pass. A shorter batch is padded, so that an image's features do not depend on its company.
 BATCH = 8
+_NOT_PASSED_ON = ("num_classes", "pretrained", "checkpoint_path")
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def architecture(name: str, folder: Path) -> Any:
-    """The model's config, if it is of a kind that takes pictures."""
+    """The model's config, if it is of a kind that takes images."""
     with _loading(name):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
         model = MODEL_MAPPING.get(type(config), None)
     if getattr(model, "main_input_name", "") != "pixel_values" and not hasattr(config, "vision_config"):
         raise InputError(
-            f"The backbone {name} does not take pictures alone: it is a {config.model_type} model. "
+            f"The backbone {name} does not take images alone: it is a {config.model_type} model. "
             "Choose a vision model, such as facebook/dinov2-small."
         )
     return config
@@ -36,18 +38,22 @@ class Pretrained(nn.Module):
     """[rows, 3, size, size], from 0 to 1 → [rows, width].
 
     Of a transformer that is the first token beside the mean of the others, as DINOv2's own linear probe takes them.
-    Of a convolutional network it is the mean of the last feature map.
+    Of a convolutional network it is the mean of the last feature map. timm's channels-last models pool themselves.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, folder: Path, settings: Sequence[dict[str, Any]]) -> None:
-        """`settings` are its JSON files, in which the first normalisation found is the one to use."""
+    def __init__(self, name: str, folder: Path, settings: Sequence[dict[str, Any]], format_2: bool = False) -> None:
+        """`settings` are its JSON files, of which the first that states a normalisation is used."""
         super().__init__()
         self.name, config = name, architecture(name, folder)
-        # A masked autoencoder would hide most of each picture.
+        self._format_2 = format_2
+        # A masked autoencoder would hide most of each image.
         config.mask_ratio = 0.0
+        if getattr(config, "model_args", None):
+            # timm's `save_for_hf` records the classifier's size, which the wrapper sets itself.
+            config.model_args = {key: value for key, value in config.model_args.items() if key not in _NOT_PASSED_ON}
         with _loading(name), torch.random.fork_rng(devices=[]):
             # Eager attention is the one kind that every model has, and a config cannot then name a kernel to fetch.
             model, report = AutoModel.from_pretrained(
@@ -60,7 +66,8 @@ class Pretrained(nn.Module):
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-            for key, values in zip(("mean", "deviation"), _normalisation(settings), strict=True):
+            *normalisation, self._flips = _normalisation(settings, format_2)
+            for key, values in zip(("mean", "deviation"), normalisation, strict=True):
                 self.register_buffer(key, torch.tensor(values, dtype=torch.float32).expand(3).reshape(3, 1, 1).clone())
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise InputError(f"The backbone {name} lacks {len(missing):,} of its weights, such as {missing[0]}.")
@@ -72,11 +79,17 @@ class Pretrained(nn.Module):
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """Fine-tuning leaves BatchNorm's statistics alone too: a site's few, skewed pictures would spoil them."""
+        """Fine-tuning leaves BatchNorm's statistics alone too: a site's few, skewed images would spoil them."""
         return super().train(False)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        hidden = self.model(pixel_values=(pictures - self.mean) / self.deviation, **self._options).last_hidden_state
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images - self.mean) / self.deviation
+        outputs = self.model(pixel_values=pixels.flip(1) if self._flips else pixels, **self._options)
+        hidden, timm = outputs.last_hidden_state, getattr(self.model, "timm_model", None)
+        if hidden.dim() == 4 and timm and not self._format_2:
+            channels_last = getattr(timm, "output_fmt", None) == "NHWC"
+            if channels_last or hidden.shape[1] != timm.num_features:
+                return outputs.pooler_output
         return hidden.mean((2, 3)) if hidden.dim() == 4 else torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], dim=1)
 
     def width(self, size: int) -> int:
@@ -86,32 +99,48 @@ class Pretrained(nn.Module):
         # Each architecture has its own way of refusing.
         except Exception as error:
             raise InputError(
-                f"The backbone {self.name} does not take pictures of {size}×{size}: {_cause(error)} "
+                f"The backbone {self.name} does not take images of {size}×{size}: {_cause(error)} "
                 "Set data.size to the size that it was trained on, or choose another."
             ) from None
 
     @torch.no_grad()
-    def features(self, pictures: np.ndarray, accelerator: str = "cpu") -> np.ndarray:
+    def features(self, images: np.ndarray, accelerator: str = "cpu") -> np.ndarray:
         """uint8 [rows, size, size, 3] → float32 [rows, width]."""
-        self.to("cuda" if accelerator != "cpu" and torch.cuda.is_available() else "cpu")
+        self.to("cuda" if accelerator != "cpu" and _cuda_works() else "cpu")
         padded = np.concatenate(
-            [pictures, np.zeros((-len(pictures) % BATCH if len(pictures) else 1, *pictures.shape[1:]), np.uint8)]
+            [images, np.zeros((-len(images) % BATCH if len(images) else 1, *images.shape[1:]), np.uint8)]
         )
         batches = torch.from_numpy(padded).to(self.mean.device).permute(0, 3, 1, 2).split(BATCH)
-        return torch.cat([self(batch / 255) for batch in batches])[: len(pictures)].cpu().numpy()
+        return torch.cat([self(batch / 255) for batch in batches])[: len(images)].cpu().numpy()
 
 
-def _normalisation(settings: Sequence[dict[str, Any]]) -> tuple[Any, Any]:
-    """For pixels from 0 to 1. A model that states none is taken to use ImageNet's."""
+@cache
+def _cuda_works() -> bool:
+    """A GPU may be visible, and yet too old for this torch, or out of memory."""
+    try:
+        return torch.cuda.is_available() and bool(torch.ones(1, device="cuda").add(1).item())
+    except (RuntimeError, AssertionError):
+        return False
+
+
+def _normalisation(settings: Sequence[dict[str, Any]], format_2: bool) -> tuple[Any, Any, bool]:
+    """For pixels from 0 to 1: mean, deviation, and whether blue comes first. With none stated, it is ImageNet's."""
     for file in settings:
-        own = file.get("image_processor") or file.get("pretrained_cfg") or file
-        mean, deviation = (own.get(f"image_{key}", own.get(key)) for key in ("mean", "std"))
-        if own.get("do_normalize") is False:
+        stated = file.get("image_processor") or file.get("pretrained_cfg") or file
+        kind = "" if format_2 else str(stated.get("image_processor_type") or stated.get("feature_extractor_type"))
+        mobile, efficient = kind.startswith("MobileViT"), kind.startswith("EfficientNet")
+        mean, deviation = (stated.get(f"image_{key}", stated.get(key)) for key in ("mean", "std"))
+        # EfficientNet's processor divides by the deviation a second time.
+        again = deviation if efficient and stated.get("include_top", True) else 1.0
+        if mobile or stated.get("do_normalize") is False:
             mean, deviation = 0.0, 1.0
         if mean is not None and deviation is not None:
-            white = 255 * own.get("rescale_factor", 1 / 255) if own.get("do_rescale", True) else 255
-            return np.divide(mean, white), np.divide(deviation, white)
-    return _IMAGENET
+            rescales = stated.get("do_rescale", True)
+            white = 255 * stated.get("rescale_factor", 1 / 255) if rescales else 255
+            offset = bool(efficient and rescales and stated.get("rescale_offset"))
+            flips = bool(mobile and stated.get("do_flip_channel_order", True))
+            return np.add(mean, offset) / white, np.multiply(deviation, again) / white, flips
+    return *_IMAGENET, False
 
 
 @contextmanager

@@ -1,7 +1,6 @@
-"""Pictures decoded once, into a file that every run maps into memory."""
+"""Images decoded once, into a file that every run maps into memory."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,18 +24,18 @@ Progress = Callable[[str, int, int], None]
 #: Raise this when decoding changes, so that no cache from before is used.
 _VERSION = 2
 _BATCH = 64
-#: A digest of each file's bytes, in hex; empty for a picture that cannot be read.
+#: A digest of each file's bytes, in hex; empty for an image that cannot be read.
 _DIGEST = np.dtype("S32")
 _FORMAT_1_LEVELS: Levels = {"integer": [0, 2**16], "float": [0, 2**8]}
 
 
 @dataclass
-class PictureFeatures:
+class ImageFeatures:
     """Rows of a cache file. Only the path is pickled."""
 
     path: Path
     size: int
-    #: For each row, its picture's place in the file, and that picture's digest.
+    #: For each row, its image's place in the file, and that image's digest.
     places: np.ndarray
     digests: np.ndarray
     levels: Levels | None = None
@@ -66,20 +65,20 @@ class PictureFeatures:
 def decoded(
     container: Container, names: Sequence[str], size: int, levels: Levels | None = None
 ) -> Iterator[tuple[int, bytes, np.ndarray]]:
-    """The position, digest and pixels of each picture that can be read. A format 1 model has no `levels`."""
+    """The position, digest and pixels of each image that can be read. A format 1 model has no `levels`."""
     for position, digest, pixels, covered in _decode_all(container, names, size, own_range=levels is not None):
         yield position, digest, depth.rescale(np.array([pixels]), np.array([covered]), levels or {})[0]
 
 
 def range_counts(path: Path, places: np.ndarray) -> np.ndarray:
-    """Of these pictures of a cache file. Their sum over sites gives the set's `levels`."""
+    """Of these images of a cache file. Their sum over sites gives the set's `levels`."""
     return depth.range_counts(_stored_ranges(path)[places])
 
 
 def cached(
     container: Container, names: Sequence[str], size: int, folder: Path, progress: Progress | None
 ) -> tuple[Path, np.ndarray]:
-    """The file that holds these pictures decoded, made now if any of them changed, and their digests."""
+    """The file that holds these images decoded, made now if any of them changed, and their digests."""
     which = _digest(repr((_VERSION, container.path.resolve(), names, size)).encode()).decode()
     state = _digest(repr(container.state(names)).encode()).decode()
     digests, ranges = np.zeros(len(names), _DIGEST), np.zeros((len(names), 3), np.uint8)
@@ -90,13 +89,13 @@ def cached(
         if not all(path.is_file() and path.stat().st_size == length for path, length in sizes.items()):
             for stale in folder.glob(f"*{which}-*"):
                 stale.unlink()
-            pictures = _with_progress(_decode_all(container, names, size), len(names), "Decoding", progress)
+            images = _with_progress(_decode_all(container, names, size), len(names), "Decoding", progress)
             with replacing(pixels) as scratch, scratch.open("wb") as file:
                 file.truncate(sizes[pixels])
-                for position, digest, picture, covered in pictures:
+                for position, digest, image, covered in images:
                     digests[position], ranges[position] = digest, covered
-                    file.seek(position * picture.nbytes)
-                    file.write(picture.tobytes())
+                    file.seek(position * image.nbytes)
+                    file.write(image.tobytes())
             for path, array in beside.items():
                 with replacing(path) as scratch:
                     array.tofile(scratch)
@@ -104,7 +103,7 @@ def cached(
 
 
 def digests_only(container: Container, names: Sequence[str], progress: Progress | None) -> np.ndarray:
-    """As `cached` gives them, but taking every file that is there for a sound picture."""
+    """As `cached` gives them, but taking every file that is there for a sound image."""
     digests = np.zeros(len(names), _DIGEST)
     for position, content in _with_progress(container.read(names), len(names), "Reading", progress):
         digests[position] = _digest(content)
@@ -115,15 +114,17 @@ def _decode_all(
     container: Container, names: Sequence[str], size: int, *, own_range: bool = True
 ) -> Iterator[tuple[int, bytes, np.ndarray, depth.Range]]:
     # Imported here, since torchvision takes seconds and a cached set does not need it.
+    from loky import cpu_count
+
     from afed_lightning.data.images.decode import decode
 
     files = container.read(names)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(8, cpu_count())) as pool:
         while batch := list(islice(files, _BATCH)):
-            pictures = pool.map(lambda file: decode(file[1], size, own_range=own_range), batch)
-            for (position, content), picture in zip(batch, pictures, strict=True):
-                if picture:
-                    yield position, _digest(content), *picture
+            images = pool.map(lambda file: decode(file[1], size, own_range=own_range), batch)
+            for (position, content), image in zip(batch, images, strict=True):
+                if image:
+                    yield position, _digest(content), *image
 
 
 def _stored_ranges(path: Path) -> np.ndarray:
@@ -133,10 +134,10 @@ def _stored_ranges(path: Path) -> np.ndarray:
 def _with_progress(items: Iterator[Any], total: int, doing: str, progress: Progress | None) -> Iterator[Any]:
     for done, item in enumerate(items):
         if progress and done % _BATCH == 0:
-            progress(f"{doing} pictures", done, total)
+            progress(f"{doing} images", done, total)
         yield item
     if progress:
-        progress(f"{doing} pictures", total, total)
+        progress(f"{doing} images", total, total)
 
 
 def _digest(content: bytes) -> bytes:

@@ -11,10 +11,12 @@ from afed_lightning.data.table import Column, Table
 TRAIN, VALIDATION, TEST = range(3)
 #: In place of a split or a site that is yet to be chosen.
 OPEN = -1
+#: Under `data.unit_split: counts`, rows are counted by their unit's hash modulo this.
+UNIT_BUCKETS = 2**16
 #: Why rows may be left out, in words for a warning.
 LEFT_OUT = {
     "label": "no label",
-    "picture": "a picture that cannot be read",
+    "picture": "an image that cannot be read",
     "unit": "a unit that has privacy.unit_rows rows already",
     "site": "no site",
     "idle": "no training rows at their site",
@@ -32,7 +34,7 @@ class RowTable:
     site: np.ndarray
     label: np.ndarray
     group: np.ndarray
-    #: The row's place in the files, and so among the decoded pictures.
+    #: The row's place in the files, and so among the decoded images.
     place: np.ndarray
     #: The names that `site` indexes, and how many groups and classes there are. A row with no group has `groups`.
     sites: list[str] = field(default_factory=list)
@@ -40,7 +42,7 @@ class RowTable:
     classes: int = 2
     #: A random number that the rows of one unit share.
     unit: np.ndarray | None = None
-    #: Counted rows that were left out, by reason, and the pictures or sites that they were.
+    #: Counted rows that were left out, by reason, and the images or sites that they were.
     left_out: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=dict)
     #: Parsing is most of the work, so it is kept. The notation is None where every notation gives the same.
@@ -50,7 +52,7 @@ class RowTable:
     @classmethod
     def of(cls, table: Table) -> "RowTable":
         """With every row counted, and nothing decided."""
-        split, site, label, group = np.full((4, len(table)), OPEN)
+        (split, site), (label, group) = np.full((2, len(table)), OPEN), np.zeros((2, len(table)), np.int64)
         return cls(table, np.ones(len(table), bool), split, site, label, group, np.arange(len(table)))
 
     def __len__(self) -> int:
@@ -77,8 +79,8 @@ class RowTable:
         return self.counted & (self.split == TRAIN)
 
     def tally(self, index: np.ndarray, size: int, among: np.ndarray) -> np.ndarray:
-        """Some of the rows by [index, group, label]."""
-        cells = (self.groups + 1) * self.classes
+        """Some of the rows by [index, group, label]. Those whose index is still `OPEN` are not counted."""
+        cells, among = (self.groups + 1) * self.classes, among & (index != OPEN)
         return np.bincount((index * cells + self.cell)[among], minlength=size * cells).reshape(size, -1, self.classes)
 
 

@@ -1,29 +1,30 @@
-"""Giving each of a holder's rows its site and its split."""
+"""Giving each of a worker's rows its site and its split."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from afed_lightning.config import Config, DataConfig
 from afed_lightning.data import limits
 from afed_lightning.data.cells.notation import Notation
-from afed_lightning.data.placement import draws, partition, splits
-from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
+from afed_lightning.data.placement import partition, splits
+from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, UNIT_BUCKETS, VALIDATION, RowTable, by_value
 from afed_lightning.data.spelling import listing, value_key
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.federation.arguments import Array, BadRequest, Like
 from afed_lightning.federation.requests import Response
 
 
 class Placement:
-    """Answers the questions that fill in `rows.site` and `rows.split`, and leaves out the rows that have no place."""
+    """Handles the requests that fill in `rows.site` and `rows.split`, and leaves out the rows that have no place."""
 
     name: str
     config: Config
     private: bool
     data: DataConfig
     rows: RowTable
-    #: For pictures, a digest of each one in the files.
+    #: For images, a digest of each one in the files.
     digests: np.ndarray | None = None
 
     def name_sites(self) -> Response:
@@ -56,33 +57,42 @@ class Placement:
     def count_units(self) -> Response:
         unit = self._units()
         assert unit is not None
-        buckets = unit[(self.rows.split == OPEN) & self.rows.counted] % splits.UNIT_BUCKETS
-        return {"counts": np.bincount(buckets.astype(np.intp), minlength=splits.UNIT_BUCKETS)}
+        buckets = unit[(self.rows.split == OPEN) & self.rows.counted] % UNIT_BUCKETS
+        return {"counts": np.bincount(buckets.astype(np.intp), minlength=UNIT_BUCKETS)}
+
+    def admit_count_units(self) -> None:
+        data = self.config.data
+        if self.private or not (data.unit_split == "counts" if data.unit else data.kind == "images" and data.as_format):
+            raise BadRequest("This job splits each unit by its own hash, so no hash leaves the site.")
 
     def _units(self) -> np.ndarray | None:
-        """A random number for each row, which the rows of one unit share. Copies of a picture are one unit."""
+        """A random number for each row, which the rows of one unit share. Copies of an image are one unit."""
         rows, seed = self.rows, self.config.seed
         if not self.data.unit:
-            return None if self.digests is None else draws.hashes(seed, self.digests.astype(str).tolist())[rows.place]
+            return None if self.digests is None else splits.hashes(seed, self.digests.astype(str).tolist())[rows.place]
         column = rows.table[self.data.unit]
-        unit = draws.hashes(seed, column.keys)[column.codes]
+        unit = splits.hashes(seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
         alone = np.flatnonzero(column.lookup(lambda key: not key))
         if len(alone) and self.data.unit_split == "hash":
-            unit[alone] = draws.row_hashes(seed, rows.table)[alone]
+            unit[alone] = splits.row_hashes(seed, rows.table)[alone]
             return unit
-        for site, own in zip(["", *rows.sites], by_value(rows.site[alone] + 1, len(rows.sites) + 1), strict=True):
-            if len(own):
-                unit[alone[own]] = draws.generator(seed, "unit", site).integers(2**63, size=len(own))
+        for site, members in zip(["", *rows.sites], by_value(rows.site[alone] + 1, len(rows.sites) + 1), strict=True):
+            if len(members):
+                unit[alone[members]] = splits.generator(seed, "unit", site).integers(2**63, size=len(members))
         return unit
 
-    def split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
+    def split_rows(
+        self,
+        time: Annotated[dict[str, Any], Like(Notation)] | None,
+        unit_counts: Annotated[np.ndarray, Array(int, UNIT_BUCKETS, low=0)] | None,
+    ) -> None:
         """Hold out rows for validation and testing. If the data names no sites, deal the rows to simulated ones."""
         rows, data, seed, unit = self.rows, self.data, self.config.seed, self._units()
         rows.unit = unit if data.unit else None
         if self.private:
             # Where a row goes may depend on no other row.
-            unit = draws.row_hashes(seed, rows.table) if unit is None else unit
+            unit = splits.row_hashes(seed, rows.table) if unit is None else unit
             rows.sites = rows.sites or partition.client_names(self.config.partition.clients)
             rows.site = np.where(rows.site == OPEN, (unit % len(rows.sites)).astype(np.int64), rows.site)
         if data.test_site:
@@ -98,6 +108,12 @@ class Placement:
         if not rows.sites:
             self._simulate()
 
+    def admit_split_rows(self, time: dict[str, Any] | None, unit_counts: np.ndarray | None) -> None:
+        if (time is None) != (self.config.data.time is None) or self.config.data.test_site:
+            raise BadRequest("The job holds out its rows in another way.")
+        if unit_counts is not None:
+            self.admit_count_units()
+
     def _site_number(self, name: str) -> int:
         sites = self.rows.sites
         keys = [value_key(site) for site in sites]
@@ -112,9 +128,9 @@ class Placement:
         return {"trained": rows.tally(rows.site, len(rows.sites), rows.training), "held": {self.name: held}}
 
     def share_out(
-        self, trained: np.ndarray, kept: list[bool], own: Mapping[str, list[int]], counted: Mapping[str, list[int]]
+        self, trained: np.ndarray, kept: list[bool], held: Mapping[str, list[int]], counted: Mapping[str, list[int]]
     ) -> None:
-        """Deal out test rows that name no site, keep its `own` sites, and drop those that no holder trains."""
+        """Deal out test rows that name no site, keep the sites that it `held`, and drop those that are not `kept`."""
         rows, trains = self.rows, trained.any(axis=(1, 2))
         idle = np.flatnonzero(np.logical_not(kept))
         rows.leave_out(np.isin(rows.site, idle), "idle", [rows.sites[i] for i in idle])
@@ -122,7 +138,7 @@ class Placement:
             dealt = partition.follow(trained[trains], rows.cell[loose], self._random("held out"))
             rows.site[loose] = np.flatnonzero(trains)[dealt]
         rows.counted = np.isin(rows.site, counted[self.name])
-        rows.keep(np.isin(rows.site, own[self.name]))
+        rows.keep(np.isin(rows.site, held[self.name]))
         rows.site, rows.sites = (np.cumsum(kept) - 1)[rows.site], [rows.sites[i] for i in np.flatnonzero(kept)]
 
     def _simulate(self) -> None:
@@ -148,4 +164,4 @@ class Placement:
                 rows.site[held] = partition.deal_units(settings, unit[held], len(rows.sites))
 
     def _random(self, purpose: str) -> np.random.Generator:
-        return draws.generator(self.config.seed, "partition", purpose)
+        return splits.generator(self.config.seed, "partition", purpose)

@@ -1,15 +1,41 @@
-"""Holding rows out for validation and testing."""
+"""Holding rows out for validation and testing.
+
+Every draw depends on the seed and on names, never on which process makes it or in what order.
+"""
+
+import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.placement import draws
-from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, VALIDATION, RowTable, by_value
+from afed_lightning.data.placement.rows import OPEN, TEST, TRAIN, UNIT_BUCKETS, VALIDATION, RowTable, by_value
 from afed_lightning.data.spelling import value_key
 from afed_lightning.data.table import Table
 
-UNIT_BUCKETS = 2**16
+
+def _digest(seed: int, *names: str) -> str:
+    return hashlib.sha256(repr((seed, *names)).encode()).hexdigest()
+
+
+def generator(seed: int, *names: str) -> np.random.Generator:
+    return np.random.default_rng(int(_digest(seed, *names), 16))
+
+
+def hashes(seed: int, keys: Sequence[str]) -> np.ndarray:
+    """A random uint64 for each key; equal keys get the same one."""
+    return pd.util.hash_array(np.array(keys, object), hash_key=_digest(seed)[:16], categorize=False)
+
+
+def row_hashes(seed: int, table: Table) -> np.ndarray:
+    """A random uint64 for each row, from its own cells. Equal rows are numbered, so that they do not all go one way."""
+    content = hashes(seed, [file.site or "" for file in table.files])[table.origin]
+    for key in sorted(table.cells):
+        column = table[table.names[key]]
+        content = pd.util.hash_array(content ^ hashes(seed, column.text.to_pylist())[column.codes])
+    repeat = pd.Series(content).groupby(content).cumcount().to_numpy()
+    return pd.util.hash_array(content + repeat.astype(np.uint64))
 
 
 def split_by_site(rows: RowTable, data: DataConfig, seed: int, time: np.ndarray | None) -> None:
@@ -17,7 +43,7 @@ def split_by_site(rows: RowTable, data: DataConfig, seed: int, time: np.ndarray 
     free, shares = np.flatnonzero(rows.split == OPEN), (data.validation, data.test)
     # Rows with no site yet are split as one, so that every partition of them has the same test rows.
     for site, members in zip(["", *rows.sites], by_value(rows.site[free] + 1, len(rows.sites) + 1), strict=True):
-        random = draws.generator(seed, "split", value_key(site))
+        random = generator(seed, "split", value_key(site))
         order = free[random.permutation(members)]
         if time is not None:
             order = order[np.argsort(np.nan_to_num(time[order], nan=-np.inf), kind="stable")]
@@ -59,7 +85,7 @@ def _split_by_chance(rows: RowTable, data: DataConfig, chance: np.ndarray) -> No
 
 def first_of_units(table: Table, unit: str, most: int, seed: int, sites: np.ndarray | int = 0) -> np.ndarray:
     """Which rows to keep, so that no unit has more than `most` at one site. The choice rests on its own rows alone."""
-    column, order = table[unit], np.argsort(draws.row_hashes(seed, table))
-    ids = pd.DataFrame({"unit": draws.hashes(seed, column.keys)[column.codes], "site": sites}).iloc[order]
+    column, order = table[unit], np.argsort(row_hashes(seed, table))
+    ids = pd.DataFrame({"unit": hashes(seed, column.keys)[column.codes], "site": sites}).iloc[order]
     rank = ids.groupby(["unit", "site"]).cumcount().sort_index().to_numpy()
     return (rank < most) | (column.lookup(lambda key: not key) > 0)

@@ -9,7 +9,7 @@ from pandas.util import hash_array
 from afed_lightning.data import limits
 from afed_lightning.data.readers.delimited import read_delimited
 from afed_lightning.data.readers.header import Expected
-from afed_lightning.data.readers.packing import unpacked
+from afed_lightning.data.readers.text import unpacked
 from afed_lightning.data.readers.typed import read_parquet, read_statistical
 from afed_lightning.data.readers.workbook import is_workbook, read_workbook
 from afed_lightning.data.spelling import listing, natural

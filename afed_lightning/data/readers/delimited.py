@@ -131,8 +131,8 @@ def _arff_records(text: Text) -> Iterator[Record]:
     """SciPy's reader takes no string attribute, no accent, and no quoted value unless the first row has one."""
     names, number = [], 0
     for number, line in enumerate(text, 1):  # noqa: B007
-        if found := _ARFF_COLUMN.match(line):
-            names.append("".join(found.groups("")))
+        if match := _ARFF_COLUMN.match(line):
+            names.append("".join(match.groups("")))
         elif line.strip().lower() == "@data":
             break
     yield number, names

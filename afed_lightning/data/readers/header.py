@@ -1,4 +1,4 @@
-"""Finding the header among a file's first rows, and turning the rows below it into tables."""
+"""Finding the header among a file's first rows, and turning the rows below it into tables, without units and totals."""
 
 import re
 from collections import Counter
@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from afed_lightning.data import limits
-from afed_lightning.data.readers.remarks import NUMBER, could_be_footer, starts_with_units
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
@@ -27,6 +26,11 @@ _PIECE_CELLS = 1_000_000
 _WIDEST_ROW = 2**15
 _FOOTER_LINES = 10
 _SAVED_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_NUMBER = re.compile(r"\s*-?[\d.,]+\s*")
+_UNIT = re.compile(r"(?i)[(\[]\D.*[)\]]|[$€£¥%°].?|(?!n/a)\D{1,9}/\D{1,9}\d?|[cmk]?[gm]|lbs?|years?|days?|mmhg|usd|eur")
+_TOTAL = re.compile(
+    r"(?i)\W*(((grand )?totals?|summe|gesamt\w*)(\W+\d.*)?|(totals?|sum|source|notes?) ?:.*|\d+ (row|record)s?\b.*)"
+)
 
 
 @dataclass(frozen=True)
@@ -84,10 +88,10 @@ def tabulate(
         head.append((line, row))
     if not head:
         raise InputError(f"{name} is empty.")
-    header, start = _header([row for _, row in head], name, expected)
+    notes: list[str] = []
+    header, start = _header([row for _, row in head], name, expected, notes)
     limits.check_columns(width := len(header), name)
-    notes = []
-    if start and starts_with_units([row for _, row in head[start:]]):
+    if start and _starts_with_units([row for _, row in head[start:]]):
         notes.append(f"{name}, line {head.pop(start)[0]}: passed over as a row of units.")
 
     # One flat list of strings, since millions of little lists keep the garbage collector busy.
@@ -111,7 +115,7 @@ def tabulate(
     for line, row in chain(head[start:], records):
         if len(row) < width and row[0].startswith(("#", "```")):
             continue
-        if (len(row) < width or "" in row) and len(footer) < _FOOTER_LINES and could_be_footer(row, width):
+        if (len(row) < width or "" in row) and len(footer) < _FOOTER_LINES and _could_be_footer(row, width):
             footer.append((line, row))
             continue
         while footer:
@@ -136,7 +140,7 @@ def titled(name: str, header: Sequence[str], columns: Sequence[pa.Array], lines:
     return Table.of(name, [titles[i] or f"column {i + 1}" for i in kept], [columns[i] for i in kept], lines)
 
 
-def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[str], int]:
+def _header(rows: list[list[str]], name: str, expected: Expected, notes: list[str]) -> tuple[list[str], int]:
     """The column names, and the position of the first row of data."""
     hits, position = expected.find(rows)
     if expected.header and hits < min(2, len(expected.header)):
@@ -156,11 +160,16 @@ def _header(rows: list[list[str]], name: str, expected: Expected) -> tuple[list[
         fullest = max(map(_filled, rows))
         position = next(i for i, row in enumerate(rows) if _filled(row) > fullest / 2)
     header, below = rows[position], rows[position + 1 :]
-    if not hits and sum(bool(NUMBER.fullmatch(title)) for title in header) > len(header) / 4:
+    if not hits and sum(bool(_NUMBER.fullmatch(title)) for title in header) > len(header) / 4:
         raise InputError(f"{name} seems to have no header. Give its column names in data.columns.")
-    if len(below) > 1 and all(len(row) == len(header) + 1 and row[0] == str(i) for i, row in enumerate(below, 1)):
-        # R writes row numbers with no title above them.
-        header = ["", *header]
+    if len(below) > 1 and all(len(row) == len(header) + 1 for row in below):
+        # R writes row names with no title above them. They are 1 to n until the rows are filtered, sorted or named.
+        first = [row[0] for row in below]
+        if first == [str(i) for i in range(1, len(below) + 1)]:
+            header = ["", *header]
+        elif len(set(first) - {""}) == len(first) and any(row[-1].strip() for row in below):
+            header = ["", *header]
+            notes.append(f"{name} has one cell more in each row than titles. The first is passed over as R's row name.")
     if not header[-1].strip():
         header = header[: max(_reach(row[: len(header)]) for row in [header, *below])]
     return header, position + 1
@@ -180,3 +189,19 @@ def _piece(name: str, header: list[str], cells: list[str], lines: list[int]) -> 
     by_column = pa.array(cells, pa.string()).take(np.arange(len(cells)).reshape(height, width).T.ravel())
     columns = [by_column.slice(column * height, height) for column in range(width)]
     return titled(name, header, columns, np.array(lines, np.int64))
+
+
+def _starts_with_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has no number, and a unit such as `kg` or `(years)` above a number; or only rules."""
+    if len(rows) < 2 or any(map(_NUMBER.fullmatch, rows[0])):
+        return False
+    # A row of nothing but single dashes may be one whose every value is missing.
+    if not "".join(rows[0]).strip("- ") and {*map(str.strip, rows[0])} != {"-"}:
+        return True
+    return any(_UNIT.fullmatch(unit.strip()) and _NUMBER.fullmatch(cell) for unit, cell in zip(*rows[:2], strict=False))
+
+
+def _could_be_footer(row: list[str], width: int) -> bool:
+    """Of a row that lacks cells: whether it starts like a total, or is one sentence."""
+    first, *others = filter(None, map(str.strip, row))
+    return bool(_TOTAL.fullmatch(first)) or (first.count(" ") > 1 and width > 2 and not others)

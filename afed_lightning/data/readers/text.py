@@ -1,12 +1,19 @@
-"""From a text file's bytes to its lines."""
+"""From a text file's bytes, compressed or not, to its lines."""
 
 import io
+import lzma
 import re
+import tarfile
+import zipfile
+import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import chardet
+from fsspec.compression import compr
 
 from afed_lightning.data import limits
 from afed_lightning.errors import InputError
@@ -20,6 +27,36 @@ _NOT_TABLES = {
 }
 _START = 2**19
 _LONGEST_LINE = 2**24
+#: fsspec goes by a file's name, and we by its first bytes.
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY": "bz2", rb"\xfd7zXZ": "xz", rb"PK\x03\x04": "zip"}
+#: What a damaged, encrypted or unusual archive raises.
+DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+
+
+@contextmanager
+def refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{path} is damaged or cut short ({reason}). Copy or download it again.") from None
+
+
+@contextmanager
+def unpacked(path: Path, start: bytes) -> Iterator[IO[bytes]]:
+    """The content of a plain, gzip, bzip2, xz or one-file zip file, given its first bytes."""
+    compression = next((name for magic, name in _COMPRESSIONS.items() if re.match(magic, start)), None)
+    with refusing_damage(path), path.open("rb") as file:
+        member = {"filename": _only_member(file, path)} if compression == "zip" else {}
+        with compr[compression](file, mode="rb", **member) as content:
+            yield content
+
+
+def _only_member(file: IO[bytes], path: Path) -> str:
+    names = [name for name in zipfile.ZipFile(file).namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(names) != 1:
+        raise InputError(f"{path} holds {len(names):,} files. Unpack it, and name a file or the folder.")
+    return names[0]
 
 
 class Text:
@@ -67,8 +104,8 @@ def _encoding(content: IO[bytes], name: str) -> str:
     content.seek(0)
     # Without the spaces, chardet takes a table whose first column is BMI for a bitmap.
     sample = b"    " * sample[:1].isalnum() + sample
-    found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False)
-    if found["encoding"] in ("utf-16-le", "utf-16-be"):
+    detected = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    if detected["encoding"] in ("utf-16-le", "utf-16-be"):
         # It also prefers the byte order that turns a table of numbers into Chinese.
         return "utf-16-le" if sample[1::2].count(0) > sample[::2].count(0) else "utf-16-be"
-    return found["encoding"] or "cp1252"
+    return detected["encoding"] or "cp1252"

@@ -12,9 +12,8 @@ from PIL import Image
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.images.containers import Container, base_name
-from afed_lightning.data.images.layout import Layout
 from afed_lightning.data.raw import RawData
-from afed_lightning.data.sets.class_folders import in_class_folders
+from afed_lightning.data.sets.images import Layout, in_class_folders
 from afed_lightning.errors import InputError
 
 _WHERE = "Download cifar-10-python.tar.gz or cifar-10-binary.tar.gz from cs.toronto.edu/~kriz/cifar.html."
@@ -23,8 +22,8 @@ _BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 _SHAPE, _BYTES = (3, 32, 32), 3072
 
 
-def read(data: DataConfig, seed: int) -> RawData:
-    layout = Layout(data, _WHERE, lambda found: found if found.pictures else _Batches(found))
+def cifar10(data: DataConfig) -> RawData:
+    layout = Layout(data, _WHERE, lambda files: files if files.images else _Batches(files))
     return in_class_folders(layout.container, data)
 
 
@@ -38,13 +37,13 @@ class _Batches(Container):
 
     @cached_property
     def _pixels(self) -> dict[str, np.ndarray]:
-        pictures = {}
+        images = {}
         for position, content in self._files.read(self._batches):
             batch = base_name(self._batches[position]).removesuffix(".bin")
             split = "test" if batch == "test_batch" else "train"
             for number, (label, pixels) in enumerate(self._records(self._batches[position], content)):
-                pictures[f"{split}/{label}/{batch}_{number}.bmp"] = pixels
-        return pictures
+                images[f"{split}/{label}/{batch}_{number}.bmp"] = pixels
+        return images
 
     def _records(self, name: str, content: bytes) -> list[tuple[str, np.ndarray]]:
         try:
