@@ -30,6 +30,13 @@ def main(argv: list[str]) -> None:
         _show(keys.admit(folder, options.requests, options.days), folder / keys.ROSTER)
     elif options.action == "remove":
         _show(keys.remove(folder, options.name), folder / keys.ROSTER)
+    elif options.action == "rotate":
+        site = keys.rotate(folder)
+        print(
+            f"{site} has a new key, with the same ledger and policy. Send {folder / keys.REQUEST} to the coordinator."
+        )
+        print(f"There, run `afed keys remove DIR {shlex.quote(site)}` and then `afed keys admit DIR {keys.REQUEST}`.")
+        print("That changes the roster's fingerprint, also for any policy that pins it.")
     elif options.site is not None:
         request = keys.new_site(folder, options.site)
         print(f"Made the key of {options.site}. Send {request} to the coordinator; {keys.KEY} stays here.")
@@ -44,6 +51,8 @@ def _parser() -> ArgumentParser:
     new = actions.add_parser("new", help="Make a private key, which never leaves its folder.")
     admit = actions.add_parser("admit", help="Put sites on the coordinator's roster, or renew them.")
     remove = actions.add_parser("remove", help="Take a site off the coordinator's roster.")
+    rotate = actions.add_parser("rotate", help="Give a site a new key, keeping its ledger and its policy.")
+    rotate.add_argument("folder", type=Path, metavar="DIR", help="The site's folder.")
     new.add_argument("folder", type=Path, metavar="DIR", help="The folder to make.")
     role = new.add_mutually_exclusive_group(required=True)
     role.add_argument("--host", metavar="NAME", help="For the coordinator: the name of its host.")

@@ -33,5 +33,6 @@ class PrivacyConfig(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.delta is not None and self.epsilon is None:
-            raise InputError("privacy.delta is set but privacy.epsilon is not, so the run would not be private.")
+        for key in ("delta", "unit_rows"):
+            if getattr(self, key) is not None and self.epsilon is None:
+                raise InputError(f"privacy.{key} is set but privacy.epsilon is not, so the run would not be private.")

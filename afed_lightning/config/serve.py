@@ -13,7 +13,7 @@ class ServeConfig(Section):
     keys: str | None = setting(None, "The coordinator's folder from `afed keys`. The rows are at its roster's sites.")
     address: str | None = setting(None, "The HOST:PORT to listen at.")
     min_sites: int = setting(3, "The fewest sites in any sum.", at_least=2)
-    timeout: float = setting(60.0, "Seconds to wait for an answer.", above=0, at_most=1_000_000)
+    timeout: float = setting(60.0, "Seconds to wait for a response.", above=0, at_most=1_000_000)
     wait: float | None = setting(
         None, "Seconds to wait for enough sites, at the start and in a pause; null is 10 timeouts.", above=0
     )

@@ -106,7 +106,7 @@ class Like(Marker):
             text = json.dumps({"value": value})
         except TypeError:
             raise ValueError("it must hold no array") from None
-        _model((("value", self.form, ...),)).model_validate_json(text, context=scope)
+        strict_model((("value", self.form, ...),)).model_validate_json(text, context=scope)
 
 
 class _Column(Marker):
@@ -144,7 +144,8 @@ def parse(arguments: Mapping[str, Any], scope: Scope, *functions: Callable[..., 
         for name, p in named.items()
     )
     try:
-        parsed = _model(fields).model_validate({k: v for k, v in arguments.items() if k not in further}, context=scope)
+        declared = {name: value for name, value in arguments.items() if name not in further}
+        parsed = strict_model(fields).model_validate(declared, context=scope)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(str(step)[:80] for step in first["loc"])
@@ -153,11 +154,12 @@ def parse(arguments: Mapping[str, Any], scope: Scope, *functions: Callable[..., 
 
 
 @cache
-def _model(fields: tuple[tuple[str, Any, Any], ...]) -> Any:
-    """A strict pydantic model. The names are aliases, since an argument such as `schema` would shadow a method."""
+def strict_model(fields: tuple[tuple[str, Any, Any], ...]) -> Any:
+    """A strict pydantic model, given each field's name, type and default, which is `...` if it has none."""
     from pydantic import ConfigDict, Field, create_model
 
     config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+    # The names are aliases, since an argument such as `schema` would shadow one of the model's methods.
     definitions: dict[str, Any] = {
         f"argument_{name}": (form, Field(default, alias=name)) for name, form, default in fields
     }

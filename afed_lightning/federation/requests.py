@@ -105,9 +105,7 @@ class Admitted(NamedTuple):
         """Raise `TrainingError` unless each field has its declared shape. A site that failed may lack a field."""
         for name in self.shapes.keys() & response.keys():
             value = response[name]
-            shape = (
-                {key: np.shape(inner) for key, inner in value.items()} if isinstance(value, dict) else np.shape(value)
-            )
+            shape = {key: np.shape(value[key]) for key in value} if isinstance(value, dict) else np.shape(value)
             if shape != self.shapes[name]:
                 raise TrainingError(f"The field {name!r} has the shape {shape}, but declares {self.shapes[name]}.")
 

@@ -1,13 +1,14 @@
 """Messages as bytes: JSON, with its arrays set aside in safetensors. Reading one runs no code."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
 from afed_lightning.errors import TrainingError
+from afed_lightning.federation.arguments import Marker, Scope, strict_model
 
 _ARRAY = "\0array"
 _LENGTH_BYTES = 8
@@ -53,20 +54,24 @@ def from_bytes(content: bytes) -> Any:
         raise BadMessage("A message is not JSON with safetensors.") from error
 
 
-def checked(message: Any, **forms: Any) -> dict[str, Any]:
-    """The message, if it has an entry of each form. See `conforms`."""
-    for name, form in forms.items():
-        if not (isinstance(message, dict) and name in message and conforms(message[name], form)):
-            raise BadMessage(f"A message has no {name!r} of the right form.")
+def checked(message: Any, **types: Any) -> dict[str, Any]:
+    """The message, if it has an entry of each of these types. Raises `BadMessage`."""
+    for name, kind in types.items():
+        try:
+            strict_model(((name, kind, ...),)).model_validate({name: message[name]}, context=Scope(dict, bool))
+        except (ValueError, KeyError, TypeError, IndexError):
+            raise BadMessage(f"A message has no {name!r} of the right form.") from None
     return message
 
 
-def conforms(value: Any, form: Any) -> bool:
-    """A form is a type, a NumPy type for a flat array, `[form]` for a list, or `{str: form}` for a dict."""
-    if isinstance(form, list):
-        return isinstance(value, list) and all(conforms(entry, form[0]) for entry in value)
-    if isinstance(form, dict):
-        return isinstance(value, dict) and all(conforms(entry, form[str]) for entry in value.values())
-    if issubclass(form, np.generic):
-        return isinstance(value, np.ndarray) and value.dtype == form and value.ndim == 1
-    return isinstance(value, form)
+class _Vector(Marker):
+    def __init__(self, dtype: type) -> None:
+        self.dtype = dtype
+
+    def validate(self, value: Any, scope: Scope) -> None:
+        if not (isinstance(value, np.ndarray) and value.dtype == self.dtype and value.ndim == 1):
+            raise ValueError(f"it must be a vector of {self.dtype.__name__}")
+
+
+Bytes = Annotated[np.ndarray, _Vector(np.uint8)]
+Masked = Annotated[np.ndarray, _Vector(np.uint64)]

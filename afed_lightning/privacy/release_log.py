@@ -1,30 +1,45 @@
-"""The noisy answers of one job. Nothing is paid for twice, and nothing past the job's budget."""
+"""The noisy responses of one job. Nothing is paid for twice, and nothing past the job's privacy budget."""
 
 import hashlib
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.errors import InputError
+from afed_lightning.federation.arguments import BadRequest
 from afed_lightning.federation.requests import Arguments, Response
 from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.files import replacing
 from afed_lightning.privacy.accountant import PrivacyBudget
-from afed_lightning.privacy.noise import Release
 
 #: All of the budget, with room for the rounding of its shares.
 WHOLE = 1 + 1e-10
 
 
+class Release(NamedTuple):
+    """One field of one response."""
+
+    #: Its L2 sensitivity.
+    bound: float
+    #: The noise on each value, from the fewest sites that a sum may have.
+    sigma: float
+    share: float
+
+
 class ReleaseLog:
-    """In memory, and also in a folder once it has one: a file for each answer, written before the answer is used."""
+    """In memory, and also in a folder once it has one: a file for each response, written before the response is used.
+
+    Args:
+        budget: The most that the responses may spend together.
+        folder: Where they are stored. `keep_in` can give it later.
+        charge: Called with each new response's share before the response is stored. It may raise to refuse it.
+    """
 
     def __init__(
-        self, terms: PrivacyBudget, folder: Path | None = None, charge: Callable[[float], None] | None = None
+        self, budget: PrivacyBudget, folder: Path | None = None, charge: Callable[[float], None] | None = None
     ) -> None:
-        """`charge` is called with each new answer's share before it is given, and may refuse it."""
-        self.terms, self.charge = terms, charge
+        self.budget, self.charge = budget, charge
         self.folder: Path | None = None
         self._entries: dict[str, dict[str, Any]] = {}
         if folder:
@@ -36,12 +51,12 @@ class ReleaseLog:
         return math.fsum(release.share for _, _, release in self.releases())
 
     def releases(self) -> list[tuple[str, str, Release]]:
-        """Each field that was released, in order, as (question, field, release)."""
+        """Each field that was released, in order, as (request, field, release)."""
         entries = sorted(self._entries.values(), key=lambda entry: entry["number"])
-        return [(e["question"], name, Release(*own)) for e in entries for name, own in e["releases"].items()]
+        return [(e["question"], name, Release(*release)) for e in entries for name, release in e["releases"].items()]
 
     def keep_in(self, folder: Path) -> None:
-        """Take in the answers that the folder holds, and from now on write every answer there."""
+        """Take in the responses that the folder holds, and from now on write every response there."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = folder
         stored = {path.stem: self._read(path) for path in folder.glob("[!.]*.bin")}
@@ -50,34 +65,40 @@ class ReleaseLog:
         self._entries |= stored
 
     def once(
-        self, request: str, arguments: Arguments, releases: dict[str, Release], ask: Callable[[], Response]
+        self, request: str, arguments: Arguments, releases: dict[str, Release], respond: Callable[[], Response]
     ) -> Response:
-        """The stored answer, or else that of `ask` if the budget allows it.
+        """The stored response, or else that of `respond` if the budget allows it.
 
-        Notices differ when a job is resumed, so a question that is asked twice must differ in its own arguments.
+        Broadcasts differ when a job is resumed, so a request that is made twice must differ in its own arguments.
         """
         key = hashlib.sha256(to_bytes([request, dict(arguments)])).hexdigest()[:32]
         if key not in self._entries:
             share = math.fsum(release.share for release in releases.values())
             if self.spent + share > WHOLE:
-                raise TrainingError(
-                    f"Answering {request!r} would spend more than privacy.epsilon {self.terms.epsilon:g}: "
+                raise BadRequest(
+                    f"Answering {request!r} would spend more than privacy.epsilon {self.budget.epsilon:g}: "
                     f"{self.spent:.0%} of the budget has gone. A resumed private run must keep its settings."
                 )
-            if self.charge:
-                self.charge(share)
             entry = {
                 "number": len(self._entries),
-                "terms": [self.terms.epsilon, self.terms.delta],
+                "terms": self._terms,
                 "question": request,
                 "releases": releases,
-                "answer": ask(),
+                "answer": respond(),
             }
+            # Charged only now, so that a site which is killed while it works does not pay twice.
+            if self.charge:
+                self.charge(share)
             self._write(key, entry)
             self._entries[key] = entry
         # A copy, so that no caller can change what a later one is given.
         response: Response = from_bytes(to_bytes(self._entries[key]["answer"]))
         return response
+
+    @property
+    def _terms(self) -> list[Any]:
+        budget = self.budget
+        return [budget.epsilon, budget.delta, *([budget.unit, budget.unit_rows] if budget.unit else [])]
 
     def _write(self, key: str, entry: dict[str, Any]) -> None:
         if self.folder:
@@ -87,9 +108,12 @@ class ReleaseLog:
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             entry: dict[str, Any] = from_bytes(path.read_bytes())
-            terms = PrivacyBudget(*entry["terms"])
+            began = PrivacyBudget(*entry["terms"])
         except Exception as error:
             raise InputError(f"{path} is damaged, so what this job has spent is unknown. Start a new one.") from error
-        if terms != self.terms:
-            raise InputError(f"This job began with ε = {terms.epsilon:g} and δ = {terms.delta:g}, which cannot change.")
+        if entry["terms"] != self._terms:
+            whom = f"{began.unit_rows} rows of each {began.unit}" if began.unit else "each row"
+            raise InputError(
+                f"This job began with ε = {began.epsilon:g} and δ = {began.delta:g} for {whom}, which cannot change."
+            )
         return entry

@@ -4,13 +4,14 @@ Site u sends, modulo 2⁶⁴,
 
     yᵤ = xᵤ + PRG(bᵤ) + Σ_{v > u} PRG(sᵤᵥ) − Σ_{v < u} PRG(sᵤᵥ)
 
-The pairwise masks cancel in Σ yᵤ. Once every yᵤ has arrived, each site reveals the seed bᵤ of its own mask. If it
+The pairwise masks cancel in Σ yᵤ. Once every yᵤ has arrived, each site reveals the seed bᵤ of its self mask. If it
 has died by then, a majority of the members give their Shamir shares of bᵤ.
 
 One step of the paper is left out. There, peers also help to remove the pairwise masks of a site whose yᵤ never came.
-Here nobody ever does: that sum is abandoned with every own mask still on, and made again without the site. So a
+Here nobody ever does: that sum is abandoned with every self mask still on, and made again without the site. So a
 pair's X25519 secret can serve a whole session, with sᵤᵥ derived from it for each sum. The derivation takes in the
-question and the members, so masks cancel only if all sites were told the same, which is the paper's consistency check.
+job, the broadcasts, the request and the members, so masks cancel only if all sites were told the same, which is the
+paper's consistency check.
 """
 
 import hashlib
@@ -60,16 +61,23 @@ class Masker:
         self._open: _OpenSum | None = None
 
     def mask(
-        self, values: np.ndarray, name: str, request: str, members: Mapping[str, bytes]
+        self, values: np.ndarray, name: str, binding: str, members: Mapping[str, bytes]
     ) -> tuple[np.ndarray, dict[str, bytes]]:
-        """yᵤ, and each peer's sealed share of bᵤ. `name` names this sum, and `members` gives their public keys."""
+        """yᵤ, and each peer's sealed share of bᵤ.
+
+        Args:
+            values: xᵤ, as int64.
+            name: Names this sum, and is never used twice.
+            binding: A hash of all that the members must have been told alike.
+            members: The public key of each site in the sum, this one included.
+        """
         if name in self._used:
             raise TrainingError("The coordinator named a sum twice, which would repeat its masks.")
         self._used.add(name)
         order = sorted(members)
-        context = hashlib.sha256(json.dumps([name, request, [(site, members[site].hex()) for site in order]]).encode())
+        context = hashlib.sha256(json.dumps([name, binding, [(site, members[site].hex()) for site in order]]).encode())
         self._open = _OpenSum(name, os.urandom(SEED_BYTES), {})
-        masked = values.view(np.uint64) + _own_mask(self._open.seed, len(values))
+        masked = values.view(np.uint64) + _self_mask(self._open.seed, len(values))
         sealed = {}
         for peer, (_, share) in zip(order, Shamir.split(threshold(order), len(order), self._open.seed), strict=True):
             if peer == self.site:
@@ -124,7 +132,7 @@ def unmask(masked: Iterable[np.ndarray], seeds: Iterable[bytes]) -> np.ndarray:
     for values in others:
         total += values
     for seed in seeds:
-        total -= _own_mask(seed, len(total))
+        total -= _self_mask(seed, len(total))
     return total.view(np.int64)
 
 
@@ -162,7 +170,7 @@ def _derive(secret: bytes, context: bytes, keys: int) -> list[bytes]:
     return [material[start : start + 32] for start in range(0, len(material), 32)]
 
 
-def _own_mask(seed: bytes, length: int) -> np.ndarray:
+def _self_mask(seed: bytes, length: int) -> np.ndarray:
     return _expand(_derive(seed, b"own mask", keys=1)[0], length)
 
 

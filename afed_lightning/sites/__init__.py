@@ -1,4 +1,4 @@
-"""Real sites: who gets in, what each agrees to, and the link between them and the coordinator."""
+"""Real sites: who gets in, what each agrees to, and the transport between them and the coordinator."""
 
 from importlib.util import find_spec
 

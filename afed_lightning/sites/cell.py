@@ -4,17 +4,22 @@ By default a cell relays between peers, believes their headers, decodes objects,
 sends. `is_plain` turns all of that off.
 """
 
+import ipaddress
 import json
 import logging
 import os
 import re
+import secrets
 import socket
 import ssl
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from cryptography import x509
 
@@ -54,7 +59,7 @@ _GRPC_OPTIONS = {
 
 #: Sends bytes to a peer, without waiting. What cannot be delivered is dropped.
 Send = Callable[[str, bytes], None]
-#: Called in FLARE's threads with a peer's TLS identity and its bytes, or None once it has disconnected.
+#: Called in FLARE's threads with a peer's name and its bytes, or None once it has disconnected.
 Receive = Callable[[str, bytes | None], None]
 
 
@@ -63,6 +68,11 @@ def split_address(address: str, subject: str) -> tuple[str, int]:
     if not match or not 0 < int(match[2]) < 2**16:
         raise InputError(f"{subject} must be HOST:PORT, such as hub.example:8443, not {address!r}.")
     return match[1], int(match[2])
+
+
+def identity_of(peer: str) -> str:
+    """A peer's name is its TLS identity and a random suffix, so that two processes with one key can be told apart."""
+    return peer.partition("_")[0]
 
 
 def check_free(address: str) -> None:
@@ -74,39 +84,84 @@ def check_free(address: str) -> None:
         raise InputError(f"Cannot listen at {address}: {reason.lower()}. Choose another serve.address.") from error
 
 
-def answers_to_another_authority(address: str, roster: Roster) -> bool:
-    """Whether a TLS server is there whose certificate is not the roster's. FLARE would only retry in silence."""
+def diagnose(address: str, roster: Roster) -> str | None:
+    """Find out why a site hears nothing, since FLARE would only retry in silence.
+
+    Raises `InputError` for what waiting cannot mend. Returns a sentence on a proxy that may yet let the site through.
+    """
+    host, port = split_address(address, "The address")
+    connection = HTTPConnection(host, port, timeout=3)
+    variable, proxy = _proxy_for(host)
+    if proxy:
+        connection = HTTPConnection(proxy.hostname or "", proxy.port or 443, timeout=3)
+        login = b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
+        connection.set_tunnel(host, port, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else {})
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=pem(roster.authority))
     context.set_alpn_protocols(["h2"])
     try:
-        with socket.create_connection(split_address(address, "The address"), timeout=3) as plain:
-            context.wrap_socket(plain, server_hostname=COORDINATOR).close()
-    except OSError as error:
-        return isinstance(error, ssl.SSLCertVerificationError)
-    return False
+        connection.connect()
+        context.wrap_socket(connection.sock, server_hostname=COORDINATOR).close()
+    except ssl.SSLCertVerificationError:
+        inspected = f" The proxy in {variable} must not inspect this connection." if proxy else ""
+        raise InputError(
+            f"The certificate at {address} is not that of this roster's coordinator, or it has expired. Check the "
+            f"address and this machine's clock, and get the current roster.{inspected}"
+        ) from None
+    except (OSError, HTTPException) as error:
+        if proxy and not isinstance(error, ssl.SSLError):
+            trouble = (
+                f"The proxy {connection.host}:{connection.port} ({variable}) does not connect this site to {address}: "
+                f"{error}. Have it allow that address, or add {host} to no_proxy."
+            )
+            # A proxy also fails, with a status of 500 or more, while the coordinator is not yet listening.
+            if re.search(r"Tunnel connection failed: 4\d\d", trouble):
+                raise InputError(trouble) from None
+            return trouble
+    finally:
+        connection.close()
+    return None
+
+
+def _proxy_for(host: str) -> tuple[str, SplitResult | None]:
+    """The environment variable that sends gRPC's connections to this host through a proxy, and its URL."""
+    variable = next((name for name in ("grpc_proxy", "https_proxy", "http_proxy") if name in os.environ), "")
+    for exempt in os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", "")).split(","):  # noqa: SIM112
+        if (exempt := exempt.strip().lower()) and host.lower().endswith(exempt):
+            return variable, None
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(exempt, strict=False):
+                return variable, None
+    proxy = urlsplit(os.environ.get(variable, ""))
+    return variable, proxy if proxy.scheme == "http" else None
 
 
 @contextmanager
 def open_cell(
     address: str, roster: Roster, certificate: x509.Certificate, key: Path, receive: Receive
 ) -> Iterator[Send]:
-    """The coordinator, which holds the authority's key, listens at the address. A site dials it and opens no port."""
-    listens = certificate.public_key() == roster.authority.public_key()
-    name, role = (COORDINATOR, "server") if listens else (identity(certificate.public_key()), "client")
+    """The coordinator listens at the address. A site dials it and opens no port."""
+    listens = roster.site_of(certificate.public_key()) is None
+    role = "server" if listens else "client"
+    name = COORDINATOR if listens else f"{identity(certificate.public_key())}_{secrets.token_hex(8)}"
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
     with TemporaryDirectory(prefix="afed-") as scratch:
         folder = Path(scratch)
         (folder / "authority.pem").write_text(pem(roster.authority))
-        (folder / "own.pem").write_text(pem(certificate))
+        (folder / "certificate.pem").write_text(pem(certificate))
         # Each connection holds one worker.
         grpc = {"max_workers": 2 * len(roster.sites) + 16, "options": list(_GRPC_OPTIONS.items())}
         (folder / "comm_config.json").write_text(json.dumps({"allow_adhoc_conns": False, "grpc": grpc}))
         ConfigService.reset()
         ConfigService.initialize({}, [scratch])
         CommConfigurator.reset()
-        files = {"ca_cert": folder / "authority.pem", f"{role}_cert": folder / "own.pem", f"{role}_key": key.resolve()}
+        files = {
+            "ca_cert": folder / "authority.pem",
+            f"{role}_cert": folder / "certificate.pem",
+            f"{role}_key": key.resolve(),
+        }
         cell = CoreCell(name, f"grpcs://{address}", True, {use: str(path) for use, path in files.items()})
+        cell.identity_resolver.resolve = identity_of
 
         def drop_unless_plain(message: Message) -> Message | None:
             return None if is_plain(message, name) else Message()
@@ -145,14 +200,15 @@ def _await_listener(cell: CoreCell) -> None:
             return
 
 
-def is_plain(message: Message, own_name: str) -> bool:
+def is_plain(message: Message, name: str) -> bool:
     """Whether it is bytes for this cell, straight from the peer that TLS has authenticated."""
     # gRPC tells only the listener who its peer is. A site's TLS accepts nobody but the coordinator.
-    peer = message.get_prop(MessagePropKey.COMMON_NAME) if own_name == COORDINATOR else COORDINATOR
+    authenticated = message.get_prop(MessagePropKey.COMMON_NAME) if name == COORDINATOR else COORDINATOR
+    peer = message.get_prop(MessagePropKey.ENDPOINT).name
     required = {
         MessageHeaderKey.ORIGIN: peer,
         MessageHeaderKey.FROM_CELL: peer,
-        MessageHeaderKey.DESTINATION: own_name,
+        MessageHeaderKey.DESTINATION: name,
         MessageHeaderKey.MSG_TYPE: MessageType.REQ,
         MessageHeaderKey.CHANNEL: CHANNEL,
         MessageHeaderKey.TOPIC: TOPIC,
@@ -161,7 +217,7 @@ def is_plain(message: Message, own_name: str) -> bool:
         MessageHeaderKey.CONN_URL: None,
     }
     return (
-        message.get_prop(MessagePropKey.ENDPOINT).name == peer
+        identity_of(peer) == authenticated
         and isinstance(message.payload, bytes | bytearray | memoryview)
         and all(message.get_header(header) == value for header, value in required.items())
     )

@@ -1,16 +1,20 @@
 """What the coordinator offers, and a site agrees to."""
 
+import hashlib
+import json
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 from afed_lightning.errors import InputError
 from afed_lightning.federation.wire import BadMessage, checked
 
-VERSION = version("afed-lightning")
-#: In the coordinator's run folder: the job's id, and until the sites have the model, the sums that a resume may need.
+#: The protocol's number rises with every change in the messages between sites and coordinator.
+VERSION = f"{version('afed-lightning')} (protocol 2)"
+#: In the coordinator's run folder: the job, and until the sites have the model, what a resume may need.
 JOB, SUMS = "job.json", "sums"
 
 
@@ -24,13 +28,13 @@ class Refusal(InputError):
 
 @dataclass(frozen=True)
 class Job:
-    #: `fit`, `evaluate` or `audit`.
+    #: `fit`, `validate`, `evaluate` or `audit`.
     kind: str
     #: The dotted keys that define it, as JSON values.
     settings: dict[str, Any]
     #: A resumed run keeps it.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
-    #: The fewest sites in any sum. `open_link` fills it in.
+    #: The fewest sites in any sum. `open_transport` fills it in.
     min_sites: int = 3
 
     @property
@@ -38,12 +42,21 @@ class Job:
         return self.settings.get("privacy.epsilon") is not None
 
     @property
-    def resumable(self) -> bool:
-        return self.kind == "fit"
+    def trains(self) -> bool:
+        """Only such a job can be resumed."""
+        return self.kind in ("fit", "validate")
+
+    @cached_property
+    def digest(self) -> str:
+        """The hash of the whole job. It enters every mask, so sites that agreed to different jobs make no sum."""
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
 
     @classmethod
     def read(cls, content: Any) -> "Job":
-        checked(content, kind=str, settings=dict, id=str, min_sites=int)
+        """The job in an offer. Raises `BadMessage`."""
+        from pydantic import JsonValue
+
+        checked(content, kind=str, settings=dict[str, JsonValue], id=str, min_sites=int)
         if not re.fullmatch(r"[0-9a-f]{16}", content["id"]) or content["min_sites"] < 2:
             raise BadMessage("The job has no proper id, or would sum over a single site.")
         return cls(content["kind"], content["settings"], content["id"], content["min_sites"])

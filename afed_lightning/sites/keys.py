@@ -1,6 +1,5 @@
 """Key folders. A private key is made in its folder and stays there; only requests and the roster travel."""
 
-import os
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -13,10 +12,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from afed_lightning.errors import InputError, nearest
+from afed_lightning.files import replacing, write_text
 from afed_lightning.sites.roster import ROSTER, Roster, identity, lapse
 
 KEY, REQUEST = "key.pem", "request.pem"
 AUTHORITY_DAYS = 3650
+_SERVER_DAYS = 90
 MAX_SITES = 100
 #: The name in the coordinator's TLS certificate. Sites know the coordinator by the roster's authority, not by its
 #: address, so they can reach it by any name or through a tunnel.
@@ -47,9 +48,19 @@ def new_coordinator(folder: Path, host: str) -> Roster:
 def new_site(folder: Path, site: str) -> Path:
     """Returns the request to send to the coordinator."""
     _check_site_name(site, "--site")
-    request = x509.CertificateSigningRequestBuilder().subject_name(_name(site)).sign(_new_key(folder), hashes.SHA256())
-    (folder / REQUEST).write_bytes(request.public_bytes(serialization.Encoding.PEM))
-    return folder / REQUEST
+    return _write_request(folder, site, _new_key(folder))
+
+
+def rotate(folder: Path) -> str:
+    """Give a site a new key and request, and leave its ledger and policy as they are. Returns the site's name."""
+    if not (folder / REQUEST).exists():
+        raise InputError(
+            f"{folder} is not a site's key folder. A coordinator's TLS key is new at each start, and for a new "
+            "authority it makes a new folder with `afed keys new`."
+        )
+    site, _ = _read_request(folder / REQUEST)
+    _write_request(folder, site, _write_key(folder / KEY))
+    return site
 
 
 def admit(folder: Path, requests: Sequence[Path], days: int = 365) -> Roster:
@@ -122,24 +133,39 @@ def read_key(folder: Path, role: str) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def coordinator_certificate(key: ec.EllipticCurvePrivateKey, roster: Roster) -> x509.Certificate:
-    """Issued at each start, so it never needs renewing."""
+def server_certificate(authority_key: ec.EllipticCurvePrivateKey, roster: Roster, key_path: Path) -> x509.Certificate:
+    """Write a new TLS key and certify it. This is done at each start, so the authority's key never faces a network."""
+    public_key = _write_key(key_path).public_key()
     names = x509.SubjectAlternativeName([x509.DNSName(COORDINATOR)])
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
-    return _sign(key, roster.authority.subject, _name(COORDINATOR), key.public_key(), 365, names, usage)
+    return _sign(authority_key, roster.authority.subject, _name(COORDINATOR), public_key, _SERVER_DAYS, names, usage)
 
 
 def _new_key(folder: Path) -> ec.EllipticCurvePrivateKey:
     if folder.exists() and (not folder.is_dir() or any((folder / name).exists() for name in (KEY, REQUEST, ROSTER))):
-        raise InputError(f"{folder} is in use, and keys are never replaced. Name a new folder.")
+        raise InputError(
+            f"{folder} is in use, and keys are never replaced here. Name a new folder, or for a site's "
+            "new key run `afed keys rotate`."
+        )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return _write_key(folder / KEY)
+
+
+def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
     text = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    with open(folder / KEY, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(text)
+    with replacing(path) as scratch:
+        scratch.touch(0o600)
+        scratch.write_bytes(text)
     return key
+
+
+def _write_request(folder: Path, site: str, key: ec.EllipticCurvePrivateKey) -> Path:
+    request = x509.CertificateSigningRequestBuilder().subject_name(_name(site)).sign(key, hashes.SHA256())
+    write_text(folder / REQUEST, request.public_bytes(serialization.Encoding.PEM).decode())
+    return folder / REQUEST
 
 
 def _read_request(path: Path) -> tuple[str, ec.EllipticCurvePublicKey]:

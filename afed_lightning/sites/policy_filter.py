@@ -1,109 +1,203 @@
-"""The only way out of a site: each request is held against the consent, and each answer is masked and logged."""
+"""The only way out of a site: each request is checked against the consent, and each response is masked and logged."""
 
 import hashlib
 import json
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import numpy as np
 
-from afed_lightning.federation.requests import Arguments, Handler, Request, Response
-from afed_lightning.federation.wire import BadMessage, checked, from_bytes
+from afed_lightning.federation.arguments import BadRequest
+from afed_lightning.federation.requests import Admitted, Arguments, Handler, Request, Response
+from afed_lightning.federation.wire import BadMessage, Bytes, checked, from_bytes, to_bytes
 from afed_lightning.privacy.secure_sum import Masker, flatten
 from afed_lightning.sites.consent import Consent
 from afed_lightning.sites.job import Refusal
 from afed_lightning.sites.response_log import ResponseLog
-from afed_lightning.sites.roster import Roster
+from afed_lightning.sites.roster import Roster, SignedKey
+
+
+class SiteHandler(Handler, Protocol):
+    """The work of one job at a site."""
+
+    #: Tells apart the runs of a job that makes several, such as its folds.
+    run: str
+
+    def restart(self) -> str | None:
+        """Forget every broadcast. Returns a digest of the site's rows, if the job depends on their staying the same."""
+
+    def accumulates(self, broadcast: Request) -> bool:
+        """Whether a broadcast adds to the site's state, instead of replacing the last one of its name."""
+
+    def admit(self, request: Request, arguments: Arguments) -> Admitted:
+        """Check a request before it touches a row. Raises `BadRequest`."""
+
+    def finish(self) -> None:
+        """Save the results."""
 
 
 class PolicyFilter:
-    def __init__(self, site: str, roster: Roster, consent: Consent, handler: Handler, log: ResponseLog) -> None:
+    """Turns each of the coordinator's messages into a reply, or raises `Refusal`."""
+
+    def __init__(self, site: str, roster: Roster, consent: Consent, handler: SiteHandler, log: ResponseLog) -> None:
         self.site, self.roster, self.consent, self.handler, self.log = site, roster, consent, handler, log
         self.masker = Masker(site)
-        # Consent to a new roster lets a run go on that has lost a site for good. A private job's stored answers
-        # keep their noise, so they stay tied to their sites even then.
-        self._scope = [consent.job.id, None if consent.job.private else roster.fingerprint]
+        self._rows = log.commitments.rows
         self._verified: dict[tuple[str, str], bytes] = {}
-        self.begin_session()
+        self._restart()
 
-    def begin_session(self) -> None:
-        """Every notice will be told again. Old ones would make this site's digests differ from a newcomer's."""
-        self._broadcasts: dict[str, str] = {}
-        #: The latest answer. When a sum is made again without a site, the others do not train or draw noise again.
-        self._latest: tuple[tuple[str, str], Response] | None = None
-        #: The sum that is masked and not yet abandoned: its name, its question's digest, and its members.
-        self._open: tuple[str, str, list[str]] | None = None
-
-    def reply(self, request: dict[str, Any]) -> dict[str, Any]:
-        match request["step"]:
-            case "ask":
-                return self._ask(checked(request, exchange=str, sum=str, question=np.uint8, members={str: {str: str}}))
+    def reply(self, message: dict[str, Any]) -> dict[str, Any]:
+        match message["step"]:
+            case "request":
+                return self._respond(
+                    checked(message, exchange=str, sum=str, content=Bytes, members=dict[str, SignedKey])
+                )
             case "reveal":
                 return {"seed": np.frombuffer(self.masker.reveal(self._commit()), np.uint8)}
             case "unseal":
                 sealed = {
-                    peer: bytes.fromhex(text) for peer, text in checked(request, sealed={str: str})["sealed"].items()
+                    peer: share.tobytes() for peer, share in checked(message, sealed=dict[str, Bytes])["sealed"].items()
                 }
                 shares = self.masker.unseal(self._commit(recovering=sorted(sealed)), sealed)
                 return {"shares": {peer: np.frombuffer(share, np.uint8) for peer, share in shares.items()}}
             case "end":
-                self._take_notices(request)
+                self._take_broadcasts(message)
+                self.handler.finish()
                 return {}
-        raise BadMessage("The coordinator sent a request of an unknown kind.")
+        raise BadMessage("The coordinator sent a message of an unknown kind.")
 
-    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+    def _restart(self) -> None:
+        rows = self.handler.restart()
+        if self._rows not in (None, rows):
+            raise Refusal(
+                "This site's file has changed since the job began, so its rows no longer fit the job's counts. Put the "
+                "earlier file back, or have the coordinator start a new run."
+            )
+        self._rows = rows
+        #: For the latest broadcast of each name, the hashes of its parsed arguments and of its bytes.
+        self._broadcasts: dict[str, tuple[str, str]] = {}
+        #: The hash of all the broadcasts that accumulate, in order.
+        self._history = ""
+        #: The latest response. When a sum is made again without a site, the others do not train or draw noise again.
+        self._latest: tuple[tuple[str, str], Response] | None = None
+        #: The sum that is masked and not yet abandoned: its name, and the entry that unmasking it will log.
+        self._open: tuple[str, dict[str, Any]] | None = None
+
+    def _respond(self, message: dict[str, Any]) -> dict[str, Any]:
         self._open = None
-        self._take_notices(request)
-        question, arguments = self._admit(request["question"])
-        # The notices count as arguments: they hold the weights that a question is about.
-        asked = [*self._scope, sorted(self._broadcasts.items()), hashlib.sha256(request["question"]).hexdigest()]
-        digest, sites = hashlib.sha256(json.dumps(asked).encode()).hexdigest(), sorted(request["members"])
-        # The work is done even if the answer stays here, so that a replayed round leaves the site as it did before.
-        if self._latest is None or self._latest[0] != (request["exchange"], digest):
-            self._latest = (request["exchange"], digest), self.handler.handle(question.name, arguments)
-        if (earlier := self.log.summed_over.get(digest, sites)) != sites:
-            self.log.write("refusal", question=question.name, digest=digest, sites=sites, answered_for=earlier)
-            return {"digest": digest, "only": earlier}
+        self._take_broadcasts(message)
+        request, arguments, admitted = self._admit(message["content"], broadcast=False)
+        digest, sites = self._digest(request, arguments, admitted), sorted(message["members"])
+        # The work is done even if the response stays here, so that a replayed round leaves the site as it did before.
+        if self._latest is None or self._latest[0] != (message["exchange"], digest):
+            with _refusing(request):
+                response = self.handler.handle(request.name, arguments)
+            admitted.check(response)
+            self._latest = (message["exchange"], digest), response
 
-        summed, apart = self.consent.divide(question, self._latest[1], self.site)
-        reply: dict[str, Any] = {"digest": digest, "apart": apart}
+        members = {site: self._sum_key(site, signed) for site, signed in message["members"].items()}
+        insisting = [site for site in sites if message["members"][site]["same_sites"]]
+        heard = [self._history, self._broadcasts, hashlib.sha256(message["content"]).hexdigest()]
+        binding = _hash([self.consent.job.digest, self.roster.fingerprint, *heard])
+        reply: dict[str, Any] = {"digest": digest, "binding": binding}
+        summed, per_site = self.consent.divide(request, self._latest[1], self.site)
+        allowed, same_sites = self._allowed_sites(digest, sites, insisting)
+        if summed and allowed != sites:
+            self.log.write("refusal", question=request.name, digest=digest, sites=sites, answered_for=allowed)
+            return reply | {"only": allowed, "same_sites": same_sites}
         if summed:
             if self.site not in sites or len(sites) < self.consent.job.min_sites:
                 raise Refusal(f"The coordinator asked for a sum over fewer than {self.consent.job.min_sites} sites.")
-            members = {site: self._sum_key(site, signed) for site, signed in request["members"].items()}
-            values, layout = flatten(summed)
-            masked, sealed = self.masker.mask(values, request["sum"], digest, members)
-            reply |= {
-                "masked": masked,
-                "layout": layout,
-                "sealed": {peer: share.hex() for peer, share in sealed.items()},
-            }
-            self._open = request["sum"], digest, sites
-        self.log.write("answer", question=question.name, digest=digest, masked=summed, apart=apart)
-        return reply
+            values, reply["layout"] = flatten(summed)
+            reply["masked"], sealed = self.masker.mask(values, message["sum"], binding, members)
+            reply["sealed"] = {peer: np.frombuffer(share, np.uint8) for peer, share in sealed.items()}
+            self._open = message["sum"], {"digest": digest, "sites": sites, "same_sites": same_sites}
+        self.log.write(
+            "answer", question=request.name, arguments=arguments, digest=digest, masked=summed, apart=per_site
+        )
+        return reply | {"per_site": per_site}
+
+    def _digest(self, request: Request, arguments: Arguments, admitted: Admitted) -> str:
+        """Two requests with one digest have one response, so their sums over different sites could be subtracted."""
+        job, run = self.consent.job, [self.handler.run] * bool(self.handler.run)
+        if job.private:
+            # The release log replays the same noise for exactly these arguments, whatever was broadcast.
+            content = to_bytes({"name": request.name, "arguments": dict(arguments)})
+            return _hash([job.id, None, run, hashlib.sha256(content).hexdigest()])
+        # Broadcasts hold the weights that a request is about. Consent to a new roster frees a run that lost a site.
+        state = {name: hashes[0] for name, hashes in self._broadcasts.items() if not self.consent.request(name).setup}
+        return _hash([job.id, self.roster.fingerprint, state, _hash_of_request(request, admitted)])
+
+    def _allowed_sites(self, digest: str, sites: list[str], insisting: list[str]) -> tuple[list[str], bool]:
+        """The only sites over which this request may be summed, and whether the rule `same_sites` says so."""
+        earlier = self.log.commitments
+        if earlier.same_sites:
+            return earlier.same_sites, True
+        if insisting:
+            everyone = sorted(self.roster.sites)
+            if all(members == everyone for members in earlier.summed_over.values()):
+                return everyone, True
+            # Sums were made without them, and could be subtracted from any that they joined now.
+            sites = [site for site in sites if site not in insisting]
+        return earlier.summed_over.get(digest, sites), False
 
     def _commit(self, **entries: Any) -> str:
-        """Before helping to unmask the open sum, record that its question is now tied to these sites."""
+        """Before helping to unmask the open sum, record that its request is now tied to these sites."""
         if self._open is None:
             raise Refusal("The coordinator asked to unmask a sum that this site has no part in.")
-        name, digest, sites = self._open
-        self.log.write("unmask", digest=digest, sites=sites, **entries)
+        name, entry = self._open
+        self.log.write("unmask", **entry, rows=self._rows, **entries)
         return name
 
-    def _take_notices(self, request: dict[str, Any]) -> None:
-        for content in checked(request, broadcasts=[np.uint8])["notices"]:
-            broadcast, arguments = self._admit(content)
-            if broadcast.fields:
-                raise Refusal(f"The coordinator sent the question {broadcast.name!r} as a notice.")
-            self.handler.handle(broadcast.name, arguments)
-            if broadcast not in self.consent.setup:
-                self._broadcasts[broadcast.name] = hashlib.sha256(content).hexdigest()
+    def _take_broadcasts(self, message: dict[str, Any]) -> None:
+        if checked(message, restart=bool, broadcasts=list[Bytes])["restart"] and self._broadcasts:
+            self._restart()
+        for content in message["broadcasts"]:
+            broadcast, arguments, admitted = self._admit(content, broadcast=True)
+            self.log.write("broadcast", question=broadcast.name, arguments=arguments)
+            with _refusing(broadcast):
+                self.handler.handle(broadcast.name, arguments)
+            self._broadcasts[broadcast.name] = (
+                _hash_of_request(broadcast, admitted),
+                hashlib.sha256(content).hexdigest(),
+            )
+            if self.handler.accumulates(broadcast):
+                self._history = _hash([self._history, self._broadcasts[broadcast.name]])
 
-    def _admit(self, content: np.ndarray) -> tuple[Request, Arguments]:
+    def _admit(self, content: np.ndarray, *, broadcast: bool) -> tuple[Request, Arguments, Admitted]:
         message = checked(from_bytes(content.tobytes()), name=str, arguments=dict)
-        return self.consent.admit(message["name"], message["arguments"]), message["arguments"]
+        request = self.consent.request(message["name"])
+        with _refusing(request):
+            if broadcast == bool(request.fields):
+                raise BadRequest(f"It is {'not ' * broadcast}a broadcast.")
+            return request, message["arguments"], self.handler.admit(request, message["arguments"])
 
-    def _sum_key(self, site: str, signed: dict[str, str]) -> bytes:
-        known = site, signed.get("key", "")
+    def _sum_key(self, site: str, signed: SignedKey) -> bytes:
+        known = site, json.dumps(signed)
         if known not in self._verified:
             self._verified[known] = self.roster.sum_key(site, self.consent.job.id, signed)
         return self._verified[known]
+
+
+@contextmanager
+def _refusing(request: Request) -> Iterator[None]:
+    try:
+        yield
+    except BadRequest as error:
+        raise Refusal(f"This site refuses the request {request.name!r}. {error}") from None
+
+
+def _hash(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _hash_of_request(request: Request, admitted: Admitted) -> str:
+    """Of the parsed arguments, so that neither the order of keys nor a spelt-out default makes another request."""
+
+    def in_order(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: in_order(value[key]) for key in sorted(value)}
+        return [in_order(entry) for entry in value] if isinstance(value, list) else value
+
+    return hashlib.sha256(to_bytes([request.name, in_order(admitted.arguments)])).hexdigest()

@@ -12,6 +12,7 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from typing_extensions import TypedDict
 
 from afed_lightning.errors import InputError
 from afed_lightning.federation.wire import BadMessage
@@ -20,6 +21,15 @@ from afed_lightning.files import write_json
 ROSTER = "roster.json"
 FORMAT = 1
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
+
+
+class SignedKey(TypedDict):
+    """A site's public key for one job's secure sums, signed with its key on the roster."""
+
+    key: str
+    #: Whether the site has that rule. It is signed too, so the coordinator cannot keep it from the other sites.
+    same_sites: bool
+    signature: str
 
 
 @dataclass
@@ -57,12 +67,12 @@ class Roster:
     def site_of(self, key: ec.EllipticCurvePublicKey) -> str | None:
         return next((name for name, certificate in self.sites.items() if certificate.public_key() == key), None)
 
-    def sum_key(self, site: str, job: str, signed: dict[str, str]) -> bytes:
+    def sum_key(self, site: str, job: str, signed: SignedKey) -> bytes:
         """A site's public key for a job's secure sums, if `sign_sum_key` made it with that site's key."""
         try:
             signer, key = self.sites[site].public_key(), bytes.fromhex(signed["key"])
             assert isinstance(signer, ec.EllipticCurvePublicKey)
-            signer.verify(bytes.fromhex(signed["signature"]), _statement(job, key), _SIGNATURE)
+            signer.verify(bytes.fromhex(signed["signature"]), _statement(job, key, signed["same_sites"]), _SIGNATURE)
         except (KeyError, ValueError, InvalidSignature):
             raise BadMessage("A key for the secure sum is not signed by its site on the roster.") from None
         return key
@@ -72,12 +82,13 @@ class Roster:
         return {"format": FORMAT, "host": self.host, "authority": pem(self.authority), "sites": sites}
 
 
-def sign_sum_key(signer: ec.EllipticCurvePrivateKey, job: str, key: bytes) -> dict[str, str]:
-    return {"key": key.hex(), "signature": signer.sign(_statement(job, key), _SIGNATURE).hex()}
+def sign_sum_key(signer: ec.EllipticCurvePrivateKey, job: str, key: bytes, same_sites: bool) -> SignedKey:
+    signature = signer.sign(_statement(job, key, same_sites), _SIGNATURE)
+    return {"key": key.hex(), "same_sites": same_sites, "signature": signature.hex()}
 
 
-def _statement(job: str, key: bytes) -> bytes:
-    return f"afed secure sum key for job {job}: {key.hex()}".encode()
+def _statement(job: str, key: bytes, same_sites: bool) -> bytes:
+    return f"afed secure sum key for job {job}: {key.hex()}, same sites: {same_sites}".encode()
 
 
 def identity(key: Any) -> str:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from afed_lightning.federation.wire import BadMessage, checked, from_bytes, to_bytes
+from afed_lightning.federation.wire import BadMessage, Masked, checked, from_bytes, to_bytes
 
 MESSAGE = {"name": "é", "arguments": {"weights": np.arange(6.0).reshape(2, 3).T, "round": 3, "sites": [None, True]}}
 
@@ -54,10 +54,10 @@ def test_a_damaged_message_is_read_or_refused_but_raises_nothing_else(position, 
     ("form", "good", "bad"),
     [
         (str, "a", 1),
-        ([str], ["a"], ["a", 1]),
-        ({str: int}, {"a": 1}, {"a": "1"}),
-        (np.uint64, np.zeros(2, np.uint64), np.zeros(2)),
-        (np.uint64, np.zeros(2, np.uint64), np.zeros((2, 1), np.uint64)),
+        (list[str], ["a"], ["a", 1]),
+        (dict[str, int], {"a": 1}, {"a": "1"}),
+        (Masked, np.zeros(2, np.uint64), np.zeros(2)),
+        (Masked, np.zeros(2, np.uint64), np.zeros((2, 1), np.uint64)),
     ],
 )
 def test_an_entry_of_the_wrong_form_is_named(form, good, bad):

@@ -10,8 +10,7 @@ from afed_lightning.federation.requests import REQUESTS, Dispatcher, Field, Requ
 from afed_lightning.federation.transport import LocalTransport, Transport, combine
 from afed_lightning.privacy.accountant import PrivacyBudget, epsilon_of, together
 from afed_lightning.privacy.ledger import Ledger
-from afed_lightning.privacy.mechanism import GaussianMechanism
-from afed_lightning.privacy.noise import gaussian
+from afed_lightning.privacy.mechanism import GaussianMechanism, gaussian
 from afed_lightning.privacy.release_log import ReleaseLog
 from afed_lightning.privacy.transport import PrivateTransport
 from tests.privacy.formula import epsilon_by_formula

@@ -13,9 +13,12 @@ from afed_lightning.cli import main
 from afed_lightning.federation.loop import Run
 from afed_lightning.sites import keys
 from tests.processes import free_port
-from tests.training import applicants
+from tests.tables import applicants
 
 THREE = ("north", "south", "east")
+FOUR = (*THREE, "west")
+COLUMNS = ["--data.label=hired", "--data.sensitive=sex", "--wandb.mode=disabled"]
+SCORECARD = [*COLUMNS, "--method.name=scorecard", "--method.budget=0.05", "--data.bins=4"]
 SMALL = [
     *("--data.label=hired", "--data.sensitive=sex", "--data.bins=4", "--model.latent=12", "--model.head=8"),
     *("--train.rounds=6", "--train.local_steps=2", "--server.lr=0.1", "--wandb.mode=disabled"),
@@ -66,8 +69,15 @@ class Offices(Consortium):
     def serve(self, command, *arguments, **options):
         return self.afed(command, *arguments, "--serve.keys", self.hub, "--serve.address", self.address, **options)
 
-    def fit(self, *arguments, **options):
-        return self.serve("fit", *SMALL, "--out", self.folder / "run", *arguments, **options)
+    def fit(self, *arguments, job=SMALL, **options):
+        return self.serve("fit", *job, "--out", self.folder / "run", *arguments, **options)
+
+    def resume(self, *arguments):
+        return self.afed("fit", "--resume", self.folder / "run", *arguments)
+
+    def log(self, site, event, out="joint"):
+        entries = map(json.loads, (self.folder / site / out / "answers.jsonl").read_text().splitlines())
+        return [entry for entry in entries if entry["event"] == event]
 
     def join(self, site, *arguments, out="joint", typed=None):
         own = ["--keys", self.folder / site, "--roster", self.roster, "--data.path", self.files / f"{site}.csv"]
@@ -97,8 +107,14 @@ def afed(*arguments, typed=None, at_round=None):
 
 
 def succeed(*processes):
-    for process in processes:
-        assert process.status() == 0, process.output
+    """Wait for them all to end with status 0. The first that fails ends the wait."""
+    running, deadline = list(processes), time.monotonic() + 120
+    while running:
+        assert time.monotonic() < deadline, running[0].output
+        running[0].process.join(0.05)
+        for process in [process for process in running if not process.process.is_alive()]:
+            assert process.status() == 0, process.output
+            running.remove(process)
 
 
 class Running:
@@ -110,11 +126,11 @@ class Running:
         return self._output.read_text()
 
     def status(self):
-        self.process.join(300)
+        self.process.join(120)
         return self.process.exitcode
 
     def wait_until(self, done):
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 120
         while not done():
             assert done() or (self.process.is_alive() and time.monotonic() < deadline), self.output
             time.sleep(0.01)

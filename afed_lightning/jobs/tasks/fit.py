@@ -1,62 +1,76 @@
-"""`afed fit`, at a real site."""
+"""`afed fit` and `afed validate`, at a real site."""
 
-from collections.abc import Collection
-from dataclasses import asdict
+import hashlib
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from afed_lightning.config.layers import Layer
+from annotated_types import Ge
+
+from afed_lightning.config import Config
+from afed_lightning.data import readers
 from afed_lightning.data import requests as data_requests
 from afed_lightning.data.images.features import read_ahead
 from afed_lightning.data.preprocessor import Preprocessor
 from afed_lightning.data.spelling import name_key
+from afed_lightning.data.table import Table
 from afed_lightning.diagnostics import Diagnostic
-from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Arguments, Dispatcher, Handler, Request, Response
+from afed_lightning.errors import InputError, TrainingError
+from afed_lightning.federation.arguments import BadRequest, Count
+from afed_lightning.federation.requests import Arguments, Dispatcher, Request, Response
+from afed_lightning.files import write_json
 from afed_lightning.jobs.callbacks import reading_progress
 from afed_lightning.jobs.runtime import launch
-from afed_lightning.jobs.tasks.task import Task
-from afed_lightning.learners.neural.requests import RESTORE, SAVE_STATE, START, TRAIN
+from afed_lightning.jobs.tasks.task import Task, by_use
 from afed_lightning.methods import registry
-from afed_lightning.privacy.mechanism import GaussianMechanism
-from afed_lightning.privacy.release_log import ReleaseLog
-from afed_lightning.sites.handover import HAND_OVER, Handover
+from afed_lightning.runs.folder import SUMMARY
+from afed_lightning.runs.folder import VALIDATION as VALIDATION_FILE
+from afed_lightning.sites.handover import FOLD, HAND_OVER, VALIDATION, Handover
 from afed_lightning.sites.job import Job, Refusal
-from afed_lightning.sites.settings import site_config
-from afed_lightning.sites.transport import say
+from afed_lightning.sites.transport import START_AGAIN, say
 
 
 class Fit(Task):
-    setup: Collection[Request] = (START, RESTORE)
-    withheld = (
-        *Task.withheld,
-        data_requests.REVIEW_ROWS.fields["notes"],
-        TRAIN.fields["unstacked"],
-        SAVE_STATE.fields["state"],
-    )
-
-    def __init__(self, job: Job, site: str, own: Layer, folder: Path, release_log: ReleaseLog | None) -> None:
-        self.config = config = site_config(job.settings, own)
+    def __init__(self, job: Job, site: str, config: Config, folder: Path) -> None:
+        super().__init__(job, site, config, folder)
         try:
             learner = registry.learner_for(config)
             learner.check_at_real_sites()
         except InputError as error:
             raise Refusal(str(error)) from None
-        self.purpose = f"Train one model by {config.method.name}, in {config.train.rounds} rounds. This site gets it."
-        self._site, self._handover = site, Handover()
-        self._files = files = Preprocessor(config, name=site, real=True)
-        self.columns = _columns(files)
+        self.purpose = f"Train one model by {config.method.name}, in {self._rounds}. This site gets it."
+        self._schema_requests = _schema_requests(config)
+        self.requests = (START_AGAIN, *self._schema_requests, *learner.requests(), HAND_OVER)
+        self._runtime: Any = launch(lambda runtime: runtime, learner)
+        self._set_up(config, folder)
+        self._unused = True
 
-        self._kept_out = {name_key(column) for column in own["data.drop"]}
-        self.handler = self
-        worker = learner.worker(lambda: files.dataset, site, launch(lambda runtime: runtime, learner), folder)
-        self._parts: Handler = Dispatcher(files, worker)
-        schema_requests = data_requests.UNDER_PRIVACY if release_log else data_requests.AT_REAL_SITES
-        self.requests = (*schema_requests, *learner.requests(), HAND_OVER)
-        if release_log:
-            self._parts = GaussianMechanism(self._parts, release_log, parts=job.min_sites)
-            # The release log knows a noisy response by its request alone, and so must the rule on sets of sites.
-            self.setup = [request for request in self.requests if not request.fields]
+        # This reads the site's file, so that a fault in it shows before the site agrees.
+        data, names = self._files.raw.data, self._files.raw.table.names
+        self.columns = by_use(
+            Label=data.label,
+            Groups=data.sensitive,
+            Unit=data.unit,
+            Time=data.time,
+            Weight=data.weight,
+            Strata=data.control,
+            Scores=config.model.base,
+            Images=data.image,
+        )
+        no_inputs = [data.label, data.unit, data.time, data.weight, config.model.base, config.data.site, *data.drop]
+        no_inputs += [] if data.sensitive_as_feature else data.sensitive
+        inputs = names.keys() - map(name_key, filter(None, no_inputs)) if data.kind == "table" else set()
+        self.columns |= by_use(Inputs=[name for key, name in names.items() if key in inputs])
+        # The sites' column is compared with the inputs, to find a copy of it.
+        compared = {name_key(config.data.site or "")}
+        self._kept_out = {key for key in names if not Task.uses_column(self, key)} - compared
+
+    @property
+    def _rounds(self) -> str:
+        return f"{'at most ' * (self.config.method.learner == 'additive')}{self.config.train.rounds} rounds"
+
+    def tables(self) -> list[Table]:
+        return [self._files.raw.table]
 
     def prepare(self) -> None:
         raw = self._files.raw
@@ -64,30 +78,97 @@ class Fit(Task):
             with reading_progress(True) as progress:
                 read_ahead(self.config, raw.container, raw.pictures, progress)
 
-    def check(self, request: Request, arguments: Arguments) -> None:
-        super().check(request, arguments)
-        for column in (*arguments.get("columns", ()), *arguments.get("originals", ())):
-            if name_key(column) in self._kept_out:
-                raise Refusal(f"This site keeps out {column!r} (data.drop), which the job uses.")
-        if request is TRAIN and arguments["factors"] and not registry.method_of(self.config.method.name).reweights():
-            raise Refusal("The coordinator reweighted the sites, which this job's method does not do.")
+    def restart(self) -> str:
+        if not self._unused:
+            self._set_up(self.config, self.folder)
+        self._unused, table = False, self._files.raw.table
+        return hashlib.sha256(repr([readers.digest(file, table) for file in table.files]).encode()).hexdigest()
+
+    def accumulates(self, broadcast: Request) -> bool:
+        return broadcast.setup or broadcast in self._schema_requests
+
+    def uses_column(self, column: str) -> bool:
+        """A column that only other sites have is no secret here, and its absence is reported later."""
+        return name_key(column) not in self._kept_out
 
     def handle(self, name: str, arguments: Arguments) -> Response:
-        response = (Dispatcher(self._handover) if name == HAND_OVER.name else self._parts).handle(name, arguments)
+        response = super().handle(name, arguments)
         for reason in (Diagnostic(**why) for why in response.get("failure", {}).values()):
             say(f"In this round the site {reason}.")
-            response["failure"] = {self._site: asdict(reason.redacted())}
+            response["failure"] = {self.site: asdict(reason.redacted())}
         return response
 
-    def save(self, folder: Path) -> dict[str, Any]:
-        return self._handover.save(folder, self.config, self._site, self._files.dataset)
+    def start_again(self, attempt: Count) -> None:
+        """Like any broadcast, this makes the requests after it new ones, which other sites may sum."""
+
+    def finish(self) -> None:
+        self._summary, self._predictor = self._handover.save(self.folder, self.config)
+        self.results = {"all sites": self._summary["all_sites"]["test"], "this site": self._summary["test"]}
+
+    def conclude(self) -> None:
+        if getattr(self.config.method, "alone", False):
+            from afed_lightning.jobs import alone
+
+            self._summary["alone"] = alone.compare(self.config, self._files.dataset, self.site, self._predictor)
+            write_json(self.folder / SUMMARY, self._summary)
+            say(self._summary["alone"]["message"])
+
+    def _set_up(self, config: Config, state: Path) -> None:
+        """Start afresh. The worker saves its own state in the folder `state`."""
+        self._files = files = Preprocessor(config, name=self.site, real=True)
+        worker = registry.learner_for(config).worker(lambda: files.dataset, self.site, self._runtime, state)
+        self._handover = Handover(worker)
+        self.dispatcher = Dispatcher(self._handover, files, worker, self)
 
 
-def _columns(files: Preprocessor) -> dict[str, list[str]]:
-    """This reads the site's file, so that a fault in it shows before the site agrees."""
-    data, names = files.raw.data, files.raw.table.names
-    named = {"Label": data.label, "Unit": data.unit, "Time": data.time, "Pictures": data.image}
-    columns = {use: [column] for use, column in named.items() if column} | {"Groups": data.sensitive}
-    apart = [*filter(None, named.values()), *data.drop, *([] if data.sensitive_as_feature else data.sensitive)]
-    others = names.keys() - map(name_key, [*apart, files.config.data.site or ""])
-    return columns | ({"Inputs": [names[key] for key in names if key in others]} if data.kind == "table" else {})
+class Validate(Fit):
+    """A fit for each fold, under one consent. The site gets the evaluation of all folds, and no model."""
+
+    extras = {"folds": Annotated[int, Ge(2)]}  # noqa: RUF012
+
+    def __init__(self, job: Job, site: str, config: Config, folder: Path) -> None:
+        super().__init__(job, site, config, folder)
+        self.runs = job.settings["folds"]
+        self.purpose = (
+            f"Cross-validate {self.config.method.name} in {self.runs} folds, each in {self._rounds}. This site gets "
+            "the evaluation, and no model."
+        )
+        self.requests = (FOLD, *(request for request in self.requests if request is not HAND_OVER), VALIDATION)
+
+    def admit_adopt_fold(self, fold: int) -> None:
+        if fold > self.runs:
+            raise BadRequest(f"The job has {self.runs} folds.")
+
+    def adopt_fold(self, fold: Annotated[int, Ge(1)]) -> None:
+        self.run = f"fold-{fold}"
+        (self.folder / self.run).mkdir(exist_ok=True)
+        self._set_up(
+            replace(self.config, data=replace(self.config.data, fold=[fold, self.runs])), self.folder / self.run
+        )
+
+    def adopt_validation(self, validation: dict[str, Any]) -> None:
+        self.results = {"all sites": validation}
+
+    def accumulates(self, broadcast: Request) -> bool:
+        return broadcast is FOLD or super().accumulates(broadcast)
+
+    def finish(self) -> None:
+        if not hasattr(self, "results"):
+            raise TrainingError("The coordinator ended the job without sending the evaluation.")
+        write_json(self.folder / VALIDATION_FILE, self.results["all sites"])
+
+    def conclude(self) -> None:
+        """There is no joint model to compare with."""
+
+
+def _schema_requests(config: Config) -> list[Request]:
+    """Only those that this job has a use for, so that the consent lists nothing else."""
+    data, images = config.data, config.data.kind == "images"
+    needed = {
+        data_requests.COUNT_DEPTHS: images,
+        data_requests.SUM_FEATURES: images and bool(config.model.backbone),
+        data_requests.SUM_WEIGHTS: bool(data.weight),
+        data_requests.COUNT_UNITS: data.unit_split == "counts" if data.unit else images and bool(data.as_format),
+    }
+    requests = data_requests.AT_REAL_SITES if config.privacy.epsilon is None else data_requests.UNDER_PRIVACY
+    return [request for request in requests if needed.get(request, True)]

@@ -1,0 +1,140 @@
+"""Whole jobs in one process: each command runs in a thread, and a mailbox in memory stands in for FLARE.
+
+Everything above `sites/cell.py` is the real code: keys, consent, policy, masks, logs and ledgers.
+"""
+
+import io
+import secrets
+import sys
+import threading
+import traceback
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from afed_lightning.cli import main
+from afed_lightning.federation.wire import from_bytes
+from afed_lightning.sites.keys import COORDINATOR
+from afed_lightning.sites.roster import identity
+from tests.sites.consortium import THREE, Offices, Running
+
+_SPEAKER = threading.local()
+
+
+class Killed(BaseException):
+    """Ends a command's thread. Nothing that it sends from then on arrives."""
+
+
+class Rehearsal(Offices):
+    """`on_send(recipient, message)` is called on the coordinator's thread, before each message that it sends."""
+
+    def __init__(self, folder, sites=THREE, sizes=(400, 300, 260, 200)):
+        super().__init__(folder, sites, sizes)
+        self.on_send = lambda site, message: None
+        #: By peer: its site or the coordinator, what receives its messages, and its command.
+        self._cells, self._commands = {}, []
+        for name in ("stdout", "stderr", "stdin"):
+            self.enter_context(patch.object(sys, name, _OfThread(getattr(sys, name), name)))
+        for module in ("member", "transport"):
+            self.enter_context(patch(f"afed_lightning.sites.{module}.open_cell", self._open_cell))
+        self.enter_context(patch("afed_lightning.sites.member.diagnose", lambda *_: None))
+        self.callback(self._end_all)
+
+    def afed(self, *arguments, typed=None):
+        self._commands.append(command := _Command([*map(str, arguments)], typed))
+        command.start()
+        return _Running(command)
+
+    def kill(self, name):
+        """Cut off a site, or the coordinator, without a last word."""
+        for peer, (site, receive, command) in list(self._cells.items()):
+            if site == name:
+                command.killed = True
+                self._disconnect(peer)
+                if command is threading.current_thread():
+                    raise Killed
+                receive(COORDINATOR, b"no message")
+
+    @contextmanager
+    def _open_cell(self, address, roster, certificate, key, receive):
+        site, command = roster.site_of(certificate.public_key()) or COORDINATOR, threading.current_thread()
+        name = site if site == COORDINATOR else f"{identity(certificate.public_key())}_{secrets.token_hex(8)}"
+
+        def send(peer, content):
+            if name == COORDINATOR and peer in self._cells and not command.killed:
+                self.on_send(self._cells[peer][0], from_bytes(content))
+            if command.killed and command is threading.current_thread():
+                raise Killed
+            if cell := self._cells.get(peer):
+                cell[1](name, content)
+
+        def receive_as_command(peer, content):
+            # The hub speaks on whichever thread delivers a message, and those lines are the coordinator's.
+            before, _SPEAKER.command = getattr(_SPEAKER, "command", None), command
+            try:
+                receive(peer, content)
+            finally:
+                _SPEAKER.command = before
+
+        command.receiver = getattr(receive, "__self__", None)
+        self._cells[name] = site, receive_as_command, command
+        try:
+            yield send
+        finally:
+            self._disconnect(name)
+
+    def _disconnect(self, name):
+        if self._cells.pop(name, None):
+            for peer, (_, receive, _) in list(self._cells.items()):
+                if COORDINATOR in (name, peer):
+                    receive(name, None)
+
+    def _end_all(self):
+        def interrupt():
+            raise Killed
+
+        for command in self._commands:
+            command.killed = True
+        for site, _, command in list(self._cells.values()):
+            if site == COORDINATOR:
+                command.receiver.interrupt = interrupt
+            else:
+                self.kill(site)
+        for command in self._commands:
+            command.join(60)
+
+
+class _Command(threading.Thread):
+    def __init__(self, arguments, typed):
+        super().__init__(daemon=True)
+        self.arguments, self.killed, self.exitcode = arguments, False, None
+        self.stdin, self.stdout = io.StringIO(typed), io.StringIO()
+        self.stderr = self.stdout
+
+    def run(self):
+        try:
+            self.exitcode = main(self.arguments)
+        except Killed:
+            self.exitcode = -9
+        except BaseException:
+            traceback.print_exc()
+            self.exitcode = 70
+
+
+class _Running(Running):
+    def __init__(self, command):
+        self.process = command
+
+    @property
+    def output(self):
+        return self.process.stdout.getvalue()
+
+
+class _OfThread:
+    """A standard stream, of which each command has its own."""
+
+    def __init__(self, usual, name):
+        self._usual, self._name = usual, name
+
+    def __getattr__(self, attribute):
+        command = getattr(_SPEAKER, "command", None) or threading.current_thread()
+        return getattr(getattr(command, self._name, self._usual), attribute)
