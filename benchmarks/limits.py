@@ -52,6 +52,12 @@ def promise(data: Path) -> Iterator[Case]:
         yield Case("a promise on 3,000 rows", seed, [ACS, keys], *sampled(acs(data), 3000, seed))
 
 
+def scorecard(data: Path) -> Iterator[Case]:
+    for case in promise(data):
+        keys = {"method.name": "scorecard", "method.alone": False}
+        yield case._replace(label=f"scorecard, {case.label}", layers=[*case.layers, keys])
+
+
 def separate(data: Path) -> Iterator[Case]:
     for seed in range(3):
         keys = {"data.separate": True, "method.budget": 0.03}
@@ -62,7 +68,7 @@ def small(data: Path) -> Iterator[Case]:
     for seed in range(3):
         rng, (rows, unseen) = np.random.default_rng(seed), sampled(acs(data), 10_000, seed)
         for groups in (20, 50):
-            drawn = [own.assign(team=rng.integers(groups, size=len(own)).astype(str)) for own in (rows, unseen)]
+            drawn = [part.assign(team=rng.integers(groups, size=len(part)).astype(str)) for part in (rows, unseen)]
             keys = {"data.sensitive": "team", "data.categorical": [*ACS["data.categorical"], "team"]}
             yield Case(f"{groups} random groups", seed, [ACS, keys, {"method.budget": 0.05}], *drawn)
         mistyped = rows.assign(SEX=[11, 22, 22, 3, *rows.SEX[4:]])
@@ -109,7 +115,7 @@ def steered(data: Path) -> Iterator[Case]:
 
 
 STUDIES: dict[str, Callable[[Path], Iterator[Case]]] = {
-    study.__name__: study for study in (promise, separate, small, hmda, sites, adult, steered)
+    study.__name__: study for study in (promise, scorecard, separate, small, hmda, sites, adult, steered)
 }
 
 
@@ -119,20 +125,26 @@ def measure(case: Case, folder: str) -> dict[str, Any]:
         *case.layers, {"seed": case.seed, "out": folder, "wandb.mode": "disabled"}, data=case.rows, progress=False
     )
     seconds = time.process_time() - started
-    found = result.summary["test"] if case.unseen is None else result.model.evaluate(case.unseen)
-    line = {"label": case.label, "seed": case.seed, "accuracy": found["accuracy"]}
+    evaluation = result.summary["test"] if case.unseen is None else result.model.evaluate(case.unseen)
+    line = {"label": case.label, "seed": case.seed, "accuracy": evaluation["accuracy"]}
     # The limit's own figure leaves out the groups that were named as too small.
-    line |= {f"gap_{limit['attribute']}" if limit["attribute"] else "gap": limit["value"] for limit in found["limits"]}
+    line |= {
+        f"gap_{limit['attribute']}" if limit["attribute"] else "gap": limit["value"] for limit in evaluation["limits"]
+    }
     if case.label.startswith("opposed"):
-        line |= {"gap": found["dp_gap"], "gap_site": max(site["dp_gap"] for site in found["by_site"])}
-    if result.config.method.name == "budget":
+        line |= {"gap": evaluation["dp_gap"], "gap_site": max(site["dp_gap"] for site in evaluation["by_site"])}
+    if result.config.method.whole_front:
         free = (
             result.summary["rule"]["unconstrained"]
             if case.unseen is None
             else result.model.evaluate(case.unseen, budget=1)
         )
         line["unconstrained"] = free["accuracy"]
-    return line | {"verdict": found["limits"][0]["verdict"], "collapsed": found["collapsed"], "cpu_seconds": seconds}
+    return line | {
+        "verdict": evaluation["limits"][0]["verdict"],
+        "collapsed": evaluation["collapsed"],
+        "cpu_seconds": seconds,
+    }
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
     python benchmarks/predict.py [RUN]...
 
-With no run it trains the default Adult model first. A tenth of the rows shows whether memory grows with them.
+With no run it first trains the default Adult model and a scorecard.
+A tenth of the rows shows whether memory grows with them.
 """
 
 import os
@@ -15,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from afed_lightning.config import DataConfig
-from afed_lightning.data.sets import adult
+from afed_lightning.data import sets
 
 ROWS = 1_000_000
 
@@ -42,9 +43,10 @@ def with_pandas(rows: Path, predictions: Path) -> tuple[float, float]:
 
 def main(folder: Path, runs: list[str]) -> None:
     if not runs:
-        runs = [str(folder / "run")]
-        afed("fit", "--config", "adult", "--wandb.mode", "disabled", "--out", runs[0])
-    table = adult.read(DataConfig(name="adult"), 0).table
+        runs = [str(folder / method) for method in ("afed_gan", "scorecard")]
+        for run in runs:
+            afed("fit", "--config", "adult", "--method.name", Path(run).name, "--wandb.mode", "disabled", "--out", run)
+    table = sets.read(DataConfig(name="adult"), 0).table
     tenth = pd.DataFrame({name: table[name].text.take(table[name].codes).to_pandas() for name in table.names.values()})
     tenth = tenth.sample(ROWS // 10, replace=True, random_state=0)
     tenth.to_csv(folder / "tenth.csv", index=False)

@@ -1,3 +1,4 @@
+import io
 import json
 from itertools import product
 from pathlib import Path
@@ -13,6 +14,7 @@ from afed_lightning import load
 from afed_lightning.cli import main
 from afed_lightning.data.spelling import value_key
 from afed_lightning.learners.onnx import Graph, lookup
+from tests.serving import serve_file
 from tests.training import applicants, train
 
 STORED = Path(__file__).parents[1] / "fixtures/format-1"
@@ -26,14 +28,7 @@ def exported(run, folder, *options):
 
 
 def serve(session, rows):
-    """The lines of the manual."""
-    feed = {
-        column.name: rows[column.name].to_numpy(float)
-        if column.type == "tensor(double)"
-        else rows[column.name].astype("string").fillna("").to_numpy(object)
-        for column in session.get_inputs()
-    }
-    score, index = session.run(["score", "prediction"], feed)
+    score, index = serve_file(session, io.StringIO(rows.to_csv(index=False)))
     return score, np.array(json.loads(session.get_modelmeta().custom_metadata_map["classes"]))[index]
 
 
@@ -53,18 +48,19 @@ def test_a_stored_model_is_served_as_it_predicts_with_gaps_and_new_categories(tm
 
 
 @pytest.mark.parametrize("numeric", ["bins", "standard"])
-def test_dates_codes_missing_flags_and_a_column_named_score_are_served(tmp_path, numeric):
+def test_dates_codes_gaps_a_category_named_na_and_a_column_named_score_are_served(tmp_path, numeric):
     rows = applicants()
     days = np.arange(len(rows)) * 7 % 300 + 18_000
     rows = rows.assign(day=pd.to_datetime(days, unit="D"), code=days % 3 * 1000.0, score=rows.skill.where(days % 5 > 0))
     rows["degree"] = rows.degree.where(days % 7 > 0)
+    rows["country"], rows["start"] = np.array(["NA", "ZA", "DE"])[days % 3], rows.day.dt.strftime("%d/%m/%Y")
+    rows["rent"] = [f"{day * 1.25:,.2f} €".translate(str.maketrans(",.", ".,")) for day in days]
     keys = {"method.name": "fedavg", "data.numeric": numeric, "data.categorical": ["code"]}
     model = train(tmp_path / "run", keys, data=rows).model
-    given = rows.assign(day=days).rename(columns={"score": "score (input)"})
-    assert_same(serve(exported(tmp_path / "run", tmp_path), given), model.predict(rows))
+    assert_same(serve(exported(tmp_path / "run", tmp_path), rows), model.predict(rows))
 
 
-def test_a_picture_model_is_served_as_it_predicts(tmp_path):
+def test_an_image_model_is_served_as_it_predicts(tmp_path):
     session = exported(STORED / "pictures", tmp_path)
     (pictures,) = session.get_inputs()
     files = sorted((STORED / "swatches").iterdir()) * 3
@@ -95,7 +91,10 @@ def test_the_exported_lookup_takes_each_spelling_for_what_predict_does():
     ]
     codes = ["1", "TRUE", "false", "0", "007", "-3", "1,000", "12000.0", "1.5", "10", "?", "NaN", "N/A"]
     keys = dict.fromkeys([*map(value_key, words + codes), *(f"kind {n}" for n in range(300))])
-    numbers, graph = {key: number for number, key in enumerate(keys, start=1)}, Graph("inner")
+    numbers, graph = (
+        {key: number for number, key in enumerate(keys, start=1)},
+        Graph(load(STORED / "run").predictor.schema, {}),
+    )
     text = onnx.helper.make_tensor_value_info("text", onnx.TensorProto.STRING, [None])
     number = onnx.helper.make_tensor_value_info(lookup(graph, "text", numbers), onnx.TensorProto.INT64, [None])
     whole = onnx.helper.make_graph(graph.nodes, "lookup", [text], [number])

@@ -124,7 +124,7 @@ class Layout:
             return cls(features=schema.shape[0])
         bins, fewest = _bins_that_fit(schema, config), config.data.min_count
         terms = [
-            replace(_binned(position, column, bins, _CATEGORIES_PER_BIN * bins, fewest), sign=signs[position])
+            replace(binned(position, column, bins, _CATEGORIES_PER_BIN * bins, fewest), sign=signs[position])
             for position, column in enumerate(schema.inputs)
         ]
         return cls(terms, 1, BaseScale.of(schema.base)) if schema.base else cls(terms)
@@ -200,7 +200,7 @@ class Layout:
 
 def coarse(schema: Schema, position: int, fewest: int) -> Term:
     """An input in the few bins with which it joins a pair."""
-    return _binned(position, schema.inputs[position], _PAIR_BINS, _PAIR_BINS, fewest)
+    return binned(position, schema.inputs[position], _PAIR_BINS, _PAIR_BINS, fewest)
 
 
 def pair(first: Term, second: Term, rows: np.ndarray, fewest: int) -> Term:
@@ -208,6 +208,21 @@ def pair(first: Term, second: Term, rows: np.ndarray, fewest: int) -> Term:
     bins = _pooled(rows, len(rows), fewest)
     counts = np.bincount(bins, rows).astype(int)
     return Term([*first.columns, *second.columns], [*first.parts, *second.parts], bins.tolist(), counts.tolist())
+
+
+def intervals(column: Numeric, parts: list[int]) -> list[tuple[float, float, list[int]]]:
+    """Each bin of a number as its least value, the value at which it ends, and its slots."""
+    edges = [-np.inf, *column.edges, np.inf]
+    runs = np.split(np.arange(len(parts) - 1), np.flatnonzero(np.diff(parts[:-1])) + 1)
+    return [(edges[slots[0]], edges[slots[-1] + 1], slots.tolist()) for slots in runs]
+
+
+def edge_text(column: Numeric, value: float) -> str:
+    """An edge with all its digits, or as a date with the first whole second that reaches it."""
+    if column.notation.type == "date" and math.isfinite(value):
+        moment = np.datetime64(math.ceil(round(value * 86_400, 3)), "s")
+        return str(moment).removesuffix("T00:00:00").replace("T", " ")
+    return repr(float(value)).removesuffix(".0")
 
 
 def _signs(inputs: Sequence[Input], config: Config) -> list[int]:
@@ -242,7 +257,7 @@ def _bins_that_fit(schema: Schema, config: Config) -> int:
     return 2
 
 
-def _binned(position: int, column: Input, bins: int, categories: int, fewest: int) -> Term:
+def binned(position: int, column: Input, bins: int, categories: int, fewest: int) -> Term:
     """At most so many `bins` in order and so many `categories`. None holds some rows but fewer than `fewest`."""
     counts = np.array(column.counts).clip(min=0)
     in_order, others = np.split(counts, [column.ordered_slots])
@@ -254,6 +269,9 @@ def _binned(position: int, column: Input, bins: int, categories: int, fewest: in
     else:
         rest = ordered + _pooled(others, categories, fewest)
     parts = np.concatenate([parts, rest])
+    if ordered and in_order.sum() < fewest <= others.sum():
+        # Too few values are in order for a bin, so they join the commonest of the rest.
+        parts, ordered = np.concatenate([np.full(len(in_order), rest[others.argmax()]), rest]) - ordered, 0
     rows = np.bincount(parts, counts).astype(int).tolist()
     return Term([position], [parts.tolist()], list(range(len(rows))), rows, ordered)
 
@@ -262,7 +280,7 @@ def _merged(counts: np.ndarray, bins: int, fewest: int) -> np.ndarray:
     """Each slot's bin, for at most so many bins of neighbours. A slot that would fill a bin gets one to itself."""
 
     def cut(size: int) -> np.ndarray:
-        starts, held, left = [], 0, counts.sum()
+        starts, held, left = [], 0, int(counts.sum())
         for count in counts.tolist():
             starts.append(held >= fewest and left >= fewest and max(held, count) >= size)
             held, left = count + held * (not starts[-1]), left - count

@@ -19,7 +19,7 @@ from afed_lightning.learners.additive.layout import Layout, Term
 _INTERCEPT, _SLOPE, _WALK, _OFFSETS, _MISSING, _CATEGORIES, _PAIR = 1e-6, 30.0, 10.0, 300.0, 3.0, 8.0, 30.0
 #: Of an existing model's score, and of a backbone's features, for each feature.
 _BASE, _FEATURES = 0.1, 0.25
-_SMOOTHING_UPDATES = 3
+_SMOOTHING_UPDATES = 2
 _PAIR_PRECISIONS = np.array([5.0, 25.0, 125.0])
 
 
@@ -28,14 +28,14 @@ class Prior:
     """What is believed of the points before any row is seen.
 
     Attributes:
-        basis: T, [cells, unknowns]. Every term is centred on its training rows.
+        blocks: Those on the diagonal of T. Every term is centred on its training rows.
         group: Each unknown's group, [unknowns].
         start: Each group's first precision λ⁰, [groups].
         differences: D, [constraints, cells], such that Dβ ≥ 0 says that every monotone column holds.
         term: Each unknown's term, or -1, [unknowns].
     """
 
-    basis: sparse.csr_array
+    blocks: list[np.ndarray]
     group: np.ndarray
     start: np.ndarray
     differences: sparse.csr_array
@@ -56,13 +56,29 @@ class Prior:
             constrained = term.ordered if term.sign and not base_alone else 1
             steps.append(sparse.csr_array(term.sign * np.diff(np.eye(constrained, bins), axis=0)))
         terms, sizes, start = map(np.array, zip(*groups, strict=True))
-        basis, differences = (sparse.csr_array(sparse.block_diag(parts)) for parts in (blocks, steps))
-        basis.eliminate_zeros()
-        return cls(basis, np.arange(len(sizes)).repeat(sizes), start, differences, terms.repeat(sizes))
+        differences = sparse.csr_array(sparse.block_diag(steps))
+        return cls(blocks, np.arange(len(sizes)).repeat(sizes), start, differences, terms.repeat(sizes))
+
+    def points(self, unknowns: np.ndarray) -> np.ndarray:
+        """T·unknowns: [unknowns, ...] → [cells, ...]."""
+        return _block_product(self.blocks, unknowns)
+
+    def pulled_back(self, sums: np.ndarray) -> np.ndarray:
+        """Tᵀ·sums: [cells, ...] → [unknowns, ...]."""
+        return _block_product([block.T for block in self.blocks], sums)
+
+    def information(self, hessian: np.ndarray) -> np.ndarray:
+        """TᵀHT, [unknowns, unknowns]."""
+        return self.pulled_back(self.pulled_back(hessian).T)
 
     def penalty(self, unknowns: np.ndarray, precision: np.ndarray) -> np.ndarray:
         """½ Σ λu² for each column of `unknowns` [unknowns, models]. `precision` is λ, [groups]."""
         return precision[self.group] @ np.square(unknowns) / 2
+
+
+def _block_product(blocks: list[np.ndarray], right: np.ndarray) -> np.ndarray:
+    parts = np.split(right, np.cumsum([block.shape[1] for block in blocks[:-1]], dtype=int))
+    return np.concatenate([block @ part for block, part in zip(blocks, parts, strict=True)])
 
 
 def _shapes(term: Term) -> Iterator[tuple[np.ndarray, float]]:
@@ -85,13 +101,16 @@ class Posterior:
 
     Args:
         prior: The basis and its groups.
-        information: TᵀHT, [unknowns, unknowns], from `information`.
+        information: TᵀHT, [unknowns, unknowns].
         precision: λ, [groups].
     """
 
     def __init__(self, prior: Prior, information: np.ndarray, precision: np.ndarray) -> None:
         self.prior, self.precision = prior, precision
-        self._factor = linalg.cholesky(information + np.diag(precision[prior.group]), lower=True, check_finite=False)
+        # A is symmetric, so its transpose is A in the order in which LAPACK can factor it in place.
+        matrix = information.copy().T
+        matrix[np.diag_indices_from(matrix)] += precision[prior.group]
+        self._factor = linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """A⁻¹·right, for [unknowns, ...]."""
@@ -116,33 +135,32 @@ class Posterior:
 
         The multipliers ν ≥ 0 minimise ½νᵀCA⁻¹Cᵀν + νᵀCu, which is a non-negative least squares problem.
         """
-        constraints = self.prior.differences @ self.prior.basis
-        if (constraints @ unknowns >= 0).all():
+        if (self.prior.differences @ self.prior.points(unknowns) >= 0).all():
             return unknowns
         from scipy.optimize import nnls
 
-        pulls = self.solve(constraints.T.toarray())
+        constraints = self.prior.pulled_back(self.prior.differences.T.toarray()).T
+        pulls = self.solve(constraints.T)
         factor = linalg.cholesky(constraints @ pulls, lower=True)
         target = -linalg.solve_triangular(factor, constraints @ unknowns, lower=True)
         return unknowns + pulls @ nnls(factor.T, target, maxiter=30 * len(target))[0]
 
-    def errors(self) -> np.ndarray:
-        """Each cell's standard error, [cells]: the root of the diagonal of V = TA⁻¹Tᵀ."""
-        return np.linalg.norm(self.prior.basis @ self._root.T, axis=1)
+    def covariance(self) -> np.ndarray:
+        """V = TA⁻¹Tᵀ, [cells, cells]."""
+        return self.prior.points(self.prior.points(self._inverse).T)
 
     def regressions(self, sums: np.ndarray) -> np.ndarray:
         """V·XᵀWc, the additive fit of a value c among the rows that W favours. Both are [cells, values]."""
-        return self.prior.basis @ self.solve(self.prior.basis.T @ sums)
+        return self.prior.points(self.solve(self.prior.pulled_back(sums)))
 
     def without(self, unknowns: np.ndarray, left_out: np.ndarray) -> np.ndarray:
-        """The most probable u whose entries J, a mask, are 0: u − A⁻¹[:, J]·A⁻¹[J, J]⁻¹·u[J]."""
-        covariance = self._root.T @ self._root[:, left_out]
-        return ~left_out * (unknowns - covariance @ np.linalg.solve(covariance[left_out], unknowns[left_out]))
+        """The nearest u, in A's metric, whose entries J (a mask) are 0: u − A⁻¹[:, J]·A⁻¹[J, J]⁻¹·u[J]."""
+        columns = self._inverse[:, left_out]
+        return ~left_out * (unknowns - columns @ np.linalg.solve(columns[left_out], unknowns[left_out]))
 
-
-def information(prior: Prior, hessian: np.ndarray) -> np.ndarray:
-    """TᵀHT, [unknowns, unknowns]."""
-    return prior.basis.T @ (prior.basis.T @ hessian).T
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return self._root.T @ self._root
 
 
 def newton_step(
@@ -160,8 +178,8 @@ def newton_step(
     Returns:
         The step Δ [unknowns], the new λ, and the Newton decrement ΔᵀAΔ, which is twice the loss that Δ should save.
     """
-    curvature = information(prior, hessian)
-    target = curvature @ unknowns + prior.basis.T @ gradient
+    curvature = prior.information(hessian)
+    target = curvature @ unknowns + prior.pulled_back(gradient)
     posterior = Posterior(prior, curvature, precision)
     for _ in range(_SMOOTHING_UPDATES):
         posterior = Posterior(prior, curvature, posterior.smoothed(posterior.solve(target)))

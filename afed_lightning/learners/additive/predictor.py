@@ -1,5 +1,6 @@
 """A saved scorecard: its predictions, its exact reasons, and its table in words."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,8 @@ from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 from afed_lightning.errors import InputError
 from afed_lightning.fairness.decision import Decision
-from afed_lightning.learners.additive.layout import Layout, Term
+from afed_lightning.learners.additive.export import FORMS
+from afed_lightning.learners.additive.layout import Layout, Term, edge_text, intervals
 from afed_lightning.learners.additive.scorecard import Scorecard
 from afed_lightning.learners.predictor import Predictor
 
@@ -99,9 +101,7 @@ class ScorecardPredictor(Predictor):
         ]
 
     def export(self, suffix: str) -> bytes:
-        from afed_lightning.learners.additive.export import exported
-
-        return exported(self, suffix)
+        return FORMS[suffix](self)
 
     def _lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
         layout = self.scorecard.layout
@@ -126,43 +126,39 @@ class ScorecardPredictor(Predictor):
             yield term.parts[0][slots[0]], line | {"in_order": slots[0] < column.ordered_slots}
 
     def _pair_lines(self, term: Term) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Cells that are too thin for points of their own share a bin, and their rows are not given."""
-        columns, shared = [self.schema.inputs[i] for i in term.columns], np.bincount(term.bins) > 1
-        names = map(_names_of_parts, columns, term.parts)
-        for bin, parts in zip(term.bins, product(*names), strict=True):
+        """A line that shares its bin with others, as thin cells do, does not give its rows."""
+        columns = [self.schema.inputs[i] for i in term.columns]
+        cells = [
+            (term.bins[part * term.shape[1] + other_part], [value, other], bool(rows and other_rows))
+            for (value, part, rows), (other, other_part, other_rows) in product(
+                *map(_values_in_pair, columns, term.parts)
+            )
+        ]
+        sharing = Counter(bin for bin, _, possible in cells if possible)
+        for bin, parts, possible in cells:
             line = {"column": " × ".join(column.name for column in columns), "value": " × ".join(parts)}
-            yield bin, line | {"kind": "pair", "parts": list(parts), "rows": None if shared[bin] else term.rows[bin]}
-
-
-def intervals(column: Numeric, parts: list[int]) -> list[tuple[float, float, list[int]]]:
-    """Each bin of a number as its least value, the value at which it ends, and its slots."""
-    edges = [-np.inf, *column.edges, np.inf]
-    runs = np.split(np.arange(len(parts) - 1), np.flatnonzero(np.diff(parts[:-1])) + 1)
-    return [(edges[slots[0]], edges[slots[-1] + 1], slots.tolist()) for slots in runs]
+            rows = 0 if not possible else term.rows[bin] if sharing[bin] == 1 else None
+            yield bin, line | {"kind": "pair", "parts": parts, "rows": rows}
 
 
 def _values(column: Input, parts: list[int]) -> list[tuple[str, list[int]]]:
     """Each bin of a number, or each category, in words and with its slots."""
     if isinstance(column, Numeric):
-        named = [(f"[{_edge(column, a)}, {_edge(column, b)})", slots) for a, b, slots in intervals(column, parts)]
+        named = [
+            (f"[{edge_text(column, a)}, {edge_text(column, b)})", slots) for a, b, slots in intervals(column, parts)
+        ]
     else:
         named = [(name, [slot]) for slot, name in enumerate([*column.categories, OTHER])]
     return [*named, (MISSING, [column.slots - 1])]
 
 
-def _names_of_parts(column: Input, parts: list[int]) -> list[str]:
-    """Each part's values. The part of the rare categories is named for them, and lists no category."""
-    names: dict[int, list[str]] = {part: [] for part in range(max(parts) + 1)}
-    for value, slots in _values(column, parts):
-        names[parts[slots[0]]].append(value)
-    shown = (
-        [value for value in values if value in (OTHER, MISSING)] if OTHER in values else values
-        for values in names.values()
-    )
-    return [" | ".join(values) for values in shown]
-
-
-def _edge(column: Numeric, value: float) -> str:
-    if column.notation.type == "date" and np.isfinite(value):
-        return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00").replace("T", " ")
-    return repr(float(value)).removesuffix(".0")
+def _values_in_pair(column: Input, parts: list[int]) -> list[tuple[str, int, int]]:
+    """Each value, its part and its training rows. The many categories that share a part with the others are omitted."""
+    values = [
+        (value, parts[slots[0]], sum(column.counts[slot] for slot in slots)) for value, slots in _values(column, parts)
+    ]
+    if isinstance(column, Numeric) or parts[:-2].count(parts[-2]) < 2:
+        return values
+    *named, (_, rest, _), missing = values
+    omitted = sum(rows for _, part, rows in values[:-1] if part == rest)
+    return [*(value for value in named if value[1] != rest), (OTHER, rest, omitted), missing]

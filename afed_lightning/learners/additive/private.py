@@ -37,8 +37,9 @@ _HALVINGS = 12
 _ENOUGH = 2500
 #: Noise on a rate is worth a warning from this size on, however tight the limit.
 _NOTICEABLE = 0.01
-#: Of the whole budget, for the count that tells a scorecard whether its outcome is rare.
-_RARE_SHARE = 0.004
+#: Of the whole budget, for the count that tells a scorecard whether its outcome is rare, and for the threshold from
+#: which its search starts under a share. An outcome that is commoner than `_COMMON` spends neither.
+_RARE_SHARE, _START_SHARE, _COMMON = 0.005, 0.03, 0.2
 #: The weight of a scorecard's directions against its risk, in each gradient.
 _DIRECTIONS_WEIGHT = 0.5
 
@@ -100,18 +101,19 @@ class PrivateServer(Server):
         gains = _gains_at(decision.threshold) if decision.budget is None else np.array(decision.point["gains"])
         return {"weights": self._descent.weights, "gains": gains}
 
-    def _post_processing(self, share: float | None = None) -> PostProcessing:
-        return PostProcessing(self.config, self.schema.grouping, self.sites, Sample(self._counted[None]), share=share)
+    def _post_processing(self, threshold: float | None = None, share: float | None = None) -> PostProcessing:
+        sample = Sample(self._counted[None])
+        return PostProcessing(self.config, self.schema.grouping, self.sites, sample, threshold, share=share)
 
     def _count(self, weights: np.ndarray, gains: np.ndarray, step: int, share: float) -> np.ndarray:
         arguments = {"weights": weights, "gains": gains, "step": step, "share": share}
         counts: np.ndarray = self.transport.request(site.RULE_COUNTS, arguments)["rows"]
         return counts
 
-    def _at_share(self, weights: np.ndarray, share: float) -> Decision:
+    def _at_share(self, weights: np.ndarray, share: float, spent: float = RULE_SHARE) -> Decision:
         threshold = 0.5
         for step in range(_HALVINGS):
-            counts = self._count(weights, _gains_at(threshold), step, RULE_SHARE / _HALVINGS)
+            counts = self._count(weights, _gains_at(threshold), step, spent / _HALVINGS)
             too_many = counts[..., 1].sum() > share * counts.sum()
             threshold += (1 if too_many else -1) / 2 ** (step + 2)
         return Decision(threshold, share=share)
@@ -142,14 +144,15 @@ class PrivateScorecardServer(PrivateServer):
     def post_process(self) -> Decision:
         self.scorecard = scorecard = self._scorecard()
         risk, share, notes = self.basis.weights_of(scorecard.risk[:, None]), self.config.decision.share, []
-        if share is None:
+        if share is None and self._may_need_share:
             counts = self._count(risk, _gains_at(self._threshold), noisy.STEPS, _RARE_SHARE)
             rate = self._counted[:, 1].sum() / self._counted.sum()
             share, notes = share_for_rare(self.config, max(counts[..., 1].sum(), 0) / self._counted.sum(), float(rate))
         if not self._limited:
             decision = Decision(self._threshold) if share is None else self._at_share(risk, share)
             return replace(decision, notes=notes)
-        search = self._post_processing(share)
+        start = None if share is None else self._at_share(risk, share, _START_SHARE).threshold
+        search = self._post_processing(start, share)
 
         def count(gains: np.ndarray, step: int) -> np.ndarray:
             mix = scorecard.mix(search.threshold, costs_of(search, gains[None, None]))
@@ -162,9 +165,14 @@ class PrivateScorecardServer(PrivateServer):
     def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
         return self.scorecard.saved()
 
+    @property
+    def _may_need_share(self) -> bool:
+        return self.config.decision.share is not None or self._counted[:, 1].sum() < _COMMON * self._counted.sum()
+
     @cached_property
     def _descent(self) -> Descent:
-        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE - _RARE_SHARE
+        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE * (self._limited or self._may_need_share)
+        share -= self._may_need_share * (_RARE_SHARE + _START_SHARE * self._limited)
         weight = _DIRECTIONS_WEIGHT * self._limited
         return Descent(self.transport, self.basis, self._counted, self.config.train.rounds, share, weight)
 

@@ -114,6 +114,9 @@ def share_for_rare(config: Config, selected: float, rate: float) -> tuple[float 
 
 
 def costs_of(search: "PostProcessing", gains: np.ndarray) -> np.ndarray:
-    """What the limits charge for selecting each kind of row, as log-odds near the threshold: [candidates, kinds]."""
-    slope = np.ptp(search.utility) * search.threshold * (1 - search.threshold)
-    return search.costs(gains).reshape(len(gains), -1) / slope
+    """What the limits charge for selecting each kind of row, in log-odds: [candidates, kinds].
+
+    The utility's slope in the logit is 2t(1 − t) at a threshold t. Any scale gives the same tables, but that of a rare
+    outcome would make the search's first steps far too long, so it is always that of t = ½.
+    """
+    return 2 * search.costs(gains).reshape(len(gains), -1)

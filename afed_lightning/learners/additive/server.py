@@ -20,7 +20,7 @@ from afed_lightning.federation.requests import Request, Response
 from afed_lightning.federation.transport import Transport
 from afed_lightning.learners.additive import site
 from afed_lightning.learners.additive.layout import MOST_UNKNOWNS, ROWS_PER_CELL, Layout, Term, coarse, pair
-from afed_lightning.learners.additive.newton import Posterior, Prior, information, newton_step, pair_evidence
+from afed_lightning.learners.additive.newton import Posterior, Prior, newton_step, pair_evidence
 from afed_lightning.learners.additive.scorecard import Scorecard, costs_of, plain_threshold, share_for_rare
 from afed_lightning.learners.base import Server
 from afed_lightning.learners.evaluation import axes_of
@@ -31,12 +31,15 @@ from afed_lightning.metrics.scores import EDGES, threshold_for
 
 #: A full Newton step can overshoot, as with a rare outcome and strong indicators. These lengths are compared.
 _LENGTHS = np.array([1, 0.5, 0.25, 0.1])
-#: The Newton decrements below which the pairs are chosen, and below which the fit ends with one more step.
-_ROUGH, _CONVERGED = 30.0, 1.0
+#: The Newton decrement, over the loss, below which the pairs are chosen, and below which the next step is the last.
+_ROUGH, _CONVERGED = 0.02, 0.002
 _LEAST_EVIDENCE = 3.0
+_REFITTING_STEPS = 2
+#: With fewer training rows than this for each cell, the directions fit them better than they would new rows.
+_ROWS_TO_TRUST = 30
 _WITHOUT = (
     "Each line is the scorecard with no limit and one column left out, on the training rows. The other columns' points "
-    "were fitted again by one Newton step, so train with data.drop to confirm a choice."
+    "were fitted again in a few steps, with the same bins and pairs. Train with data.drop to confirm a choice."
 )
 
 
@@ -47,9 +50,10 @@ class _Fit(NamedTuple):
     unknowns: np.ndarray
     step: np.ndarray
     precision: np.ndarray
-    #: Whether pairs are still to be chosen, and whether the fit has ended.
+    #: Whether pairs are still to be chosen.
     wants_pairs: np.ndarray
-    converged: np.ndarray
+    #: H from the last round. It is empty until the fit has converged.
+    last_hessian: np.ndarray
 
 
 class ScorecardServer(Server):
@@ -63,7 +67,7 @@ class ScorecardServer(Server):
         self._check_size()
         unknowns = np.eye(1, len(self.prior.group))[0] * math.log(self._by_label[1] / self._by_label[0])
         wants_pairs = np.array(config.model.pairs > 0 and not self.layout.features)
-        self.fit = _Fit(unknowns, 0 * unknowns, self.prior.start, wants_pairs, np.array(False))
+        self.fit = _Fit(unknowns, 0 * unknowns, self.prior.start, wants_pairs, np.empty(0))
         self._report: dict[str, Any] = {}
         # One thread by default: the result then repeats bit for bit, and a busy core cannot stall the others.
         self._threads = partial(ThreadpoolController().limit, limits=config.train.threads or 1)
@@ -73,7 +77,7 @@ class ScorecardServer(Server):
 
     @property
     def done(self) -> bool:
-        return bool(self.fit.converged) or super().done
+        return self.fit.last_hessian.size > 0 or super().done
 
     def step(self, sampled: list[int]) -> RoundOutcome:
         with self._threads():
@@ -86,18 +90,20 @@ class ScorecardServer(Server):
     def _step(self) -> RoundOutcome:
         fit = self.fit
         trials = fit.unknowns[:, None] + np.outer(fit.step, _LENGTHS)
-        sums = self._newton_sums(self.prior.basis @ trials)
+        sums = self._newton_sums(self.prior.points(trials))
         failures, cells = unreached(self.transport), len(self.layout)
         if best := np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision)):
             self.fit = fit._replace(step=_LENGTHS[best] * fit.step)
         else:
             step, precision, decrement = newton_step(
-                self.prior, sums["hessian"], sums["gradient"], trials[:, 0], fit.precision
+                self.prior, sums["hessian"], sums["gradient"][:, 0], trials[:, 0], fit.precision
             )
             self.fit = fit._replace(unknowns=trials[:, 0], step=step, precision=precision)
-            added = bool(fit.wants_pairs) and decrement < _ROUGH and self._add_pairs()
-            if decrement < _CONVERGED and not added:
-                self.fit = self.fit._replace(unknowns=trials[:, 0] + step, converged=np.array(True))
+            # Where the labels can be separated, the loss itself goes to 0.
+            progress = decrement / max(sums["loss"][0], 1 / _CONVERGED)
+            added = bool(fit.wants_pairs) and progress < _ROUGH and self._add_pairs()
+            if progress < _CONVERGED and not added:
+                self.fit = self.fit._replace(unknowns=trials[:, 0] + step, last_hessian=sums["hessian"])
         metrics = {f"validation_{name}": value for name, value in point_estimates(sums["validation"]).items()}
         return RoundOutcome(metrics | {"loss": float(sums["loss"][0] / self._rows), "cells": cells}, failures)
 
@@ -118,9 +124,7 @@ class ScorecardServer(Server):
             self._adopt_pairs(pairs)
 
     def _post_process(self) -> Decision:
-        if not self.fit.converged:
-            self.warnings.append(f"The fit had not converged after {self.round} rounds. Raise train.rounds.")
-        risk = self.prior.basis @ self.fit.unknowns
+        risk = self.prior.points(self.fit.unknowns)
         if self.layout.base and risk[1] <= 0:
             raise InputError(
                 f"Higher scores in model.base {self.config.model.base!r} do not go with the label "
@@ -128,9 +132,13 @@ class ScorecardServer(Server):
             )
         # Rounding leaves steps of about -1e-8 in a monotone column.
         risk = self.layout.monotone(risk[:, None])[:, 0]
-        hessian = self._newton_sums(risk[:, None])["hessian"]
-        posterior = Posterior(self.prior, information(self.prior, hessian), self.fit.precision)
-        self.scorecard = Scorecard(self.layout, risk, np.empty((len(risk), 0)), posterior.errors())
+        if not (hessian := self.fit.last_hessian).size:
+            self.warnings.append(f"The fit had not converged after {self.round} rounds. Raise train.rounds.")
+            hessian = self._newton_sums(risk[:, None])["hessian"]
+        posterior = Posterior(self.prior, self.prior.information(hessian), self.fit.precision)
+        self.scorecard = Scorecard(
+            self.layout, risk, np.empty((len(risk), 0)), np.sqrt(posterior.covariance().diagonal())
+        )
 
         decision = self._plain_decision()
         if self.schema.inputs and not self.layout.base:
@@ -190,7 +198,7 @@ class ScorecardServer(Server):
         A monotone column joins no pair, since the pair's points could undo its order.
         """
         fit = self.fit = self.fit._replace(wants_pairs=np.array(False))
-        points = self.prior.basis @ (fit.unknowns + fit.step)
+        points = self.prior.points(fit.unknowns + fit.step)
         strength = {term.columns[0]: term.rows @ points[span] ** 2 for term, span in self.layout if not term.sign}
         strongest = sorted(strength, key=lambda column: -strength[column])[: site.PAIR_CANDIDATES]
         terms = {column: self._coarse(column) for column in sorted(strongest)}
@@ -237,10 +245,10 @@ class ScorecardServer(Server):
         decision = at_share(share, histogram, selected)
         return replace(decision, notes=[*notes, *decision.notes])
 
-    def _count(self, threshold: float, costs: np.ndarray) -> np.ndarray:
+    def _count(self, threshold: float, costs: np.ndarray, leave_out: bool = False) -> np.ndarray:
         """[candidates, strata, groups + 1, label, prediction], for `costs` [candidates, kinds] in log-odds."""
-        mix = self.scorecard.mix(threshold, costs)
-        return self._request(site.COUNT_CANDIDATES, points=self.scorecard.basis, mix=mix)["counts"]
+        points, mix = self.scorecard.basis, self.scorecard.mix(threshold, costs)
+        return self._request(site.COUNT_CANDIDATES, points=points, mix=mix, leave_out=leave_out)["counts"]
 
     def _limited(self, plain: Decision, posterior: Posterior) -> Decision:
         """Fit a direction for each kind of row, among the rows near the threshold, and solve the front along them."""
@@ -248,7 +256,7 @@ class ScorecardServer(Server):
         if plain.threshold != 0.5 or self.layout.base:
             prior = Prior.of(self.layout)
             precision = prior.start if self.layout.base else self.fit.precision
-            posterior = Posterior(prior, information(prior, self._newton_sums(margin)["hessian"]), precision)
+            posterior = Posterior(prior, prior.information(self._newton_sums(margin)["hessian"]), precision)
         sums = self._request(site.GROUP_SUMS, points=margin[:, 0])
         rows, weights, squares, unit_rows = sums["moments"]
         self.scorecard = replace(
@@ -257,6 +265,9 @@ class ScorecardServer(Server):
             # Unequal weights leave fewer effective rows (Kish's design effect).
             errors=self.scorecard.errors * math.sqrt(squares.sum() / weights.sum()),
         )
+        if leave_out := self._rows < _ROWS_TO_TRUST * len(self.layout):
+            arguments = {"points": margin[:, 0], "covariance": posterior.covariance()}
+            self.transport.broadcast(site.ADOPT_COVARIANCE, arguments)
         sample = Sample(rows, weights, squares, unit_rows.sum() / rows.sum())
         search = PostProcessing(
             self.config,
@@ -268,17 +279,36 @@ class ScorecardServer(Server):
             strata=self.schema.control is not None,
         )
         decision = search.solve(
-            lambda gains: self._count(search.threshold, costs_of(search, gains)),
+            lambda gains: self._count(search.threshold, costs_of(search, gains), leave_out),
             lambda gains: Scorecard.stored(search, gains),
         )
         return replace(decision, notes=list(dict.fromkeys([*plain.notes, *decision.notes])))
+
+    def _refitted(self, posterior: Posterior, left_out: list[np.ndarray]) -> np.ndarray:
+        """u [unknowns, models] with each mask's entries at 0, by Newton steps that keep the whole model's Hessian."""
+        prior, precision = self.prior, self.fit.precision
+
+        def restricted(unknowns: np.ndarray) -> np.ndarray:
+            return np.column_stack(list(map(posterior.without, unknowns.T, left_out)))
+
+        best = trial = restricted(np.tile(self.fit.unknowns, (len(left_out), 1)).T)
+        least = np.full(len(left_out), np.inf)
+        for _ in range(1 + _REFITTING_STEPS):
+            sums = self._request(site.GRADIENT_SUMS, points=prior.points(trial))
+            loss = sums["loss"] + prior.penalty(trial, precision)
+            step = posterior.solve(prior.pulled_back(sums["gradient"]) - precision[prior.group, None] * trial)
+            # A step that raised the loss is halved.
+            better = loss < least
+            best, least = np.where(better, trial, best), np.minimum(loss, least)
+            trial = restricted(np.where(better, trial + step, (trial + best) / 2))
+        return best
 
     def _without(self, posterior: Posterior, plain: Decision) -> dict[str, Any]:
         """What leaving out each column would do to accuracy and gap, at the same threshold or the same share."""
         unknowns, columns = self.fit.unknowns, range(len(self.schema.inputs))
         terms = [[i for i, term in enumerate(self.layout.terms) if column in term.columns] for column in columns]
-        refitted = [posterior.without(unknowns, np.isin(self.prior.term, numbers)) for numbers in terms]
-        points = self.layout.monotone(self.prior.basis @ np.column_stack([unknowns, *refitted]))
+        refitted = self._refitted(posterior, [np.isin(self.prior.term, numbers) for numbers in terms])
+        points = self.layout.monotone(self.prior.points(np.column_stack([unknowns, refitted])))
         thresholds = np.full(points.shape[1], plain.threshold)
         if plain.share is not None:
             histograms = self._request(site.COUNT_SCORES, points=points[:, 1:])["histogram"]

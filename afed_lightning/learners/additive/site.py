@@ -31,6 +31,7 @@ _SUM = _FINE * _FEATURE
 #: Pairs are sought among this many columns.
 PAIR_CANDIDATES = 30
 _VALUES_AT_ONCE = 2**16
+_MOST_LEVERAGE = 0.9
 
 _Points = Annotated[np.ndarray, Array(float, "cells", low=-1e6, high=1e6)]
 _Tables = Annotated[np.ndarray, Array(float, "cells", "tables", low=-1e6, high=1e6)]
@@ -48,6 +49,8 @@ def _pair_shape(arguments: Arguments, scope: Any) -> tuple[int]:
 
 
 _KINDS = ("blocks", "groups+1", 2)
+_GRADIENT = "Its training rows' labels less their scores, summed by bin."
+_LOSS = "Its training rows' summed loss."
 _AFTER_ROUNDS = "After a scorecard's last round"
 ADOPT_OWNERS = declare("adopt_owners", "Before a scorecard's first round, in simulation", setup=True)
 NEWTON_SUMS = declare(
@@ -59,8 +62,8 @@ NEWTON_SUMS = declare(
         unit=_SUM,
         shape=lambda _, scope: (scope["cells"] * (scope["cells"] + 1) // 2,),
     ),
-    gradient=Field("Its training rows' labels less their scores, summed by bin.", unit=_SUM, shape=("cells",)),
-    loss=Field("Its training rows' summed loss, for a few lengths of the step.", unit=_FINE, shape=("tables",)),
+    gradient=Field(_GRADIENT, unit=_SUM, shape=("cells", "tables")),
+    loss=Field(_LOSS, unit=_FINE, shape=("tables",)),
     validation=Field("Its validation rows by group, label and prediction.", unit=_WEIGHT, shape=("groups+1", 2, 2)),
 )
 PAIR_SUMS = declare(
@@ -80,6 +83,12 @@ COUNT_SCORES = declare(
     _AFTER_ROUNDS,
     histogram=Field("Its training rows by score.", unit=_WEIGHT, shape=("tables", BINS)),
 )
+GRADIENT_SUMS = declare(
+    "gradient_sums",
+    _AFTER_ROUNDS,
+    gradient=Field(_GRADIENT, unit=_SUM, shape=("cells", "tables")),
+    loss=Field(_LOSS, unit=_FINE, shape=("tables",)),
+)
 GROUP_SUMS = declare(
     "group_sums",
     _AFTER_ROUNDS,
@@ -94,6 +103,7 @@ GROUP_SUMS = declare(
         shape=(4, *_KINDS),
     ),
 )
+ADOPT_COVARIANCE = declare("adopt_covariance", "After a scorecard's last round, if its rows are few for its cells")
 COUNT_CANDIDATES = declare(
     "count_candidates",
     "In the search for a scorecard's decision points",
@@ -106,8 +116,8 @@ COUNT_CANDIDATES = declare(
 ADOPT_POINTS = declare("adopt_points", "Once a scorecard's points are settled")
 
 REQUESTS = (
-    *(NEWTON_SUMS, PAIR_SUMS, ADOPT_PAIRS, COUNT_SCORES, GROUP_SUMS, COUNT_CANDIDATES, ADOPT_POINTS),
-    COUNT_PREDICTIONS,
+    *(NEWTON_SUMS, PAIR_SUMS, ADOPT_PAIRS, COUNT_SCORES, GRADIENT_SUMS, GROUP_SUMS),
+    *(ADOPT_COVARIANCE, COUNT_CANDIDATES, ADOPT_POINTS, COUNT_PREDICTIONS),
 )
 
 
@@ -118,6 +128,7 @@ class ScorecardSite(Worker):
         super().__init__(dataset, name)
         self._config = config
         self._owners: dict[str, str] = {}
+        self._leverage: np.ndarray | None = None
         self._cache: dict[Split, list[tuple[np.ndarray, Design]]] = {}
 
     @cached_property
@@ -132,20 +143,24 @@ class ScorecardSite(Worker):
         """Divide the sites that several processes hold."""
         self._owners = owners
 
-    def newton_sums(self, points: _Tables) -> Response:
-        """XᵀWX, as its upper triangle, and Xᵀ(y − p) for the first table, with the loss of each."""
-        label, cells = self.dataset().label, len(points)
-        hessian, gradient, loss = (np.zeros(shape, np.int64) for shape in ((cells, cells), cells, points.shape[1]))
+    def gradient_sums(self, points: _Tables) -> Response:
+        """Xᵀ(y − p) and the loss, for each table."""
+        gradient, loss = np.zeros(points.shape, np.int64), np.zeros(points.shape[1], np.int64)
         for rows, x in self._designs("train"):
-            logits, weight, y = x @ points, self._weights[rows], label[rows]
-            losses = weight[:, None] * (np.logaddexp(0, logits) - y[:, None] * logits)
-            loss += _whole(losses, _FINE).sum(0)
-            p, x = _sigmoid(logits[:, 0]), self._rounded(x)
-            hessian += _whole(_dense(x.T @ _scaled(x, _round(weight * p * (1 - p), _WEIGHT))), _SUM)
-            gradient += _whole(x.T @ _round(weight * (y - p), _FINE), _SUM)
+            logits, weight, y = x @ points, self._weights[rows, None], self.dataset().label[rows, None]
+            gradient += _whole(self._rounded(x).T @ _round(weight * (y - _sigmoid(logits)), _FINE), _SUM)
+            loss += _whole(weight * (np.logaddexp(0, logits) - y * logits), _FINE).sum(0)
+        return {"gradient": gradient, "loss": loss}
+
+    def newton_sums(self, points: _Tables) -> Response:
+        """The same, and for the first table the upper triangle of XᵀWX and the validation rows' counts."""
+        hessian = np.zeros((len(points), len(points)), np.int64)
+        for rows, x in self._designs("train"):
+            p, x = _sigmoid(x @ points[:, 0]), self._rounded(x)
+            hessian += _whole(_dense(x.T @ _scaled(x, _round(self._weights[rows] * p * (1 - p), _WEIGHT))), _SUM)
         validation = self._count("validation", points[:, :1], np.eye(1))[0].sum(0)
-        upper = np.tri(cells, dtype=bool).T
-        return {"hessian": hessian[upper], "gradient": gradient, "loss": loss, "validation": validation}
+        upper = np.tri(len(points), dtype=bool).T
+        return self.gradient_sums(points) | {"hessian": hessian[upper], "validation": validation}
 
     def admit_pair_sums(self, columns: list[int], **_: Any) -> None:
         if not self._config.model.pairs or len(set(columns) & set(range(len(self._coarse)))) < max(len(columns), 2):
@@ -208,11 +223,32 @@ class ScorecardSite(Worker):
             moments += _whole(_round(values, _WEIGHT) @ kind, _WEIGHT)
         return {"by_bin": by_bin.reshape(-1, *self._shape), "moments": moments.reshape(-1, *self._shape)}
 
+    def adopt_covariance(
+        self, points: _Points, covariance: Annotated[np.ndarray, Array(float, "cells", "cells", low=-1e12, high=1e12)]
+    ) -> None:
+        """Work out each training row's leverage h = W·xᵀVx on the directions, with W as in `group_sums`."""
+        self._leverage = np.zeros(len(self._weights))
+        for rows, x in self._designs("train"):
+            p, blocks = _sigmoid(x @ points), (x[start : start + 1024] for start in range(0, len(rows), 1024))
+            variance = np.concatenate([(block * (block @ covariance)).sum(1) for block in blocks])
+            self._leverage[rows] = (self._weights[rows] * p * (1 - p) * variance).clip(0, _MOST_LEVERAGE)
+
+    def admit_count_candidates(self, points: np.ndarray, leave_out: bool, **_: Any) -> None:
+        if leave_out and (self._leverage is None or points.shape[1] != 2 + np.prod(self._shape)):
+            raise BadRequest("A row can be left out only of a scorecard's directions, once their covariance is known.")
+
     def count_candidates(
-        self, points: _Tables, mix: Annotated[np.ndarray, Array(float, "tables", "candidates", low=-1e12, high=1e12)]
+        self,
+        points: _Tables,
+        mix: Annotated[np.ndarray, Array(float, "tables", "candidates", low=-1e12, high=1e12)],
+        leave_out: bool = False,
     ) -> Response:
-        """The candidates are `points @ mix`, made monotone. They travel in this form since there are few tables."""
-        return {"counts": self._count("train", points, mix)}
+        """The candidates are `points @ mix`, made monotone. They travel in this form since there are few tables.
+
+        With `leave_out`, `points` is `Scorecard.basis`, and each row is judged by the directions as they would be had
+        it taken no part in fitting them: (g − h·1ₖ) / (1 − h).
+        """
+        return {"counts": self._count("train", points, mix, self._leverage if leave_out else None)}
 
     def adopt_points(self, risk: _Points, directions: _Tables) -> None:
         self._scorecard = Scorecard(self.layout, risk, directions)
@@ -274,7 +310,9 @@ class ScorecardSite(Worker):
             values[:] = _round(values.clip(-_REACH, _REACH), _FEATURE)
         return x
 
-    def _count(self, split: Split, points: np.ndarray, mix: np.ndarray) -> np.ndarray:
+    def _count(
+        self, split: Split, points: np.ndarray, mix: np.ndarray, leverage: np.ndarray | None = None
+    ) -> np.ndarray:
         """[candidates, strata, groups + 1, label, prediction], by weight."""
         mixed = points @ mix
         repairs = self.layout.monotone(mixed) - mixed
@@ -283,6 +321,9 @@ class ScorecardSite(Worker):
         for rows, x in self._designs(split):
             margins, x_repaired = x @ points, x[:, repaired] if len(repaired) else None
             kinds, weight = self._kinds[rows], np.rint(self._weights[rows] / _WEIGHT)
+            if leverage is not None:
+                margins[np.arange(len(rows)), 2 + kinds] -= leverage[rows]
+                margins[:, 2:] /= 1 - leverage[rows, None]
             for run in _runs(kinds, max(_VALUES_AT_ONCE // max(mix.shape[1], 1), 1)):
                 margin = margins[run] @ mix
                 if x_repaired is not None:
