@@ -1,7 +1,6 @@
 """Cross-validation: a run for each fold, and one evaluation of all the rows that those runs held out."""
 
 import operator
-import shlex
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import reduce
@@ -13,7 +12,7 @@ from afed_lightning.config import Config
 from afed_lightning.config.keys import keys_of
 from afed_lightning.config.layers import Layer, Source, to_layer
 from afed_lightning.data.load import site_names
-from afed_lightning.errors import InputError, Stopped, TrainingError
+from afed_lightning.errors import InputError, Stopped
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.files import write_json, write_text
 from afed_lightning.formats import FORMAT
@@ -25,6 +24,7 @@ from afed_lightning.metrics.evaluation import evaluate
 from afed_lightning.privacy.accountant import PrivacyBudget, together
 from afed_lightning.reports.evaluation import validation_page
 from afed_lightning.runs.folder import CONFIG, FOLDS, MODEL, TOTALS, VALIDATION, RunFolder
+from afed_lightning.sites import handover
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ _METRICS = (
     *("accuracy", "balanced_accuracy", "auc", "precision", "recall", "selection_rate"),
     *("dp_gap", "eo_gap", "eodds_gap", "dp_ratio", "conditional_gap"),
 )
+_OF_SINGLE_SITES = ("worst_site_accuracy", "site_accuracy_spread")
 
 
 @dataclass
@@ -93,13 +94,15 @@ def validate(
                 results.append(train([keys], rows, UserCode(**code), (), progress, sites))
             except Stopped as stop:
                 raise Stopped(path, stop.rounds, stop.signal) from None
-            except TrainingError as error:
-                raise TrainingError(f"{error} To go on: afed validate --resume {shlex.quote(str(path))}") from error
         evaluation = _evaluation(settings, results)
         write_json(path / VALIDATION, evaluation)
         write_text(path / PAGE, validation_page(evaluation))
         if sites:
-            sites.share_validation(evaluation)
+            if not sites.round_trips:
+                sites.hub.gather(only=sites.sites)
+            # What one site shared with the coordinator is not for the others.
+            shared = {key: value for key, value in evaluation.items() if key not in _OF_SINGLE_SITES}
+            sites.broadcast(handover.VALIDATION, {"validation": shared | {"by_site": [], "warnings": []}})
     return Validation(path, evaluation)
 
 
@@ -161,7 +164,7 @@ def _evaluation(config: Config, results: list[Result]) -> dict[str, Any]:
     evaluation |= {"folds": folds, "spread": spread}
     if missing := {site: reason for summary in summaries for site, reason in summary.get("missing", {}).items()}:
         evaluation["missing"] = missing
-    if each := PrivacyBudget.of(config.privacy):
+    if each := PrivacyBudget.of_job(config):
         total = together([each] * len(folds))
         message = (
             f"Each fold spends ε = {each.epsilon:g}, as one fit would. Together the {len(folds)} folds spend "

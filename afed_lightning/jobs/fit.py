@@ -158,7 +158,7 @@ def train(
         if path and at_real_sites:
             from afed_lightning.jobs.coordinator import coordinate
 
-            settings = coordinate(learner, path, listeners, lambda: (signals or [0])[-1], *[sites] * bool(sites))
+            settings = coordinate(learner, path, listeners, lambda: (signals or [0])[-1], sites)
         else:
             if path:
                 privacy.keep_in(path)
