@@ -313,8 +313,9 @@ class Totals:
         return sums[:, :, :, :-1] if self.labelled else np.roll(sums, 1, axis=3)[:, :, :, :-1]
 
     def _confusion(self, sums: np.ndarray) -> ConfusionCounts:
+        # A group whose counts were set to 0 has lost its noise too.
         variance = self.noise**2 * sums.shape[-1]
-        return ConfusionCounts(self.axes.groups, sums.sum(-1), np.full(sums.shape[1], variance))
+        return ConfusionCounts(self.axes.groups, sums.sum(-1), variance * sums.any((0, 2, 3, 4, 5)))
 
 
 def _whole(values: np.ndarray, units: Sequence[float]) -> np.ndarray:

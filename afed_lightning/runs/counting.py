@@ -1,131 +1,198 @@
-"""Counting predictions at the sites, and the server's evaluation of the sums. Audits and evaluations share both."""
+"""What `afed audit` and `afed evaluate` share: counting decisions at the sites, and evaluating the sums."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from afed_lightning.data.columns.groups import Grouping
-from afed_lightning.data.spelling import counted, listing, natural
-from afed_lightning.data.table import Table
+from afed_lightning.config import DataConfig
+from afed_lightning.config.methods import SMALL_GROUP
+from afed_lightning.config.privacy import PrivacyConfig
+from afed_lightning.data import requests
+from afed_lightning.data.apply import Membership, Rows, source_of
+from afed_lightning.data.columns.context import SchemaContext
+from afed_lightning.data.columns.encoding import with_notation
+from afed_lightning.data.columns.groups import Attribute, Grouping
+from afed_lightning.data.columns.label import MISSING, Label
+from afed_lightning.data.columns.statistics import ColumnStatistics
+from afed_lightning.data.columns.weights import Weight
+from afed_lightning.data.placement.rows import by_value
+from afed_lightning.data.spelling import counted, listing, name_key, natural
+from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Field, Response
-from afed_lightning.federation.transport import add
-from afed_lightning.metrics.counter import Axes
-from afed_lightning.metrics.evaluation import count, evaluate, legacy_totals
+from afed_lightning.federation.arguments import Array, BadRequest, Like, Scope
+from afed_lightning.federation.requests import Arguments, Dispatcher, Field, Request, Response, declare
+from afed_lightning.federation.transport import LocalTransport, Transport
+from afed_lightning.metrics.comparison import auc_variance, comparison, placements_of
+from afed_lightning.metrics.confusion import ROWS, tabulate
+from afed_lightning.metrics.counter import UNIT, Axes, ScoredRows, Totals, count, count_site, shapes
+from afed_lightning.metrics.evaluation import evaluate, missing_sites
 from afed_lightning.metrics.limits import Limit
+from afed_lightning.metrics.scores import BINS, EDGES, MOST_EDGES, probabilities
 
-#: The first axis of `counts`, `unit_rows` and a site's own counts: the rows that have a label, then the others.
-COUNTS = {
-    "counts": Field("Rows by group, label and prediction."),
-    "histogram": Field("Rows by label and score."),
-    "unit_rows": Field("The sizes of the rows' units, by group."),
-    "by_site": Field("Its own rows by group, label and prediction.", "shared"),
-}
 OUTSIDE_PRIVACY = (
-    "These figures are exact, and outside the guarantee of differential privacy, which covers only what training "
+    "These metrics are exact, and outside the guarantee of differential privacy, which covers only what training "
     "released."
 )
-_SMALL_GROUP = 30
+#: Under privacy, the share of the budget that `SchemaContext` divides. A label and groups take a fraction of it.
+_SCHEMA_SHARE = 1.0
 
 
-@dataclass
-class Predicted:
-    """Some rows, each array with a value for each."""
+@dataclass(frozen=True)
+class Reading:
+    """How the sites are to read their rows. It is the first argument of each request here."""
 
-    table: Table
-    #: False for a row that has no prediction.
-    usable: np.ndarray
-    prediction: np.ndarray
-    #: NaN for a row that has no score.
-    logit: np.ndarray
-    #: -1 for a row that has none.
-    label: np.ndarray
-    group: np.ndarray
-    site: np.ndarray | None
+    label: Label | None
+    grouping: Grouping
+    #: For a column of decisions: the audited one, or the one that a model is compared with.
+    decisions: Label | None = None
+    weight: Weight | None = None
+    control: Attribute | None = None
+    #: For each set of decisions, whether it has scores. There are two sets in a comparison.
+    scored: tuple[bool, ...] = (True,)
+    #: Whether the scores are probabilities.
+    calibrated: bool = True
+    #: To select the rows whose score is above this, in place of the first set of decisions.
+    threshold: float | None = None
 
+    @property
+    def axes(self) -> Axes:
+        outcome = self.decisions if self.decisions and len(self.scored) == 1 else self.label
+        strata = [*self.control.parts, f"no {self.control.column}"] if self.control else []
+        return Axes.of(self.grouping, outcome.classes if outcome else [], strata, self.weight and self.weight.mean)
 
-class Counter:
-    """Adds up chunks of rows into the fields of `COUNTS`. At a real site, all rows go under its `name`."""
+    def arguments(self, **more: Any) -> dict[str, Any]:
+        return {"reading": asdict(self), **more}
 
-    def __init__(self, groups: int, classes: int, unit: str | None, name: str | None) -> None:
-        self.groups, self.classes, self.unit, self.name = groups, classes, unit, name
-        self._sums: Response = {"by_site": {}}
-        self._units: list[pd.DataFrame] = []
-
-    def add(self, rows: Predicted) -> None:
-        kept, width = rows.usable, 2 * (self.groups + 1)
-        predicted, label, group = (own[kept] for own in (rows.prediction, rows.label, rows.group))
-        cell = (label < 0) * (self.groups + 1) + group
-        named = rows.site is not None and self.name is None
-        site, names = pd.factorize(rows.site[kept]) if named else (0, [self.name])  # type: ignore[index]
-        cells = max(len(names), 1) * width - 1
-        by_site = count(predicted, label.clip(0), site * width + cell, cells, classes=self.classes)["counts"]
-        by_site = by_site.reshape(-1, 2, self.groups + 1, self.classes, self.classes)
-        own = {name: counts for name, counts in zip(names, by_site, strict=False) if name}
-        self._sums = add(self._sums, {"counts": by_site.sum(0), "by_site": own})
-        if self.unit:
-            column = rows.table[self.unit]
-            units = pd.DataFrame({"cell": cell, "unit": np.array(column.keys, object)[column.codes[kept]]})
-            self._units.append(units[units.unit != ""])
-
-    def totals(self) -> Response:
-        unit_rows = self._sums["counts"].sum((2, 3))
-        if self._units:
-            sizes = pd.concat(self._units).value_counts()
-            np.add.at(unit_rows.reshape(-1), sizes.index.get_level_values("cell"), (sizes * (sizes - 1)).to_numpy())
-        return self._sums | {"unit_rows": unit_rows}
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        parts = {name: stored.get(name) and Label.from_json(stored[name]) for name in ("label", "decisions")}
+        parts["grouping"] = Grouping.from_json(stored["grouping"])
+        for name, kind in (("weight", Weight), ("control", Attribute)):
+            parts[name] = stored.get(name) and kind(**with_notation(stored[name]))
+        return cls(**stored | parts)
 
 
-def evaluate_sums(
-    response: Response,
-    grouping: Grouping,
-    label: str | None,
-    classes: Sequence[Any],
-    limits: Sequence[Limit] = (),
-    scored: bool = True,
-) -> dict[str, Any]:
-    """The evaluation, with `warnings`. It is of the rows that have a `label`, or of all rows if none has."""
-    with_label, without = response["counts"].sum((1, 2, 3)).tolist()
-    if not with_label and not without:
-        raise InputError("There are no rows to measure.")
-    which = 0 if with_label else 1
-    counts, sites = response["counts"][which], sorted(response["by_site"], key=natural)
-    by_site = {site: response["by_site"][site][which] for site in sites}
-    totals = legacy_totals(counts, None, by_site, Axes.of(grouping, classes), bool(with_label))
-    found = evaluate(totals, limits, "these rows")
-    warnings = []
-    if with_label and without:
-        warnings.append(f"Left out for having no {label!r}: {counted(without, 'row')}.")
-    elif label and without:
-        warnings.append(f"No row has the label {label!r}, so only selection rates are measured.")
-    if grouping.names and (none := int(counts[-1].sum())):
-        warnings.append(f"Rows with no group, which count towards no gap: {none:,}.")
-    if sites and (unplaced := found["rows"] - sum(site["rows"] for site in found["by_site"])):
-        warnings.append(
-            f"Rows with no site, or at one that keeps its own figures, are not shown by site: {unplaced:,}."
-        )
-    tables = {column: own["by_group"] for column, own in found.get("by_attribute", {}).items()}
-    if not grouping.separate:
-        tables[" + ".join(part.column for part in grouping.attributes)] = found["by_group"]
-    return found | {"warnings": [*warnings, *filter(None, map(_small_groups, tables, tables.values()))]}
+def _shapes(arguments: Arguments, which: int) -> dict[str, tuple[int, ...]]:
+    """Of the sums of the first set of decisions, which is paired with any second, or of the second alone."""
+    reading = Reading.from_json(arguments["reading"])
+    if which == len(reading.scored):
+        return {}
+    bins = len(arguments.get("edges", ())) + 1 if reading.scored[which] else 0
+    return shapes(reading.axes.dimensions, len(reading.scored) - which, bins, reading.calibrated)
 
 
-def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
-    """A gap is between the two extreme groups, and a small one is extreme by chance alone."""
-    rates = {group["group"]: group["selection_rate"] for group in by_group if group["selection_rate"] is not None}
-    small = [group["group"] for group in by_group if 0 < group["rows"] < _SMALL_GROUP]
-    others = [rate for group, rate in rates.items() if group not in small]
-    if len(others) < 2 or not max(others) or np.ptp(others) == np.ptp(list(rates.values())):
+def _score_shape(arguments: Arguments, scope: Scope) -> tuple[int, ...]:
+    return 3, len(arguments["edges"]) + 1
+
+
+_WHEN, _COUNTS = "An audit or an evaluation", "Rows by group, stratum, label and decision"
+BIN_SCORES = declare(
+    "bin_scores",
+    _WHEN,
+    weight=Field(
+        "Rows by label and band of score. The bands can be narrow enough to show a score.",
+        unit=UNIT,
+        shape=_score_shape,
+    ),
+)
+COUNT_DECISIONS = declare(
+    "count_decisions",
+    _WHEN,
+    sums=Field(f"{_COUNTS}, and by group, label and band of score.", shape=lambda arguments, _: _shapes(arguments, 0)),
+    other=Field("The same for the decisions that are compared.", shape=lambda arguments, _: _shapes(arguments, 1)),
+    left_out=Field("How many rows have no decision, and how many have no score.", shape=(2,)),
+    by_site=Field("Its own rows by group, label and decision, with their AUC, mean score and calibration.", "shared"),
+)
+COMPARE_SCORES = declare(
+    "compare_scores",
+    "An evaluation against another run",
+    moments=Field("By label, sums of the difference between the two models' ranks of a row.", shape=(3, 2)),
+)
+COUNT_PRIVATELY = declare(
+    "count_privately",
+    f"{_WHEN} under differential privacy",
+    counts=Field(f"{_COUNTS}.", bound=lambda _: 1, shape=lambda arguments, _: _shapes(arguments, 0)["counts"][1:]),
+)
+
+_Reading = Annotated[dict[str, Any], Like(Reading)]
+_Edges = Annotated[np.ndarray, Array(float, None)]
+
+
+def by_use(**columns: str | Sequence[str | None] | None) -> dict[str, list[str]]:
+    """Columns by what they are for, without repeats or unused purposes."""
+    listed = {use: [given] if isinstance(given, str) else given or [] for use, given in columns.items()}
+    return {use: names for use, given in listed.items() if (names := [*dict.fromkeys(filter(None, given))])}
+
+
+def schema_context(transport: Transport, data: DataConfig, privacy: PrivacyConfig) -> SchemaContext:
+    """For inferring a label and groups. Refuses what privacy does not cover."""
+    return SchemaContext(transport, replace(data, quantiles="grid"), privacy.epsilon is not None, share=_SCHEMA_SHARE)
+
+
+def budget_left(transport: Transport) -> float | None:
+    """The share of the privacy budget that is not yet spent, or None without differential privacy."""
+    if not (privacy := transport.report().get("privacy")):
         return None
-    return (
-        f"By {attribute}, groups of under {_SMALL_GROUP} rows set the gap: {listing(small)}. Among the others, dp_gap "
-        f"is {np.ptp(others):.3f} and dp_ratio {min(others) / max(others):.3f}. data.groups merges groups."
-    )
+    # The report rounds each share.
+    return 1 - 1e-6 - sum(release["share"] for release in privacy["releases"])
+
+
+def request_evaluation(
+    transport: Transport,
+    reading: Reading,
+    limits: Sequence[Limit] = (),
+    *,
+    edges: np.ndarray = EDGES[1:-1],
+    capacity: float | None = None,
+    against: tuple[str, str] | None = None,
+    share: float | None = None,
+) -> dict[str, Any]:
+    """The evaluation of the sites' rows, with `warnings`. It is of those that have a label, or of all if none has.
+
+    Args:
+        transport: The way to the sites.
+        reading: How they read their rows.
+        limits: Each gets a verdict.
+        edges: Those of the scores' histogram.
+        capacity: The share of rows that the decisions were made to select.
+        against: In a comparison, the other's name and the gap that the verdict weighs.
+        share: Under differential privacy, the share of the budget to spend.
+    """
+    axes, left_out, variance = reading.axes, [0, 0], None
+    if share is None:
+        response = transport.request(COUNT_DECISIONS, reading.arguments(edges=edges))
+        by_site = {site: response["by_site"][site] for site in sorted(response["by_site"], key=natural)}
+        totals, left_out = Totals.of(axes, response["sums"], by_site), response["left_out"].tolist()
+        other = Totals.of(axes, response.get("other", {}))
+    else:
+        arguments = reading.arguments(share=share)
+        counts = transport.request(COUNT_PRIVATELY, arguments)["counts"]
+        totals = Totals.noisy(axes, counts, transport.noise(COUNT_PRIVATELY, arguments)["counts"])
+        other = totals.swapped()
+    if not any(totals.rows):
+        noise = "" if share is None else " privacy.epsilon may be too small for so few rows: raise it, or add rows."
+        raise InputError(f"There are no rows to measure.{noise}")
+
+    evaluation = evaluate(totals, limits, "these rows", capacity)
+    if against:
+        if (placed := placements_of(totals, other)) is not None:
+            variance = transport.request(COMPARE_SCORES, reading.arguments(placed=placed))["moments"]
+        name, gap = against
+        compared = comparison(totals, other, ("The challenger", repr(name)), gap, variance)
+        evaluation["against"] = {"name": name, "kind": "column" if reading.decisions else "run"} | compared
+    return evaluation | {"warnings": [*_warnings(evaluation, reading, totals, *left_out)]}
+
+
+def finished(evaluation: dict[str, Any], transport: Transport, *warnings: str) -> dict[str, Any]:
+    """With these `warnings` first, and with the transport's report: who is `missing`, and the `privacy` spent."""
+    evaluation = evaluation | transport.report()
+    return evaluation | {"warnings": [*missing_sites(evaluation), *warnings, *evaluation["warnings"]]}
 
 
 def without_folders(notes: Iterable[str], *paths: object) -> list[str]:
@@ -135,3 +202,195 @@ def without_folders(notes: Iterable[str], *paths: object) -> list[str]:
     for folder in (f"{folder}{os.sep}" for folder in folders if folder.is_absolute() and folder.name):
         notes = [note.replace(folder, "") for note in notes]
     return notes
+
+
+def _warnings(
+    evaluation: dict[str, Any], reading: Reading, totals: Totals, undecided: int, unscored: int
+) -> Iterator[str]:
+    labelled, unlabelled = totals.rows
+    if labelled and unlabelled and reading.label:
+        yield f"Left out for having no {reading.label.column!r}: {counted(unlabelled, 'row')}."
+    elif unlabelled and reading.label:
+        yield f"No row has the label {reading.label.column!r}, so only selection rates are measured."
+    if undecided:
+        missing = repr(reading.decisions.column) if reading.decisions else "prediction"
+        yield f"Left out for having no {missing}: {counted(undecided, 'row')}."
+    if unscored:
+        yield f"The AUC and the calibration leave out {counted(unscored, 'row')} with no score."
+    if evaluation["selection_rate"] in (0, 1):
+        whom = "Everyone" if evaluation["selection_rate"] else "Nobody"
+        yield f"{whom} is selected, so the gaps say nothing of how groups are treated."
+    if "no_group" in evaluation:
+        yield f"Rows with no group, which count towards no gap: {evaluation['no_group']['rows']:,}."
+    sites = evaluation["by_site"]
+    if sites and (unplaced := evaluation["rows"] - sum(site["rows"] for site in sites)):
+        yield f"Rows with no site, or at one that keeps its own metrics, are not shown by site: {unplaced:,}."
+    tables = {column: metrics["by_group"] for column, metrics in evaluation.get("by_attribute", {}).items()}
+    if not reading.grouping.separate:
+        tables[" + ".join(part.column for part in reading.grouping.attributes)] = evaluation["by_group"]
+    yield from filter(None, map(_small_groups, tables, tables.values()))
+
+
+def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
+    """A gap is between the two extreme groups, and a small one is extreme by chance alone."""
+    rates = {group["group"]: group["selection_rate"] for group in by_group if group["selection_rate"] is not None}
+    small = [group["group"] for group in by_group if 0 < group["rows"] < SMALL_GROUP]
+    others = [rate for group, rate in rates.items() if group not in small]
+    if len(others) < 2 or not max(others) or np.ptp(others) == np.ptp(list(rates.values())):
+        return None
+    return (
+        f"By {attribute}, groups of under {SMALL_GROUP} rows set the gap: {listing(small)}. Among the others, dp_gap "
+        f"is {np.ptp(others):.3f} and dp_ratio {min(others) / max(others):.3f}. data.groups merges groups."
+    )
+
+
+class CountingSite(ColumnStatistics, ABC):
+    """A part for a `Dispatcher`. Of its rows it holds only the columns that say how to count them.
+
+    Args:
+        rows: The rows, or their path.
+        data: The columns' roles.
+        name: A real site's name. All its rows are then counted as that site's.
+        privacy: With an `epsilon`, no row's reading depends on another row, and none ends the job.
+    """
+
+    def __init__(self, rows: Rows, data: DataConfig, name: str | None, privacy: PrivacyConfig | None) -> None:
+        super().__init__(name=name or "here", real=name is not None)
+        self.source, self.privacy = source_of(rows), privacy or PrivacyConfig()
+        self.data = replace(data, site=None if name else data.site, drop=[], quantiles="grid")
+        self.private = self.privacy.epsilon is not None
+        #: What the readers passed over. A note may quote a cell, so it stays here.
+        self.notes: list[str] = []
+        #: The columns that the job uses, by what they are for. A request may read them in no other way.
+        self.columns: Mapping[str, list[str]] = {}
+        self._last: tuple[Reading, np.ndarray] | None = None
+
+    @property
+    def requests(self) -> list[Request]:
+        """All that the job may ask."""
+        if self.private:
+            return [*requests.FOR_PRIVATE_OUTCOMES, COUNT_PRIVATELY]
+        return [*requests.FOR_OUTCOMES, COUNT_DECISIONS]
+
+    @abstractmethod
+    def decided(self, reading: Reading) -> list[ScoredRows]:
+        """Each set of decisions on all rows, with no labels or groups yet. A row with no decision has `MISSING`."""
+
+    @abstractmethod
+    def decision_sets(self) -> tuple[list[bool], bool]:
+        """Whether each set of decisions has scores, and whether one of them is a column."""
+
+    def sites(self) -> np.ndarray | None:
+        """The name of each row's site, if the rows have any."""
+        table = self.rows.table
+        return (
+            np.full(len(table), self.name) if self.real else Membership(Grouping([], []), self.data.site).sites(table)
+        )
+
+    def shown_notes(self) -> list[str]:
+        """For a result on rows in this process. Notes are exact, so a private result has none."""
+        return [] if self.private else without_folders(self.notes, self.source)
+
+    def bin_scores(self, reading: _Reading, edges: _Edges) -> Response:
+        """[label + 1, bins], with the rows that have no label last."""
+        [rows, *_], _ = self._rows(Reading.from_json(reading))
+        assert rows.score is not None
+        rows = rows[~np.isnan(rows.score)]
+        cell = (np.where(rows.label < 0, 2, rows.label.clip(max=1)), np.searchsorted(edges, rows.score, side="right"))  # type: ignore[arg-type]
+        return {"weight": tabulate(cell, (3, len(edges) + 1), np.rint(rows.weights()[1] / UNIT).astype(np.int64))}
+
+    def count_decisions(self, reading: _Reading, edges: _Edges) -> Response:
+        self._last = read, _ = Reading.from_json(reading), edges
+        (rows, *others), kept = self._rows(read)
+        options = (read.axes, edges, read.calibrated)
+        sites, by_site = self.sites(), {}
+        if sites is not None:
+            codes, names = pd.factorize(sites[kept])
+            members = zip(map(str, names), by_value(codes, len(names)), strict=True)
+            by_site = {site: count_site(rows[members], *options) for site, members in members if site}
+        unscored = 0 if rows.score is None else np.count_nonzero(np.isnan(rows.score) & (rows.label >= 0))
+        return {
+            "sums": count(rows.paired_with(*others) if others else rows, *options),
+            "other": count(others[0], *options) if others else {},
+            "left_out": np.array([np.count_nonzero(~kept), unscored]),
+            "by_site": by_site,
+        }
+
+    def compare_scores(
+        self, reading: _Reading, placed: Annotated[np.ndarray, Array(float, 2, 2, BINS, low=0, high=1)]
+    ) -> Response:
+        (rows, other), _ = self._rows(Reading.from_json(reading))
+        return {"moments": auc_variance(rows, other, placed)}
+
+    def count_privately(self, reading: _Reading) -> Response:
+        """Each row adds 1 to one count at most."""
+        self._last = read, _ = Reading.from_json(reading), EDGES[1:-1]
+        (rows, *others), _ = self._rows(read)
+        rows = replace(rows.paired_with(*others) if others else rows, score=None, weight=None, unit=None)
+        return {"counts": count(rows, read.axes)["counts"][ROWS]}
+
+    def admit_count_decisions(self, reading: dict[str, Any], edges: np.ndarray = EDGES) -> None:
+        read, (scored, has_column) = Reading.from_json(reading), self.decision_sets()
+        if list(read.scored) != scored or bool(read.decisions) != has_column or not read.axes.classes:
+            raise BadRequest("It names other decisions or scores than the job has.")
+        parts = {"Label": [read.label], "Groups": read.grouping.attributes, "Weight": [read.weight]}
+        for use, given in (parts | {"Strata": [read.control]}).items():
+            self.require_agreed(use, [part.column for part in given if part])  # type: ignore[attr-defined]
+        if len({len(outcome.classes) for outcome in (read.label, read.decisions) if outcome}) > 1:
+            raise BadRequest("The label and the decisions have different classes.")
+        if read.threshold is not None and not (scored[0] and 0 < read.threshold < 1 and len(read.axes.classes) == 2):
+            raise BadRequest("A threshold needs scores of two classes, and lies between 0 and 1.")
+        if len(edges) > MOST_EDGES or (np.diff(edges) <= 0).any():
+            raise BadRequest(f"The edges must rise, and be at most {MOST_EDGES:,}.")
+        if self.private and (read.weight or read.control):
+            raise BadRequest("Weights and strata are not counted under differential privacy.")
+
+    admit_count_privately = admit_count_decisions
+
+    def admit_bin_scores(self, reading: dict[str, Any], edges: np.ndarray) -> None:
+        self.admit_count_decisions(reading, edges)
+        if not self.decision_sets()[0][0]:
+            raise BadRequest("The job has no scores.")
+
+    def admit_compare_scores(self, reading: dict[str, Any], placed: np.ndarray) -> None:
+        self.admit_count_decisions(reading)
+        if self.decision_sets()[0] != [True, True] or len(Reading.from_json(reading).axes.classes) != 2:
+            raise BadRequest("The job does not compare two models' scores of two classes.")
+
+    def require_agreed(self, use: str, columns: Iterable[str]) -> None:
+        if further := {*map(name_key, columns)} - {*map(name_key, self.columns.get(use, []))}:
+            raise BadRequest(f"It uses the column {min(further)[:80]!r}, which the job did not name so.")
+
+    def own_evaluation(self, **options: Any) -> dict[str, Any]:
+        """The exact evaluation of this site's rows alone, once the job is over. It stays at the site."""
+        if self._last is None:
+            raise InputError("The coordinator ended the job before this site's rows were counted.")
+        reading, edges = self._last
+        evaluation = request_evaluation(LocalTransport(Dispatcher(self)), reading, edges=edges, **options)
+        return evaluation | {"warnings": [*without_folders(self.notes, self.source), *evaluation["warnings"]]}
+
+    def _rows(self, reading: Reading) -> tuple[list[ScoredRows], np.ndarray]:
+        """Each set of decisions on the rows that have all of them, and which rows those are."""
+        table, label = self.rows.table, reading.label
+        if label and self.private and label.others == "refused":
+            label = replace(label, others="missing")
+        columns = {
+            "label": label.read(table[label.column]) if label else np.full(len(table), MISSING),
+            "group": reading.grouping.read(table)[0],
+            "weight": reading.weight and reading.weight.read(table),
+            "stratum": reading.control and reading.control.strata(table),
+            "unit": _units(table[self.data.unit]) if self.data.unit else None,
+        }
+        first, *others = decided = self.decided(reading)
+        kept = np.all([rows.predicted[:, 0] != MISSING for rows in decided], axis=0)
+        if (threshold := reading.threshold) is not None and first.score is not None:
+            # By way of its logit, a threshold is rounded as a score that equals it was.
+            cut = probabilities(np.log(np.array([threshold / (1 - threshold)])))
+            first = replace(first, predicted=(first.score > cut)[:, None])
+        return [replace(rows, **columns)[kept] for rows in (first, *others)], kept  # type: ignore[arg-type]
+
+
+def _units(column: Column) -> np.ndarray:
+    """A number that the rows of one id share. A row with no id is a unit of its own."""
+    ids = pd.factorize(np.array(column.keys, object))[0][column.codes]
+    return np.where(column.lookup(bool) > 0, ids, -1 - np.arange(len(ids)))

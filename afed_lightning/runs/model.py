@@ -1,30 +1,31 @@
-"""The saved classifier. It needs the run folder alone, and no method class."""
+"""A saved classifier: its predictions, their reasons, and its evaluation. It needs the run folder alone."""
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from afed_lightning.config import DataConfig
 from afed_lightning.config.layers import to_layer
 from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.images.store import Progress
-from afed_lightning.data.spelling import name_key
+from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Dispatcher
-from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.learners.predictor import Predictor, contrast, lead
 from afed_lightning.metrics.limits import cautions
-from afed_lightning.metrics.scores import chosen
+from afed_lightning.metrics.scores import chosen, probabilities
+from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.checkpoint import read_tensors
-from afed_lightning.runs.counting import OUTSIDE_PRIVACY
 from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
-from afed_lightning.runs.monitoring import ADOPT_MODEL, EvaluationSite, evaluate_sites
-from afed_lightning.runs.reasons import reason_columns
+from afed_lightning.runs.monitoring import Evaluated, EvaluationSite, Incumbent, evaluate_sites
 from afed_lightning.runs.resolve import resolve
 
 if TYPE_CHECKING:
@@ -32,10 +33,18 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A trained classifier with its encoder and decision rule. `load` makes one."""
+    """A trained classifier with its schema and decision rule. `load` makes one.
 
-    def __init__(self, predictor: Predictor, stored: dict[str, Any], summary: dict[str, Any], unit: str | None) -> None:
-        self.predictor, self._stored, self._summary, self._unit = predictor, stored, summary, unit
+    Attributes:
+        name: That of its run folder.
+        predictor: What scores the rows.
+    """
+
+    def __init__(
+        self, name: str, predictor: Predictor, stored: dict[str, Any], summary: dict[str, Any], unit: str | None
+    ) -> None:
+        self.name, self.predictor = name, predictor
+        self._stored, self._summary, self._unit = stored, summary, unit
 
     @property
     def classes(self) -> list[Any]:
@@ -44,20 +53,40 @@ class Model:
 
     @property
     def groups(self) -> list[str]:
+        """The names of the groups that it was trained on."""
         return list(self.predictor.schema.groups)
 
     def predict(
-        self, rows: Rows, *, budget: float | None = None, keep: Sequence[str] = (), reasons: int | None = None
+        self,
+        rows: Rows,
+        *,
+        budget: float | None = None,
+        keep: Sequence[str] = (),
+        reasons: int | None = None,
+        principal: bool = False,
+        share: float | None = None,
+        threshold: float | None = None,
+        sheet: str | None = None,
     ) -> pd.DataFrame:
-        """`score` and `prediction` for each row, in order, after the columns in `keep`. Notes come as warnings.
+        """A `score` and a `prediction` for each row, in order. What should be known of the rows comes as warnings.
 
-        `reasons` adds the margin that decides, and that many columns that moved it most. With more than two classes,
-        `score` is the prediction's probability, a `score_CLASS` follows for each, and the margin is the prediction's
-        lead on the runner-up.
+        With more than two classes, `score` is the prediction's probability, and a `score_CLASS` follows for each.
+
+        Args:
+            rows: A table: a path, a pandas or polars DataFrame, a dict of columns or a list of dicts.
+            budget: Another point of the model's front.
+            keep: Columns to carry over, such as an id. They come first.
+            reasons: Adds the `margin` that decides, and this many columns that moved it most. With more than two
+                classes the margin is the prediction's lead on the runner-up.
+            principal: Whether to give only the reasons that pushed a row toward its decision.
+            share: Select this share of these rows, by their scores. It is refused if it would void a limit.
+            threshold: Select the rows whose score is above this, on the same condition.
+            sheet: The sheet to read from a workbook.
         """
         source, keep = source_of(rows), [keep] if isinstance(keep, str) else list(keep)
-        parts, notes = zip(*self.predictions(source, budget, keep, reasons), strict=True)
-        for note in dict.fromkeys(note for own in notes for note in own):
+        options: dict[str, Any] = {"principal": principal, "share": share, "threshold": threshold, "sheet": sheet}
+        parts, notes = zip(*self.predictions(source, budget, keep, reasons, **options), strict=True)
+        for note in dict.fromkeys(note for of_chunk in notes for note in of_chunk):
             warnings.warn(note, stacklevel=2)
         predictions = pd.concat(parts, ignore_index=True)
         if isinstance(source, Path):
@@ -71,55 +100,115 @@ class Model:
         keep: Sequence[str] = (),
         reasons: int | None = None,
         progress: Progress | None = None,
+        *,
+        principal: bool = False,
+        share: float | None = None,
+        threshold: float | None = None,
+        sheet: str | None = None,
     ) -> Iterator[tuple[pd.DataFrame, list[str]]]:
-        """A chunk at a time, with what should be said about it. An unreadable picture gets no score."""
+        """`predict` a chunk at a time, each with its notes. `progress` is told how many images are decoded."""
         if reasons is not None and reasons < 0:
             raise InputError(f"The number of reasons must be 0 or more, not {reasons}.")
+        if principal and not reasons:
+            raise InputError("--principal chooses among the reasons. Say how many to give, as in --reasons 4.")
         predictor, notes = self.predictor.within(budget), self.cautions(budget)
-        if reasons and not predictor.schema.inputs:
-            notes.append("A picture has no columns to name as reasons, so only the margin is given.")
-        for chunk in read_inputs(predictor.schema, rows, sited=predictor.needs_sites, carry=keep, progress=progress):
+
+        def chunks() -> Iterator[Chunk]:
+            sited = predictor.needs_sites
+            return read_inputs(predictor.schema, rows, sited=sited, carry=keep, progress=progress, sheet=sheet)
+
+        @cache
+        def scores() -> np.ndarray:
+            return np.concatenate([probabilities(predictor.score(chunk)[0][chunk.usable]) for chunk in chunks()])
+
+        def count_scores(edges: np.ndarray) -> np.ndarray:
+            return np.bincount(np.searchsorted(edges, scores(), side="right"), minlength=len(edges) + 1)
+
+        if moved := predictor.moved(share, threshold, count_scores):
+            predictor, notes = replace(predictor, decision=moved), list(moved.notes)
+        if reasons and not predictor.columns:
+            notes.append("An image has no columns to name as reasons, so only the margin is given.")
+        for chunk in chunks():
             logit, margin = predictor.score(chunk)
-            found = self._columns(chunk, logit, margin)
+            columns = self._columns(chunk, logit, margin)
             if reasons is not None:
                 # Rounding up keeps the margin of a selected row above 0.
-                found["margin"] = pd.Series(np.ceil(lead(margin, contrast(margin)) * 1e6) / 1e6 + 0.0).where(
-                    chunk.usable
-                )
-            if reasons and predictor.schema.inputs:
-                found |= reason_columns(predictor, chunk, margin, reasons)
-            if clash := found.keys() & set(keep):
+                rounded = np.ceil(lead(margin, contrast(margin)) * 1e6) / 1e6 + 0.0
+                columns["margin"] = pd.Series(rounded).where(chunk.usable)
+            if reasons and predictor.columns:
+                columns |= _reasons(predictor, chunk, margin, reasons, principal)
+            if clash := columns.keys() & set(keep):
                 raise InputError(f"The column {min(clash)!r} cannot be kept: the output has one of that name.")
-            yield chunk.carried.assign(**found), [*notes, *chunk.notes]
+            yield chunk.carried.assign(**columns), [*notes, *chunk.notes]
 
-    def evaluate(self, rows: Rows, *, budget: float | None = None, **data: Any) -> dict[str, Any]:
+    def evaluate(
+        self,
+        rows: Rows,
+        *,
+        budget: float | None = None,
+        share: float | None = None,
+        threshold: float | None = None,
+        against: "Model | str | os.PathLike[str] | None" = None,
+        selected: Any = None,
+        privacy: Mapping[str, Any] | None = None,
+        **data: Any,
+    ) -> dict[str, Any]:
         """Accuracy and gaps in the form of a summary's `test`, with `limits`, `drift` and `warnings`.
 
-        The rows need no label. `data` is `data.*` keys that choose other groups, as `sensitive="race"`.
+        Args:
+            rows: A table, as for `predict`. It needs no label.
+            budget: Another point of the model's front.
+            share: As for `predict`.
+            threshold: As for `predict`.
+            against: Another model, its run folder, or a column of decisions. Adds `against`: the other's metrics on the
+                same rows, `differences` (this less the other) with paired `intervals`, `swaps` and a `verdict`.
+            selected: The values of that column that select, if it is not written as the label is.
+            privacy: `privacy.*` keys, such as `{"epsilon": 1}`, to release the metrics under differential privacy.
+            data: `data.*` keys. `sensitive`, `groups`, `cuts` and `separate` choose other groups, as in
+                `sensitive="race"`. Others are `site`, `unit`, `weight`, `control` and `sheet`.
         """
-        site = EvaluationSite(rows, resolve({"data": data}).data)
-        site.predictor = self.predictor.within(budget)
-        found = self._evaluate(LocalTransport(Dispatcher(site)), budget, site.data)
-        return found | {"warnings": [*site.notes, *found["warnings"]]}
+        config = resolve({"data": data, "privacy": dict(privacy or {})})
+        evaluated = self.evaluated(budget, share, threshold, against, selected)
+        site = EvaluationSite(rows, config.data, privacy=config.privacy, against=evaluated.column)
+        site.score(evaluated.predictors)
+        evaluation = evaluate_sites(Privacy(config).simulated(Dispatcher(site)), evaluated, config)
+        return evaluation | {"warnings": [*site.shown_notes(), *evaluation["warnings"]]}
 
-    def evaluate_at_sites(self, transport: Transport, budget: float | None, data: DataConfig) -> dict[str, Any]:
-        """The same for rows at real sites, which are sent the model."""
-        transport.broadcast(ADOPT_MODEL, self._stored | {"budget": budget})
-        return self._evaluate(transport, budget, data)
+    def evaluated(
+        self,
+        budget: float | None = None,
+        share: float | None = None,
+        threshold: float | None = None,
+        against: "Model | str | os.PathLike[str] | None" = None,
+        selected: Any = None,
+    ) -> Evaluated:
+        """What `evaluate` asks with these arguments, checked before any row is read or any site is asked."""
+        predictor, incumbent, stored = self.predictor.within(budget), None, [self._stored | {"budget": budget}]
+        predictor.check_movable(share, threshold)
+        if isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file():
+            incumbent = Incumbent(against, selected=resolve({"data.positive": selected}).data.positive)
+        elif selected is not None:
+            raise InputError("--selected is for a column of decisions, which --against must name.")
+        elif against is not None:
+            other = against if isinstance(against, Model) else load(against)
+            this, that = ([*map(sorted, m.predictor.schema.outcome.keys)] for m in (self, other))
+            if this != that and not (len(this) == len(that) == 2 and this[1] == that[1]):
+                raise InputError(
+                    f"The two models cannot be compared: {self.name!r} predicts {listing(self.classes)}, and "
+                    f"{other.name!r} predicts {listing(other.classes)}."
+                )
+            incumbent, stored = Incumbent(other.name, other.predictor), [*stored, other._stored | {"budget": None}]
+        private, notes = bool(self._summary.get("privacy")), self.rule_notes(budget)
+        return Evaluated(predictor, stored, share, threshold, incumbent, self._unit, private, notes)
 
     def importance(self) -> list[dict[str, Any]]:
-        """`{column, share}` for each input, largest first. Empty for pictures, and for a model of format 1."""
-        inputs = self.predictor.schema.inputs
-        if (
-            not inputs
-            or not all(column.counts for column in inputs)
-            or not (sizes := self.predictor.importance()).any()
-        ):
+        """`{column, share}` for each input, largest first. Empty for images, and for a model of format 1."""
+        columns = self.predictor.columns
+        if not columns or not all(column.counts for column in columns):
             return []
-        return [
-            {"column": inputs[i].name, "share": float(sizes[i] / sizes.sum())}
-            for i in np.argsort(-sizes, kind="stable")
-        ]
+        sizes = self.predictor.importance()
+        order = np.argsort(-sizes, kind="stable") if sizes.any() else []
+        return [{"column": columns[i].name, "share": float(sizes[i] / sizes.sum())} for i in order]
 
     def rule_notes(self, budget: float | None) -> list[str]:
         """Which point of the front a budget chooses."""
@@ -129,28 +218,16 @@ class Model:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
         return cautions(self._summary) if self._summary and budget is None else []
 
-    def _evaluate(self, transport: Transport, budget: float | None, data: DataConfig) -> dict[str, Any]:
-        found = evaluate_sites(transport, self.predictor.within(budget), data)
-        notes = [*self.rule_notes(budget), *found["warnings"]]
-        if self._unit and not data.unit:
-            notes.append(f"The intervals count rows. To count units as training did, set data.unit to {self._unit!r}.")
-        if self._summary.get("privacy"):
-            notes.append(OUTSIDE_PRIVACY)
-        return found | {"warnings": notes}
-
     def _columns(self, chunk: Chunk, logit: np.ndarray, margin: np.ndarray) -> dict[str, pd.Series]:
-        index = chosen(margin).astype(np.intp)
+        index, score = chosen(margin).astype(np.intp), probabilities(logit)
         prediction = pd.Series(self.classes).take(index).reset_index(drop=True)
         if not chunk.usable.all():
             prediction = prediction.astype(object).where(chunk.usable, None).infer_objects()
-        if logit.ndim == 1:
-            scores = {"score": 0.5 + np.tanh(logit / 2) / 2}
-        else:
-            each = np.exp(logit - logit.max(1, keepdims=True))
-            each /= each.sum(1, keepdims=True)
-            scores = {"score": each[np.arange(len(each)), index]}
-            scores |= {f"score_{name}": own for name, own in zip(self.classes, each.T, strict=True)}
-        columns = {name: pd.Series(own.round(6)).where(chunk.usable) for name, own in scores.items()}
+        scores = {"score": score}
+        if score.ndim > 1:
+            scores = {"score": score[np.arange(len(score)), index]}
+            scores |= {f"score_{name}": of_class for name, of_class in zip(self.classes, score.T, strict=True)}
+        columns = {name: pd.Series(values.round(6)).where(chunk.usable) for name, values in scores.items()}
         return {"score": columns["score"], "prediction": prediction} | columns
 
 
@@ -160,33 +237,61 @@ def _column(frame: pd.DataFrame, name: str) -> Any:
     return next(values.array for title, values in [*frame.items(), *levels] if name_key(str(title)) == name_key(name))
 
 
+def _reasons(
+    predictor: Predictor, chunk: Chunk, margin: np.ndarray, most: int, principal: bool
+) -> dict[str, pd.Series]:
+    """`reason_1` and so on, each as `age = 23 (-0.412)`. A row that has fewer principal reasons has empty cells."""
+    parts, rows = predictor.contributions(chunk, margin), np.arange(len(margin))
+    # With more than two classes the parts add up to the prediction's lead, so a positive one always pushes toward it.
+    toward = parts * np.where(margin > 0, 1, -1)[:, None] if margin.ndim == 1 else parts
+    sizes = toward if principal else np.abs(parts)
+    cells = pa.concat_arrays([_cells(chunk, column.name) for column in predictor.columns])
+    reasons = {}
+    for rank, column in enumerate(np.argsort(-sizes, kind="stable").T[:most], start=1):
+        text = pc.binary_join_element_wise(cells.take(column * len(rows) + rows), _signed(parts[rows, column]), " ")
+        reasons[f"reason_{rank}"] = text.to_pandas().where((sizes[rows, column].round(3) > 0) | (not principal))
+    return reasons
+
+
+def _cells(chunk: Chunk, name: str) -> pa.Array:
+    column = chunk.table[name]
+    shown = pc.if_else(pc.equal(column.text, ""), "empty", column.text)
+    return pc.binary_join_element_wise(name, shown, " = ").take(column.codes)
+
+
+def _signed(parts: np.ndarray) -> pa.Array:
+    distinct, index = np.unique(parts.round(3) + 0.0, return_inverse=True)
+    return pa.array([f"({part:+.3f})" for part in distinct.tolist()], pa.string()).take(index)
+
+
 def load(
     run: str | os.PathLike[str],
     *,
-    extractor: "nn.Module | None" = None,
+    extractor: "nn.Module | Mapping[str, nn.Module] | None" = None,
     site: str | None = None,
     model: "nn.Module | None" = None,
 ) -> Model:
-    """The model in a run folder. Pass the `extractor` it was trained with, if any.
+    """Open the model in a run folder. Nothing in the folder runs as code.
 
-    `site` chooses among the models of `local`, or among the rules of `method.site_budget`.
+    Args:
+        run: The folder.
+        extractor: If `fit` was given an extractor, a module of the same architecture. If each site had one, that of
+            `site`, or the whole dict.
+        site: Whose model to use, if the run has one for each site, or whose rule under `method.site_budget`.
+        model: If `fit` was given a whole model, a module of the same architecture.
     """
     folder = RunFolder(Path(run))
     record, (weights, _) = folder.read_json(MODEL), read_tensors(folder.file(WEIGHTS))
     summary = folder.summary() if folder.finished else {}
     stored = {"record": record, "weights": weights, "fairness": summary.get("fairness", "dp")}
+    module, backbone = extractor if model is None else model, folder.path.absolute() / BACKBONE
     try:
-        predictor = Predictor.of(
-            **stored,
-            site=site,
-            extractor=extractor if model is None else model,
-            backbone=folder.path.absolute() / BACKBONE,
-        )
+        predictor = Predictor.of(**stored, site=site, extractor=module, backbone=backbone)
     except InputError as error:
         raise InputError(f"{folder.path}: {error}") from error
     if site is not None and predictor.decision.sites:
         predictor.position(site)
-    elif site is not None and not record["sites"]:
+    elif site is not None and not record.get("sites"):
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
     keys = to_layer(folder.path / CONFIG) if (folder.path / CONFIG).is_file() else {}
-    return Model(predictor, stored, summary, keys.get("data.unit"))
+    return Model(folder.path.resolve().name, predictor, stored, summary, keys.get("data.unit"))

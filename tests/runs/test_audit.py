@@ -10,7 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from afed_lightning import InputError
 from afed_lightning.cli import main
-from afed_lightning.runs.audit import audit
+from afed_lightning.runs.audit import Audited, AuditSite, audit, audit_sites
+from afed_lightning.runs.resolve import resolve
+from tests.runs.sites import Sites
 
 
 def decisions(rows=900):
@@ -78,6 +80,80 @@ def test_a_score_that_is_no_probability_has_an_auc_and_can_be_cut_into_decisions
     assert found["selection_rate"] == pytest.approx((rows.decile >= 5).mean())
     assert found["auc"] == pytest.approx(roc_auc_score(rows.repaid, rows.decile))
     assert found["calibration"] == []
+
+
+def across_branches(rows, audited, **keys):
+    config = resolve({"data": {"sensitive": "sex"} | keys})
+    sites = Sites(*(AuditSite(part, config.data, audited, branch) for branch, part in rows.groupby("branch")))
+    return audit_sites(sites, config, audited)
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda p: 99.1 + p / 1e6,
+        lambda p: p * 1e30,
+        lambda p: p / 1e12,
+        lambda p: -1 / p,
+        lambda p: 0.5 + p.round(1) / 1e9,
+    ],
+    ids=["narrow", "large", "tiny", "negative", "tied"],
+)
+@pytest.mark.parametrize("rows", [12, 20_000])
+def test_the_auc_of_scores_on_any_scale_is_scikit_learns_across_sites_too(scale, rows):
+    rows = decisions(rows).assign(risk=lambda frame: scale(frame.risk))
+    found = across_branches(rows, Audited("granted", "risk"), label="repaid", min_count=1)
+    for metrics, part in [(found, rows), (found["by_group"][0], rows[rows.sex == "f"])]:
+        assert metrics["auc"] == pytest.approx(roc_auc_score(part.repaid, part.risk), abs=5e-4)
+
+
+def test_weights_and_strata_across_sites_equal_a_calculation_in_pandas():
+    rows = ROWS.assign(w=np.random.default_rng(1).lognormal(9, 1, len(ROWS)), yes=ROWS.granted == "yes")
+    keys = {"label": "repaid", "weight": "w", "control": "age", "cuts": {"age": [30, 55]}}
+    found = across_branches(rows, Audited("granted", "risk"), **keys)
+    strata = pd.cut(rows.age, [0, 30, 55, 99], right=False)
+    rates = (rows.w * rows.yes).groupby([rows.sex, strata]).sum() / rows.w.groupby([rows.sex, strata]).sum()
+    assert found["conditional_gap"] == pytest.approx(
+        np.ptp(rates.unstack() @ (rows.w.groupby(strata).sum() / rows.w.sum()))
+    )
+    assert found["accuracy"] == pytest.approx(np.average(rows.repaid == rows.granted, weights=rows.w))
+    assert found["auc"] == pytest.approx(roc_auc_score(rows.repaid, rows.risk, sample_weight=rows.w), abs=5e-4)
+    assert found == audit(rows, "granted", score="risk", sensitive="sex", site="branch", **keys)
+
+
+def test_scores_in_tenths_are_calibrated_each_in_its_own_band_and_empty_ones_are_counted():
+    rows = {
+        "sex": [*"fm"] * 30,
+        "y": [0, 0, 1, 1, 1, 1] * 10,
+        "p": [0, 1] * 30,
+        "s": [0.3, 0.3, 0.2, 0.2, None, None] * 10,
+    }
+    found = audit(rows, "p", score="s", label="y", sensitive="sex")
+    assert (found["rows"], found["calibration_error"]) == (60, pytest.approx((0.3 + 0.8) / 2))
+    assert "leave out 20 rows with no score" in found["warnings"][0]
+
+
+@pytest.mark.parametrize("selected", [">=0.4", ">=40%", ">=40"])
+def test_percentages_are_cut_where_the_bound_means(selected):
+    rows = {"sex": [*"ffmm"] * 5, "s": ["5%", "39%", "41%", "90%"] * 5}
+    assert audit(rows, "s", selected=selected, sensitive="sex")["dp_ratio"] == 0
+
+
+@pytest.mark.parametrize(("selected", "said"), [(">=0", "Everyone is selected"), (">2", "Nobody is selected")])
+def test_an_audit_that_selects_everyone_or_nobody_says_so(selected, said):
+    assert said in audit(ROWS, "risk", selected=selected, sensitive="sex")["warnings"][0]
+
+
+def test_a_site_that_spells_its_decisions_otherwise_is_named():
+    rows = ROWS.assign(granted=ROWS.granted.where(ROWS.branch != "south", ROWS.granted.map({"yes": "ok", "no": "ko"})))
+    with pytest.raises(InputError, match="south"):
+        audit(rows, "granted", selected="yes", sensitive="sex", site="branch")
+
+
+def test_a_note_on_a_file_leaves_out_its_folder(tmp_path):
+    (tmp_path / "rows.csv").write_text(ROWS.to_csv(index=False) + "Total: 900\n")
+    [note] = audit(tmp_path / "rows.csv", "granted", sensitive="sex")["warnings"]
+    assert ("rows.csv" in note, str(tmp_path) in note) == (True, False)
 
 
 def test_rows_of_one_unit_widen_the_intervals_to_those_of_the_units():

@@ -10,13 +10,11 @@ import pytest
 
 from afed_lightning import InputError, load
 from afed_lightning.cli import main
-from afed_lightning.config import DataConfig
-from afed_lightning.federation.requests import Dispatcher
-from afed_lightning.federation.transport import LocalTransport
-from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.metrics.drift import drift
 from afed_lightning.reports.card import card_page
-from afed_lightning.runs.monitoring import EvaluationSite
+from afed_lightning.runs.monitoring import ADOPT_MODELS, EvaluationSite, columns_used, evaluate_sites
+from afed_lightning.runs.resolve import resolve
+from tests.runs.sites import Sites
 from tests.training import train
 
 STORED = Path(__file__).parents[1] / "fixtures/format-1"
@@ -142,6 +140,13 @@ def test_rows_that_noise_hid_in_training_are_no_drift():
     assert drift(trained, np.array([0, 0, 400, 600]), 1, noisy_rows=10_000)[1]
 
 
+def test_noise_on_the_new_counts_is_no_drift():
+    rng, shares = np.random.default_rng(0), np.full(40, 1 / 40)
+    new = rng.multinomial(2000, shares, 300) + rng.normal(0, 40, (300, 40)).round()
+    assert np.mean([drift(10_000 * shares, counts, 1)[1] for counts in new]) > 0.9
+    assert np.mean([drift(10_000 * shares, counts, 1, noise=40)[1] for counts in new]) < 0.01
+
+
 def test_a_private_model_names_a_large_drift_and_says_that_exact_figures_are_outside_its_guarantee(tmp_path):
     model = train(tmp_path, {"method.name": "fedavg", "privacy.epsilon": 8}, data=people(0)).model
     found = model.evaluate(NEW.assign(age=NEW.age * 12))
@@ -151,17 +156,13 @@ def test_a_private_model_names_a_large_drift_and_says_that_exact_figures_are_out
     assert "ε = 8" in card_page(tmp_path)
 
 
-def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_figures(run):
-    class InBytes(LocalTransport):
-        def broadcast(self, broadcast, arguments):
-            super().broadcast(broadcast, from_bytes(to_bytes(arguments)))
-
-        def exchange(self, request, arguments, sites):
-            return from_bytes(to_bytes(super().exchange(request, from_bytes(to_bytes(arguments)), sites)))
-
-    rows, data = NEW[NEW.office == "east"], DataConfig(sensitive=["race"])
-    site = EvaluationSite(rows, data, "east")
-    found = load(run).evaluate_at_sites(InBytes(Dispatcher(site)), 0.05, data)
+def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_metrics(run):
+    rows, config = NEW[NEW.office == "east"], resolve({"data.sensitive": "race"})
+    evaluated = load(run).evaluated(budget=0.05)
+    columns = columns_used([evaluated.predictor.schema], config.data, None)
+    sites = Sites(site := EvaluationSite(rows, config.data, "east", columns=columns))
+    sites.broadcast(ADOPT_MODELS, {"models": evaluated.stored})
+    found = evaluate_sites(sites, evaluated, config)
     assert found == load(run).evaluate(rows, budget=0.05, sensitive="race")
     assert site.own_evaluation()["by_group"] == found["by_group"]
 
