@@ -72,6 +72,8 @@ class AFedConfig(LimitedConfig):
     }
 
     lam: float | None = setting(None, "The weight λ of the penalty; null steers it to `method.budget`.", at_least=0)
+    ramp: float = setting(0.0, "The share of rounds in which λ's target falls to the budget.", at_least=0, below=1)
+    steer_at_share: bool = setting(True, "Under `decision.share`, steer the gap at that share, not at the threshold.")
     mixup_alpha: float = setting(1.0, "Mixing weights t are drawn from Beta(α, α).", above=0)
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")
     attribute_head: bool = setting(True, "If false the attribute head no longer shapes the extractor.")

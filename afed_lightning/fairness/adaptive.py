@@ -24,6 +24,8 @@ _FRESH = 0.5
 _BACK_OFF, _LEAST_KEPT = 0.95, 0.2
 #: A J under this may be luck.
 _CHANCE = 0.1
+#: Under a share, clients report what they would select with the threshold's logit moved by each of these.
+OFFSETS = (-3.0, -1.0, -0.3, -0.1, -0.03, 0.0, 0.03, 0.1, 0.3, 1.0, 3.0)
 
 
 class AdaptiveLambda:
@@ -33,16 +35,19 @@ class AdaptiveLambda:
         constraints: The limits to steer toward.
         rounds: How many rounds the run has.
         state: Where it keeps its memory, which the checkpoint saves.
+        ramp: The share of the rounds over which the target falls from the widest gap seen to the limit.
     """
 
-    def __init__(self, constraints: Sequence[Constraint], rounds: int, state: dict[str, torch.Tensor]) -> None:
-        self.constraints, self.rounds, self.state = constraints, rounds, state
+    def __init__(
+        self, constraints: Sequence[Constraint], rounds: int, state: dict[str, torch.Tensor], ramp: float = 0
+    ) -> None:
+        self.constraints, self.rounds, self.state, self.ramp = constraints, rounds, state, ramp
 
     def costs(self) -> np.ndarray:
         """The penalty for selecting one row, by [group, label]. With more than two classes, for giving it each."""
         return np.sum([limit.costs(self._prices(index))[0, 0] for index, limit in enumerate(self.constraints)], 0)
 
-    def update(self, shares: np.ndarray) -> dict[str, float]:
+    def update(self, shares: np.ndarray, round: int) -> dict[str, float]:
         """Step the multipliers, given how a round's batches fell by [groups + 1, label, prediction].
 
         Returns metrics for the history.
@@ -50,17 +55,29 @@ class AdaptiveLambda:
         shares = self._keep("shares", _FRESH * shares + (1 - _FRESH) * self._recall("shares", shares))
         backing_off = self._collapsing(shares.sum(0))
         counts = _scaled(shares, self.constraints[0].sample.totals[0])[None, None]
-        lam, gap = 0.0, 0.0
+        lam, gap, ahead = 0.0, 0.0, max(1 - round / (self.ramp * self.rounds), 0) if self.ramp else 0
         for index, limit in enumerate(self.constraints):
-            mu, prices = Multipliers(limit, np.array([limit.value])), self._prices(index)
+            prices = self._prices(index)
+            level = limit.level(counts, prices)
+            widest = self._keep(f"widest_{index}", np.maximum(level, self._recall(f"widest_{index}", limit.value)))
+            mu = Multipliers(limit, limit.value + ahead * (widest - limit.value))
             mu.values = self._recall(f"mu_{index}", mu.values)
-            lam, gap = lam + np.abs(prices).sum() / 2, max(gap, limit.level(counts, prices)[0])
+            lam, gap = lam + np.abs(prices).sum() / 2, max(gap, level[0])
             violation = limit.violation(counts, prices, mu.limits)
             integrated = mu.stepped(violation, _INTEGRAL / max(self.rounds, _FEWEST_ROUNDS))
             mu.values = self._keep(f"mu_{index}", _BACK_OFF * mu.values if backing_off else integrated)
             self._keep(f"prices_{index}", mu.prices(mu.stepped(violation, 0 if backing_off else _PROPORTIONAL)))
         self._keep("backed_off", backing_off or self.backed_off)
         return {"lam": lam, "steered_gap": gap, "backing_off": float(backing_off)}
+
+    @property
+    def shift(self) -> float:
+        """How far the logit that selects the share lies above that of the plain threshold."""
+        return float(self._recall("shift", 0))
+
+    def follow(self, share: float, selected: np.ndarray) -> None:
+        """Move the threshold to the share, given the share that a round's batches selected at each of `OFFSETS`."""
+        self._keep("shift", self.shift + np.interp(-share, -selected, OFFSETS))
 
     @property
     def backed_off(self) -> bool:

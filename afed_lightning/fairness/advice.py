@@ -1,14 +1,26 @@
-"""Why a run missed its gap, and the keys to try next."""
+"""Why a run's decisions are of no use or missed their limit, and the keys to try next."""
 
+import math
+from collections.abc import Mapping
 from statistics import mean
 from typing import Any, TypedDict
 
-from afed_lightning.config import Config, MethodConfig
-from afed_lightning.config.methods import DEFAULT_GAP, AFedConfig, BudgetConfig
-from afed_lightning.metrics.limits import KEYS, meets
+from afed_lightning.config import Config
+from afed_lightning.config.methods import DEFAULT_GAP, AFedConfig, PostProcessingConfig
+from afed_lightning.metrics.limits import KEYS, meets, why_constant
 
 #: With no limit named, a gap is taken as missed when all of its interval lies above this.
 _WIDE_GAP = 0.05
+#: A threshold is wrong for the outcome if it predicts a class for under this share of as many rows as have it.
+_TOO_FEW = 0.25
+#: A class with a smaller share of the rows is rare enough to explain that.
+_RARE = 0.2
+#: A network whose scores are no better than chance after fewer rounds than this may only need more.
+_FEW_ROUNDS = 50
+#: Decisions are clearly useful when all of their balanced accuracy's interval lies this far above chance.
+_CLEAR = 0.02
+
+Summary = Mapping[str, Any]
 
 
 class Advice(TypedDict):
@@ -17,19 +29,69 @@ class Advice(TypedDict):
     keys: dict[str, Any]
 
 
-def advise(config: Config | MethodConfig, summary: dict[str, Any], history: list[dict[str, Any]]) -> Advice | None:
-    settings = getattr(config, "method", config)
+def advise(config: Config, summary: Summary, history: list[dict[str, Any]]) -> Advice | None:
+    """The cause of a finished run's trouble and its remedy, or None if it has no trouble that a setting would end."""
+    settings, classes = config.method, len(summary["classes"])
     failed = [limit for limit in summary.get("limits", []) if limit["verdict"] in ("missed", "constant")]
-    if isinstance(settings, BudgetConfig):
-        return _for_a_rule(settings, summary, failed) if failed else None
-    if not settings.trade_off:
+    useless = summary["collapsed"] or any(limit["verdict"] == "constant" for limit in failed)
+    ruled = isinstance(settings, PostProcessingConfig)
+    penalised = settings.trade_off is not None and bool(settings.closes) and not ruled
+
+    # Small validation splits may lack a rare class.
+    split = "validation" if summary["validation"]["balanced_accuracy"] is not None else "test"
+    plain, auc = summary.get("rule", {}).get("unconstrained", summary[split]), summary[split]["intervals"]["auc"]
+    ranks = not auc or auc[0] > 0.5 or (summary["test"]["intervals"]["auc"] or auc)[0] > 0.5
+    # A penalty, or a private run's rule, also selects few rows. Only a rare outcome then puts it down to the threshold.
+    unaffected = not penalised and ("rule" in summary or "budget" not in summary)
+    threshold = _for_the_threshold(config, plain, useless, unaffected) if classes == 2 else None
+
+    if threshold and ranks:
+        return threshold
+    if penalised:
+        advice = _for_a_penalty(config, summary, history, failed, useless)
+        return advice and {"cause": advice["cause"], "keys": advice["keys"] | (threshold["keys"] if threshold else {})}
+    if useless and not ranks:
+        too_short = settings.learner == "neural" and config.train.rounds < _FEW_ROUNDS
+        cause = f"The scores are no better than chance after only {config.train.rounds} rounds."
+        return {"cause": cause, "keys": {"train.rounds": 4 * _FEW_ROUNDS}} if too_short else None
+    if useless and unaffected and plain["rows"] and why_constant(plain, classes):
+        rare = classes > 2 and config.train.class_weight != "balanced"
+        return (
+            {"cause": "One class outweighs the others.", "keys": {"train.class_weight": "balanced"}} if rare else None
+        )
+    if not failed or not ruled or settings.personal:
         return None
+    return _loosen(summary, failed, split) if useless else _for_a_miss(config, summary, failed)
+
+
+def _for_the_threshold(config: Config, plain: Summary, useless: bool, unaffected: bool) -> Advice | None:
+    """`plain` is the metrics at the plain threshold, which are `unaffected` if nothing else has shaped them."""
+    rate, selected = plain.get("base_rate"), plain["selection_rate"]
+    chosen = config.decision.threshold != type(config.decision).threshold or config.train.class_weight != 1
+    if rate in (None, 0, 1) or config.decision.share is not None or (chosen and not useless):
+        return None
+    lopsided = selected < _TOO_FEW * rate or (useless and 1 - selected < _TOO_FEW * (1 - rate))
+    if not lopsided or not (unaffected or min(rate, 1 - rate) < _RARE):
+        return None
+    share = float(f"{rate:.2g}") if rate < 0.5 else round(1 - float(f"{1 - rate:.2g}"), 9)
+    return {
+        "cause": f"{rate:.1%} of rows have the label, but {selected:.1%} score above the threshold of "
+        f"{config.decision.threshold:g}. Select as many as have it, or as many as you can act on.",
+        "keys": {"decision.share": share},
+    }
+
+
+def _for_a_penalty(
+    config: Config, summary: Summary, history: list[dict[str, Any]], failed: list[dict[str, Any]], useless: bool
+) -> Advice | None:
+    """Post-processing does what a penalty could not."""
+    settings = config.method
     name, budget = f"{settings.fairness}_gap", getattr(settings, "budget", None)
     interval = summary["validation"]["intervals"][name]
-    if summary["collapsed"]:
-        cause = "The model closed the gap by giving nearly everyone one prediction."
+    if useless:
+        cause = "The penalty closed the gap by leaving decisions that are no more use than a constant."
     elif isinstance(settings, AFedConfig) and budget is not None and failed:
-        cause = _for_a_penalty(settings, failed[0], history)
+        cause = _why_not_steered(settings, failed[0], history)
     elif budget is None and interval and interval[0] > _WIDE_GAP:
         cause = (
             f"A {name} of {summary['validation'][name]:.3f} remains. Compare stronger settings with `afed sweep`, "
@@ -37,13 +99,11 @@ def advise(config: Config | MethodConfig, summary: dict[str, Any], history: list
         )
     else:
         return None
-    return {
-        "cause": cause,
-        "keys": {"method.name": "budget", "method.budget": DEFAULT_GAP if budget is None else budget},
-    }
+    keys = {"method.name": "budget", "method.budget": DEFAULT_GAP if budget is None else budget}
+    return {"cause": cause, "keys": keys}
 
 
-def _for_a_penalty(settings: AFedConfig, limit: dict[str, Any], history: list[dict[str, Any]]) -> str:
+def _why_not_steered(settings: AFedConfig, limit: dict[str, Any], history: list[dict[str, Any]]) -> str:
     steered = [record for record in history[-len(history) // 5 :] if "steered_gap" in record]
     if settings.lam is not None or not steered:
         return f"λ was not steered toward {limit['limit']:g}, since method.lam fixed it."
@@ -56,39 +116,40 @@ def _for_a_penalty(settings: AFedConfig, limit: dict[str, Any], history: list[di
     return f"{opening}: the penalty had not closed it when the rounds ran out."
 
 
-def _for_a_rule(settings: BudgetConfig, summary: dict[str, Any], failed: list[dict[str, Any]]) -> Advice:
-    if failed[0]["verdict"] == "constant":
-        return {
-            "cause": "The inputs tell little of the label beyond what they tell of the group.",
-            "keys": _looser(summary, failed),
-        }
-    if settings.folds == 1 and "privacy" not in summary:
+def _for_a_miss(config: Config, summary: Summary, failed: list[dict[str, Any]]) -> Advice | None:
+    """After post-processing, which met the limits on the rows that it was solved on."""
+    if getattr(config.method, "folds", None) == 1 and "privacy" not in summary:
         cause = "With one model, the rule rests on rows that it has learnt, or on the few validation rows."
         return {"cause": cause, "keys": {"method.folds": 3}}
-    if settings.confidence is None:
+    # The margin of a confidence is about as wide as the interval would be on the training rows.
+    training_rows = sum(site["train"] or 0 for site in summary["sites"]) or summary["test"]["rows"]
+    scale, intervals = math.sqrt(summary["test"]["rows"] / training_rows) / 2, (limit["interval"] for limit in failed)
+    within_margin = all(
+        min(abs(low - limit["limit"]), abs(high - limit["limit"])) < scale * (high - low)
+        for limit, (low, high) in zip(failed, intervals, strict=True)
+    )
+    if within_margin and getattr(config.method, "confidence", None) is None:
         cause = "The rule aims at the limit itself, so new rows fall on either side of it."
         return {"cause": cause, "keys": {"method.confidence": 0.9}}
-    tighter = {
-        f"method.{KEYS[own['kind']]}": round(min(max(2 * own["limit"] - own["value"], 0), 1), 3) for own in failed
-    }
-    return {
-        "cause": "The test rows differ from the training rows by more than the promise allowed for.",
-        "keys": tighter,
-    }
+    tighter = {f"method.{KEYS[limit['kind']]}": round(2 * limit["limit"] - limit["value"], 3) for limit in failed}
+    if not all(0 < value < 1 for value in tighter.values()):
+        return None
+    cause = "The test rows differ from the training rows. To keep such rows within the limit, aim further inside it."
+    return {"cause": cause, "keys": tighter}
 
 
-def _looser(summary: dict[str, Any], failed: list[dict[str, Any]]) -> dict[str, float]:
-    """For the front's own limit, its tightest value that is met by more than a constant. Other limits go halfway."""
-    keys = {}
+def _loosen(summary: Summary, failed: list[dict[str, Any]], split: str) -> Advice:
+    """For the front's own limit, its tightest value that leaves clearly useful decisions. Other limits go halfway."""
+    keys, chance = {}, 1 / len(summary["classes"])
     for limit in failed:
         kind, value = limit["kind"], limit["limit"]
-        front = summary["front"] if kind == summary["budget"]["kind"] else []
         useful = (
             point["budget"]
-            for point in front
-            if not point["validation"]["collapsed"] and not meets(point["budget"], value, kind)
+            for point in (summary["front"] if kind == summary["budget"]["kind"] else [])
+            if not meets(point["budget"], value, kind)
+            and not point[split]["collapsed"]
+            and (point[split]["intervals"]["balanced_accuracy"] or [0])[0] > chance + _CLEAR
         )
-        keys[f"method.{KEYS[kind]}"] = next(
-            useful, round(value / 2 if kind == "ratio" else min(max(2 * value, 0.1), 1), 3)
-        )
-    return keys
+        halfway = round(value / 2 if kind == "ratio" else min(max(2 * value, 0.1), 1), 3)
+        keys[f"method.{KEYS[kind]}"] = next(useful, halfway)
+    return {"cause": "The inputs tell little of the label beyond what they tell of the group.", "keys": keys}

@@ -318,7 +318,6 @@ def constraints(
         strata: Whether the sample's blocks are strata. A budget on selection rates then limits `conditional_gap`.
         noise: The standard deviation of the noise on each count.
     """
-    sample = Sample(sample) if isinstance(sample, np.ndarray) else sample
     divisions = grouping.by_attribute() if grouping.separate else [(None, grouping.names, range(len(grouping.names)))]
     limits = [
         Constraint(

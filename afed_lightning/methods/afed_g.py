@@ -45,28 +45,30 @@ class AFedG(AFed[AFedGConfig]):
     Settings = AFedGConfig
     seen_by_site = ("attribute_head",)
 
-    def report(self, z: Tensor, logit: Tensor, batch: Batch) -> Tensors:
-        report = super().report(z, logit, batch)
+    def report(self, z: Tensor, logit: Tensor, batch: Batch, briefing: Tensors) -> Tensors:
+        """Adds each cell's sums of 1, z and z², [cells, 3, latent], unless it has too few rows to hide them."""
+        report = super().report(z, logit, batch, briefing)
         if self.settings.moment_weight == 0:
             return report
-        powers = torch.stack([torch.ones_like(z), z, z.square()], dim=1) * self.cells.known(batch).view(-1, 1, 1)
-        moments = totals(powers, self.cells.of(batch), len(self.cells))
-        enough = moments[:, :1] >= self.settings.moment_rows
+        known, cell = self.cells.known(batch).view(-1, 1, 1), self.cells.of(batch)
+        moments = totals(torch.stack([torch.ones_like(z), z, z.square()], dim=1) * known, cell, len(self.cells))
+        enough = totals((known > 0).to(known.dtype), cell, len(self.cells)) >= self.settings.moment_rows
         return report | {"moments": moments * enough / batch.mask.sum()}
 
     def update(self, server: Server, results: RoundResults) -> dict[str, float]:
-        own, nets, rng = self.settings, server.nets, server.rng()
+        """Train G on the server, by Eq. 13 and the moment loss."""
+        settings, nets, rng = self.settings, server.nets, server.rng()
         heads = {name.partition(".")[2]: value for name, value in part(results.weights, "attribute_head").items()}
         weights: Tensors = dict(nets.generator.named_parameters())
         for name, zero in fresh_moments("rmsprop", weights).items():
             self.state[name] = self.state.get(name, zero).to(zero.device)
-        optimizer = torch.optim.RMSprop(weights.values(), own.generator_lr * server.decay)
+        optimizer = torch.optim.RMSprop(weights.values(), settings.generator_lr * server.decay)
         attach(optimizer, weights, self.state)
-        for _ in range(own.generator_steps):
-            fakes = self.fakes(nets, rng, max(own.generator_batch_size // len(self.cells), 2))
+        for _ in range(settings.generator_steps):
+            fakes = self.fakes(nets, rng, max(settings.generator_batch_size // len(self.cells), 2))
             loss = head_loss(nets.attribute_head, heads, fakes.unflatten(0, (-1, self.groups)))
-            if own.moment_weight:
-                loss = loss + own.moment_weight * moment_loss(fakes, self._moments(results).to(fakes))
+            if settings.moment_weight:
+                loss = loss + settings.moment_weight * moment_loss(fakes, self._moments(results).to(fakes))
             optimizer.zero_grad()
             loss.backward(inputs=list(weights.values()))
             optimizer.step()

@@ -1,7 +1,7 @@
 """Name the limits, and get the most accurate model within them.
 
 The best rule under such constraints is a known function of P(a, y | x) (Menon and Williamson 2018). So the
-networks learn that with no penalty, and the closing step finds the rule from counts alone. A model is fairer on rows
+networks learn that with no penalty, and post-processing finds the rule from counts alone. A model is fairer on rows
 that it has learnt than on new ones, so each row is counted by the member of an ensemble that did not train on it.
 """
 
@@ -16,16 +16,14 @@ from torch import nn
 from afed_lightning.config import Config
 from afed_lightning.config.methods import BudgetConfig, RuleConfig
 from afed_lightning.data.dataset import Split
-from afed_lightning.fairness.constraints import Sample
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.postprocessing import PostProcessing
 from afed_lightning.federation.requests import Request
-from afed_lightning.learners.neural import measurements
+from afed_lightning.learners.neural import rules
 from afed_lightning.learners.neural.folds import each_member, ensemble
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import AttributeHead, Networks, Tensors
 from afed_lightning.learners.neural.protocol import Batch, Server
-from afed_lightning.learners.neural.rules import count_selected, selected_by_rules
 from afed_lightning.methods.penalties import attribute_loss
 from afed_lightning.metrics.confusion import one_against_rest
 from afed_lightning.metrics.rates import CONDITIONS
@@ -53,7 +51,10 @@ def splits_agree(train: np.ndarray, validation: np.ndarray, conditions: np.ndarr
 
 
 class PostProcessed(Method[S]):
-    """The label head learns P(y | x), and the attribute head P(a | x, y)."""
+    """The label head learns P(y | x), and the attribute head P(a | x, y). Their product is q(a, y | x).
+
+    A row is selected where Σ q(a, y | x)·w(a, y) > 0, with the gains w that `PostProcessing` finds.
+    """
 
     def __init__(self, config: Config, counts: torch.Tensor) -> None:
         super().__init__(config, counts)
@@ -89,7 +90,10 @@ class PostProcessed(Method[S]):
         return {"loss": loss, "label_loss": label / self.folds, "attribute_loss": attribute / self.folds}
 
     def decide(self, server: Server) -> Decision:
-        """A lone model that overfits is fair on its training rows only, while validation rows alone are noisy."""
+        """Solve for the rule, on the rows that `method.solve_on` names.
+
+        A lone model that overfits is fair on its training rows only, while validation rows alone are noisy.
+        """
         solve_on = self.settings.solve_on
         threshold = super().decide(server).threshold if self.config.decision.share else None
         if solve_on == "train" or (solve_on == "auto" and self.folds > 1):
@@ -104,16 +108,11 @@ class PostProcessed(Method[S]):
         # The members' mean selects about as many rows as each of them, except in a tail of the scores, where a share
         # puts the threshold, and under equalized odds, where a group's gains near 0 leave it to their own errors.
         members = {"train": self.folds if self.settings.fairness == "eodds" or self.config.decision.share else 1}
-        by_site = self.sited or self.personal
 
         def count(gains: np.ndarray) -> np.ndarray:
-            return np.sum([count_selected(server, gains, split, by_site, members.get(split, 1)) for split in splits], 0)
+            return np.sum([self._count(server, gains, split, members.get(split, 1)) for split in splits], 0)
 
-        units = server.measure(measurements.units, splits[0])
-        unit_size = max((units["unit_rows"].sum() / units["rows"].sum().clamp(min=1)).item(), 1)
-        sample = Sample(
-            np.ones((len(self.sites) if by_site else 1, self.groups + 1, self.classes)), unit_size=unit_size
-        )
+        sample = rules.measure_sample(server, splits, self.sited or self.personal, bool(self.config.data.weight))
         step = PostProcessing(
             self.config, self.schema.grouping, self.sites, sample, threshold, class_weights=self._rule_weights
         )
@@ -124,16 +123,25 @@ class PostProcessed(Method[S]):
         # Judged at the two ends of the front, so that the front does not depend on the budget that was named.
         gains = np.array([decision.front[end]["gains"] for end in (0, -1)])
         gains = gains if decision.sites else gains[:, None]
-        train, validation = (count_selected(server, gains, split)[:, 0] for split in ("train", "validation"))
+        train, validation = (self._count(server, gains, split).sum(1) for split in ("train", "validation"))
         return splits_agree(train, validation, np.array(CONDITIONS[self.settings.fairness]))
+
+    def _count(self, server: Server, gains: np.ndarray, split: Split, members: int = 1) -> np.ndarray:
+        by_site, weighted = self.sited or self.personal, bool(self.config.data.weight)
+        return rules.count_selected(server, gains, split, by_site, members, weighted)
 
 
 class Budget(PostProcessed[BudgetConfig]):
+    """The most accurate decisions within the limits that are named, and their whole front, from one training run."""
+
     Settings = BudgetConfig
-    measures = (measurements.changes,)
 
     @classmethod
     def asks(cls, config: Config) -> list[Request]:
         """Only a limit at each site needs counts site by site."""
-        sited = isinstance(config.method, BudgetConfig) and config.method.site_budget is not None
-        return [*super().asks(config), *(selected_by_rules.requests if sited else [selected_by_rules.summed])]
+        measures = [
+            rules.sample_sizes,
+            rules.weight_selected_by_rules if config.data.weight else rules.selected_by_rules,
+        ]
+        sited = getattr(config.method, "site_budget", None) is not None
+        return [*super().asks(config), *filter(None, (m.by_site if sited else m.summed for m in measures))]

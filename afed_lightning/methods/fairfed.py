@@ -7,14 +7,17 @@ from afed_lightning.config.methods import FairFedConfig
 from afed_lightning.federation.requests import Field
 from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.networks import Networks, Tensors
-from afed_lightning.learners.neural.protocol import Batch, Bins, Scored, Server
+from afed_lightning.learners.neural.protocol import UNIT, Batch, Bins, Scored, Server
 from afed_lightning.methods.central import FairMixup
+from afed_lightning.methods.penalties import Threshold
 from afed_lightning.metrics.rates import CONDITIONS
 
 
-@measurement("Each round", by_site="site", counts=Field("Training rows by group, label and prediction"))
-def local_counts(nets: Networks, rows: Scored, threshold: float) -> dict[str, Bins]:
-    return {"counts": Bins((rows.logit.sigmoid() > threshold).long(), 2)}
+@measurement(
+    "Each round", by_site="site", counts=Field("Training rows by group, label and prediction", unit=UNIT, shape=(2,))
+)
+def local_counts(nets: Networks, rows: Scored, threshold: Threshold) -> dict[str, Bins]:
+    return {"counts": Bins((rows.logit.sigmoid() > threshold).long(), 2, rows.weight)}
 
 
 def distances(counts: Tensor, labels: Tensor) -> Tensor:
@@ -47,7 +50,10 @@ def reweighting(counts: Tensor) -> Tensor:
 
 
 class FairFed(FairMixup[FairFedConfig]):
-    """Clients debias on their own rows; the server favours those whose gap is close to the global one."""
+    """Clients debias on their own rows; the server favours those whose gap is close to the global one.
+
+    A weight may fall to 0. At real sites it counts as a tenth of the site's size, or the sum could be one site's own.
+    """
 
     Settings = FairFedConfig
     measures = (local_counts,)
@@ -60,6 +66,7 @@ class FairFed(FairMixup[FairFedConfig]):
         return {"loss": loss, "label_loss": loss}
 
     def brief(self, server: Server) -> Tensors:
+        """Step the aggregation weights ω̄, which start at nₖ/n. The clients are told nothing."""
         counts = server.measure(local_counts, by_site=True, threshold=self.config.decision.threshold)["counts"].double()
         labels = counts.new_tensor(CONDITIONS[self.settings.fairness][0])
         weights = self.state.get("weights", self.sizes / self.sizes.sum())
@@ -67,5 +74,6 @@ class FairFed(FairMixup[FairFedConfig]):
         return {}
 
     def weigh(self, sites: list[int]) -> Tensor:
+        """ω̄, or the sites' sizes if all of the round's are 0."""
         weights = self.state["weights"][sites]
         return weights if weights.any() else self.sizes[sites]

@@ -1,6 +1,7 @@
 """FedFB: Zeng, Chen and Lee 2021, "Improving Fairness via Federated Learning". The AFed paper's FairFB."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,13 +13,16 @@ from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import UNIT, Batch, RoundResults, Scored, Server
+from afed_lightning.methods.penalties import Threshold
 
 
-@measurement("Each round", loss=Field("The training rows' summed losses, by group and label", unit=UNIT))
-def cell_losses(nets: Networks, rows: Scored, kind: str, threshold: float) -> Tensors:
+@measurement("Each round", loss=Field("The training rows' summed losses, by group and label", unit=UNIT, shape=()))
+def cell_losses(
+    nets: Networks, rows: Scored, kind: Literal["zero_one", "cross_entropy"], threshold: Threshold
+) -> Tensors:
     if kind == "zero_one":
-        return {"loss": ((rows.logit.sigmoid() > threshold) != rows.y).float()}
-    return {"loss": softplus(rows.logit * (1 - 2 * rows.y))}
+        return {"loss": rows.weight * ((rows.logit.sigmoid() > threshold) != rows.y)}
+    return {"loss": rows.weight * softplus(rows.logit * (1 - 2 * rows.y))}
 
 
 def disparities(losses: Tensor, counts: Tensor) -> Tensor:
@@ -44,11 +48,12 @@ class FedFB(Method[FedFBConfig]):
 
     @property
     def shares(self) -> Tensor:
-        rows = self.counts.sum((0, 2))[:-1]
+        """nₐ/n, [groups]."""
+        rows = self.weighted_counts.sum((0, 2))[:-1]
         return rows / rows.sum()
 
     def brief(self, server: Server) -> Tensors:
-        # Scaled by n, so that every row starts at weight 1, where those with no group stay.
+        """Each row's weight n·λ_ya / nₐ, by [groups + 1, label]. It starts at 1, where rows with no group stay."""
         negative = (self.state.setdefault("negative", self.shares) / self.shares).nan_to_num(1.0)
         negative = torch.cat([negative, negative.new_ones(1)])
         return {"weights": torch.stack([negative, 2 - negative], dim=1)}
@@ -59,8 +64,9 @@ class FedFB(Method[FedFBConfig]):
         return {"loss": loss, "label_loss": loss}
 
     def update(self, server: Server, results: RoundResults) -> dict[str, float]:
+        """Step λ₀ₐ by α/√round. λ₁ₐ is 2nₐ/n − λ₀ₐ."""
         losses = server.measure(cell_losses, kind=self.settings.cell_loss, threshold=self.config.decision.threshold)
-        found = disparities(losses["loss"][:-1], self.counts.sum(0)[:-1])
+        gaps = disparities(losses["loss"][:-1], self.weighted_counts.sum(0)[:-1])
         step = self.settings.step / math.sqrt(server.round + 1)
-        self.state["negative"] = next_weights(self.state["negative"], found, self.shares, step)
+        self.state["negative"] = next_weights(self.state["negative"], gaps, self.shares, step)
         return {}

@@ -9,13 +9,13 @@ from afed_lightning.learners.neural.measurements import measurement
 from afed_lightning.learners.neural.method import Method
 from afed_lightning.learners.neural.networks import Networks, Tensors
 from afed_lightning.learners.neural.protocol import UNIT, Batch, Scored, Server
-from afed_lightning.methods.penalties import penalised
+from afed_lightning.methods.penalties import or_one, penalised
 from afed_lightning.metrics.rates import CONDITIONS
 
 
-@measurement("Each round", score=Field("The training rows' summed scores, by group and label", unit=UNIT))
+@measurement("Each round", score=Field("The training rows' summed scores, by group and label", unit=UNIT, shape=()))
 def summed_scores(nets: Networks, rows: Scored) -> Tensors:
-    return {"score": rows.logit.sigmoid()}
+    return {"score": rows.weight * rows.logit.sigmoid()}
 
 
 def coefficients(scores: Tensor, counts: Tensor, conditions: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def coefficients(scores: Tensor, counts: Tensor, conditions: Tensor) -> Tensor:
     rows = conditions @ counts[:-1].T
     rates = conditions @ scores[:-1].T / rows
     gaps = (rates.unsqueeze(-1) - rates.unsqueeze(-2)).nan_to_num()
-    by_group = (gaps.sum(-1) * counts.sum() / rows.clamp(min=1)).T @ conditions
+    by_group = (gaps.sum(-1) * counts.sum() / or_one(rows)).T @ conditions
     return torch.cat([by_group, torch.zeros_like(counts[-1:])])
 
 
@@ -38,9 +38,10 @@ class FedGFT(Method[FedGFTConfig]):
     measures = (summed_scores,)
 
     def brief(self, server: Server) -> Tensors:
+        """The `coefficients` of the global gap, [groups + 1, label]."""
         scores = server.measure(summed_scores)["score"]
         conditions = scores.new_tensor(CONDITIONS[self.settings.fairness])
-        return {"coefficients": coefficients(scores, self.counts.sum(0), conditions)}
+        return {"coefficients": coefficients(scores, self.weighted_counts.sum(0), conditions)}
 
     def loss(self, nets: Networks, batch: Batch, briefing: Tensors, state: Tensors) -> Tensors:
         logit = nets.label_head(nets.extractor(batch.x))

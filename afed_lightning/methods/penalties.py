@@ -2,17 +2,23 @@
 
 A *cell* is a group within a condition: `dp` has one condition, and `eo` and `eodds` have one for each label.
 Scores and slopes are [rows], or with more than two classes [rows, classes], of which the widest gap counts.
+Every mean is weighted by `batch.mask`, which holds the rows' weights, and 0 for padding.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from annotated_types import Interval
 from torch import Tensor
 
 from afed_lightning.config.method import Fairness
 from afed_lightning.learners.neural.networks import LabelHead, Tensors
 from afed_lightning.learners.neural.protocol import Batch
+
+#: A measurement's argument.
+Threshold = Annotated[float, Interval(gt=0, lt=1)]
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,11 @@ class Cells:
         return group if self.fairness == "dp" else batch.y * self.groups + group
 
     def known(self, batch: Batch) -> Tensor:
-        """1 for the real rows that have a group."""
+        """The weights of the rows that have a group, and 0 for the others."""
         return batch.mask * (batch.a < self.groups)
 
     def counted(self, batch: Batch) -> Tensor:
-        """1 for the rows that the gap is about."""
+        """The weights of the rows that the gap is about, and 0 for the others."""
         return self.known(batch) * batch.y if self.fairness == "eo" and self.classes == 2 else self.known(batch)
 
     def compared(self, values: Tensor, batch: Batch) -> Tensor:
@@ -50,6 +56,7 @@ class Cells:
         return values.gather(-1, batch.y.unsqueeze(-1)) if self.fairness == "eo" else values
 
     def other_group(self, batch: Batch) -> Tensor:
+        """A random group for each row that is not its own, from `mixup_noise`."""
         return (batch.a + batch.noise["shift"]) % self.groups
 
 
@@ -60,6 +67,11 @@ def totals(values: Tensor, index: Tensor, size: int) -> Tensor:
         return _by_product(values, index, size)
     index = index.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
     return values.new_zeros(size, *values.shape[1:]).scatter_add(0, index, values)
+
+
+def or_one(weights: Tensor) -> Tensor:
+    """Summed weights as a denominator. Where they are 0, so is whatever is divided by them."""
+    return weights.where(weights > 0, 1)
 
 
 def _by_product(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -80,7 +92,7 @@ def soft_gap(score: Tensor, batch: Batch, cells: Cells) -> Tensor:
     counted, cell = cells.counted(batch), cells.of(batch)
     rows = totals(counted, cell, len(cells)).view(-1, 1, cells.groups)
     sums = totals(cells.compared(score, batch) * counted.unsqueeze(-1), cell, len(cells))
-    means = sums.view(cells.conditions, cells.groups, -1).mT / rows.clamp(min=1)
+    means = sums.view(cells.conditions, cells.groups, -1).mT / or_one(rows)
     both = rows.unsqueeze(-1) * rows.unsqueeze(-2) > 0
     return ((means.unsqueeze(-1) - means.unsqueeze(-2)) * both).amax((-3, -2, -1)).sum()
 
@@ -93,7 +105,7 @@ def mixup_noise(rng: np.random.Generator, shape: tuple[int, int], alpha: float, 
 
 def mixup_slopes(
     head: LabelHead,
-    own: Tensor,
+    hidden: Tensor,
     partner: Tensor,
     t: Tensor,
     sharpness: Tensor | float = 1.0,
@@ -101,9 +113,9 @@ def mixup_slopes(
 ) -> Tensor:
     """⟨∇f(z̄), z − z̃⟩ at z̄ = t·z + (1 − t)·z̃ (AFed, Eqs. 19 and 21).
 
-    `own` and `partner` are the head's first layer at z and z̃. It is affine, so mixing after it saves its products.
+    `hidden` and `partner` are the head's first layer at z and z̃. It is affine, so mixing after it saves a matmul.
     """
-    direction = own - partner
+    direction = hidden - partner
     return head.slope(partner + t.unsqueeze(-1) * direction, direction, sharpness, centre)
 
 
@@ -118,7 +130,7 @@ def oriented_penalty(slopes: Tensor, counted: Tensor, batch: Batch, cells: Cells
         totals(values, pair, len(cells) * cells.groups).T.reshape(-1, cells.conditions, cells.groups, cells.groups)
         for values in (cells.compared(slopes, batch) * counted.unsqueeze(-1), counted.unsqueeze(-1))
     )
-    return ((sums - sums.mT) / (rows + rows.mT).clamp(min=1)).abs().amax(0).sum() / (2 * (cells.groups - 1))
+    return ((sums - sums.mT) / or_one(rows + rows.mT)).abs().amax(0).sum() / (2 * (cells.groups - 1))
 
 
 def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
@@ -129,11 +141,11 @@ def pair_weights(costs: Tensor, counts: Tensor, cells: Cells) -> Tensor:
     [group, label], and `counts` by [groups + 1, label]. A last axis of classes in `costs` stays last in w.
     """
     if costs.dim() == 3:
-        return torch.stack([pair_weights(own, counts, cells) for own in costs.unbind(-1)], dim=-1)
+        return torch.stack([pair_weights(of_class, counts, cells) for of_class in costs.unbind(-1)], dim=-1)
     rows, costs = (
         (counts[:-1].T.sum(0, keepdim=True), costs.T[:1]) if cells.conditions == 1 else (counts[:-1].T, costs.T)
     )
-    shares = rows / rows.sum(-1, keepdim=True).clamp(min=1)
+    shares = rows / or_one(rows.sum(-1, keepdim=True))
     weights = (cells.groups - 1) * shares.unsqueeze(-2) * (costs.unsqueeze(-1) - costs.unsqueeze(-2)) / 2
     return weights.flatten(0, 1)
 
@@ -145,12 +157,15 @@ def fair_mixup(head: LabelHead, hidden: Tensor, batch: Batch, cells: Cells) -> T
     """
     counted, cell, wanted = cells.counted(batch), cells.of(batch), cells.of(batch, cells.other_group(batch))
     by_cell = cell.where(counted > 0, len(cells)).argsort(stable=True)
-    rows = totals(counted, cell, len(cells))
+    rows = totals((counted > 0).to(counted.dtype), cell, len(cells))
     place = (rows.cumsum(0) - rows)[wanted] + (batch.noise["pick"] * rows[wanted]).floor()
-    partner = hidden[by_cell[place.long().clamp(max=len(cell) - 1)]]
-    slopes = mixup_slopes(head, hidden, partner, batch.noise["t"])
-    return oriented_penalty(slopes, counted * (rows[wanted] > 0), batch, cells)
+    partner = by_cell[place.long().clamp(max=len(cell) - 1)]
+    # Partners are drawn uniformly, so a pair counts by its partner's weight too, relative to the others in that cell.
+    relative = counted[partner] * (rows / or_one(totals(counted, cell, len(cells))))[wanted]
+    slopes = mixup_slopes(head, hidden, hidden[partner], batch.noise["t"])
+    return oriented_penalty(slopes, counted * relative, batch, cells)
 
 
 def penalised(label_loss: Tensor, weight: float, penalty: Tensor) -> Tensors:
+    """The terms of CE + λ·penalty, as `Method.loss` returns them."""
     return {"loss": label_loss + weight * penalty, "label_loss": label_loss, "penalty": penalty}

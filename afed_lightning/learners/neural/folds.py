@@ -27,17 +27,18 @@ def ensemble(members: Sequence[Networks]) -> Networks:
     if len(members) == 1:
         return members[0]
     by_name = {name: [getattr(member, name) for member in members] for name, _ in members[0].named_children()}
-    return Networks(**{name: (Extractors if name == "extractor" else Heads)(own) for name, own in by_name.items()})
+    return Networks(**{name: (Extractors if name == "extractor" else Heads)(nets) for name, nets in by_name.items()})
 
 
 def members(network: nn.Module) -> list[nn.Module]:
+    """The networks that an ensemble's extractor or head is made of, or a plain one alone."""
     return list(network) if isinstance(network, Extractors | Heads) else [network]
 
 
 def each_member(head: nn.Module, z: Tensor, *site: Tensor | None) -> Tensor:
     """The logits of every member, [members, rows, ...]."""
     heads = members(head)
-    return torch.stack([own(latent, *site) for own, latent in zip(heads, z.chunk(len(heads), -1), strict=True)])
+    return torch.stack([net(latent, *site) for net, latent in zip(heads, z.chunk(len(heads), -1), strict=True)])
 
 
 def out_of_fold(head: nn.Module, z: Tensor, fold: Tensor, *site: Tensor) -> Tensor:
@@ -48,7 +49,7 @@ def out_of_fold(head: nn.Module, z: Tensor, fold: Tensor, *site: Tensor) -> Tens
     order = fold.argsort(stable=True)
     latents = z.unflatten(-1, (len(heads), -1))
     logits = [
-        own(latents[rows, number], *(column[rows] for column in site))
-        for number, (own, rows) in enumerate(zip(heads, order.split(fold.bincount().tolist()), strict=False))
+        net(latents[rows, number], *(column[rows] for column in site))
+        for number, (net, rows) in enumerate(zip(heads, order.split(fold.bincount().tolist()), strict=False))
     ]
     return torch.cat(logits)[order.argsort()]

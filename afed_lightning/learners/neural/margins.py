@@ -1,6 +1,7 @@
 """Applying a decision rule to a network's outputs."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ def joint(logit: Tensor, attribute_logits: Tensor) -> Tensor:
 def margin_of(decision: Decision, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
     """Positive exactly for the rows that are selected, [rows].
 
-    It is the logit's lead on the threshold. Under a rule it is the log of the expected gain over the expected
+    It is the logit less that of the threshold. Under a rule it is the log of the expected gain over the expected
     loss, which has the sign of Σ q·w, and is the logit again where no limit binds.
 
     With more than two classes it is [rows, classes], and the largest wins: the logits, or under a rule the log
@@ -29,10 +30,13 @@ def margin_of(decision: Decision, nets: Networks, z: Tensor, logit: Tensor, site
     """
     if decision.budget is None:
         return logit - math.log(decision.threshold / (1 - decision.threshold))
-    q = joint(logit, nets.attribute_head(z, site))
+    return _under_rule(decision, joint(logit, nets.attribute_head(z, site)), site)
+
+
+def _under_rule(decision: Decision, q: Tensor, site: Tensor | None) -> Tensor:
     gains = q.new_tensor(decision.point["gains"])
     gains = gains[site] if decision.sites else gains
-    if logit.dim() > 1:
+    if gains.shape[-1] > 2:
         gains = (gains - gains.amin(-1, keepdim=True)).flatten(-3, -2)
         return ((q.unsqueeze(-1) * gains).sum(-2) + _TINY).log()
     expected = q * gains.flatten(-2)
@@ -40,4 +44,16 @@ def margin_of(decision: Decision, nets: Networks, z: Tensor, logit: Tensor, site
 
 
 def select(decision: Decision, nets: Networks, z: Tensor, logit: Tensor, site: Tensor | None = None) -> Tensor:
+    """Whether each row is selected, or with more than two classes, its class."""
     return chosen(margin_of(decision, nets, z, logit, site))
+
+
+def select_each(decisions: Sequence[Decision], nets: Networks, z: Tensor, logit: Tensor, site: Tensor) -> Tensor:
+    """Each row's class under each decision, [rows, decisions]. The attribute head runs once for them all."""
+    ruled = any(decision.budget is not None for decision in decisions)
+    q = joint(logit, nets.attribute_head(z, site)) if ruled else logit
+    predicted = site.new_empty(len(logit), len(decisions))
+    for column, decision in enumerate(decisions):
+        plain = decision.budget is None
+        predicted[:, column] = chosen(margin_of(decision, nets, z, logit) if plain else _under_rule(decision, q, site))
+    return predicted
