@@ -134,7 +134,7 @@ class Search:
         self.best, self.counts = (np.repeat(rules[1:2], points, 0).astype(float) for rules in (gains, opened))
         #: After each exchange, the utility for each row that each point has reached.
         self._progress: list[np.ndarray] = []
-        self._keep(gains, opened, [0.0] * len(constraints))
+        self._keep(gains, opened, [0.0] * len(constraints), np.arange(len(gains)) == 0)
         self._propose(opened[:1])
 
     def observe(self, counts: np.ndarray) -> None:
@@ -142,7 +142,8 @@ class Search:
         if not np.allclose(totals := counts[0].sum(-1), self.constraints[0].sample.totals, rtol=1e-9):
             self._go_on_with(totals)
         prices = [group.prices(trials) for group, trials in zip(self._multipliers, self._trials, strict=True)]
-        self._keep(self.gains, counts, [price.reshape(-1, *price.shape[2:]) for price in prices])
+        by_rule = [price.reshape(-1, *price.shape[2:]) for price in prices[: len(self.constraints)]]
+        self._keep(self.gains, counts, by_rule, ~np.any([price.any((1, 2, 3)) for price in by_rule], 0))
         counts = counts.reshape(len(self._factors), -1, *counts.shape[1:])
         chosen, points = self._best_steps(counts, prices), np.arange(len(self.budgets))
         for group, trials in zip(self._multipliers, self._trials, strict=True):
@@ -160,8 +161,10 @@ class Search:
         settled = exchanges > 3 * pace.overdue or not self._unmet()[waited].any()
         return bool(settled and (stalled or exchanges > pace.enough))
 
-    def _keep(self, gains: np.ndarray, counts: np.ndarray, prices: Sequence[np.ndarray | float]) -> None:
-        """A rule that was tried for one point may be the best for another."""
+    def _keep(
+        self, gains: np.ndarray, counts: np.ndarray, prices: Sequence[np.ndarray | float], plain: np.ndarray
+    ) -> None:
+        """A rule that was tried for one point may be the best for another. `plain` marks those with no multiplier."""
         allowed = np.ones((len(self.budgets), len(gains)), bool)
         for limit, group, price in zip(self.constraints, self._multipliers, prices, strict=False):
             allowed &= meets(limit.level(counts, price), group.limits[:, None], limit.kind)
@@ -169,6 +172,9 @@ class Search:
         if self.capacity:
             # Where ties or the limits rule out the share itself, the nearest wins. A constant comes last.
             utility = utility - _SHARE_PENALTY * np.where(_constant(counts), 2, self._off_share(counts))
+        if self._pace is _LINE_SEARCH:
+            # A limit that does not bind changes no decision, though another rule may be a few rows better by chance.
+            utility = utility + (plain & (self._off_share(counts) == 0))
         utility = np.where(allowed, utility, -np.inf)
         reached = self._progress[-1] if self._progress else -np.inf
         better = utility.max(1) > reached
