@@ -1,5 +1,7 @@
 """The `afed` command. Each subcommand is a module with `main(argv)`, imported only when it is named."""
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -30,6 +32,8 @@ COMMANDS = {
 def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status."""
     name, *options = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if argv is None:
+        _collect_less()
     for stream in (sys.stdout, sys.stderr):
         # A name such as `café` must not end a command whose terminal has only ASCII.
         if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
@@ -63,6 +67,12 @@ def plugins_in(argv: list[str]) -> list[str]:
     """The files that `--plugin` names, which have to be known before the other options can be parsed."""
     words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
     return [value for flag, value in pairwise(words) if flag == "--plugin"]
+
+
+def _collect_less() -> None:
+    """At Python's defaults, a quarter of the time of importing Lightning goes to searching it for garbage."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _usage() -> str:
