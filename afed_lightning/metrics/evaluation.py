@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from afed_lightning.metrics.confusion import SQUARES, WEIGHT, ConfusionCounts, confusion_counts
+from afed_lightning.metrics.confusion import SQUARES, WEIGHT, ConfusionCounts
 from afed_lightning.metrics.counter import Axes, Totals
 from afed_lightning.metrics.intervals import wilson
 from afed_lightning.metrics.limits import Limit, verdicts
@@ -171,38 +171,3 @@ def _of_class(confusion: ConfusionCounts, axes: Axes, labelled: bool) -> dict[st
     [rates] = by_group(confusion.merged([""], [0] * len(confusion.groups), rest=0), labelled)["by_group"]
     del rates["group"]
     return rates | metrics | {"intervals": rates["intervals"] | metrics["intervals"]} | by_group(confusion, labelled)
-
-
-# ---- until their callers have moved
-
-
-def count(predicted: Any, label: Any, group: Any, groups: int, logit: Any = None, classes: int = 2) -> dict[str, Any]:
-    from afed_lightning.metrics.scores import BINS, score_bin
-
-    sums = {"counts": confusion_counts(predicted, 0 * group if label is None else label, group, groups, classes)}
-    if label is not None and logit is not None and logit.ndim == 1:
-        sums["histogram"] = np.bincount(label.astype(int) * BINS + score_bin(logit), minlength=2 * BINS).reshape(2, -1)
-    return {"histogram": None} | sums
-
-
-def legacy_totals(counts: Any, histogram: Any, by_site: Any, axes: Axes, labelled: bool = True) -> Totals:
-    from afed_lightning.metrics.scores import EDGES
-
-    def lifted(cells: np.ndarray) -> np.ndarray:
-        padded = np.pad(cells, [(0, 0), (0, 1), (0, 0)])
-        return np.stack([(padded if labelled else np.roll(padded, -1, 1))[:, None, ..., None]] * 3).astype(float)
-
-    sums = {"counts": lifted(counts)}
-    if histogram is not None:
-        centres, total = (EDGES[1:] + EDGES[:-1]) / 2, histogram.sum(0)
-        bands = [np.bincount((centres * 10).astype(int), w) for w in (total, total, total * centres, histogram[1])]
-        sums["calibration"] = np.pad(np.array(bands)[:, None], [(0, 0), (0, len(counts) - 1), (0, 0)])
-    sites = {site: {"counts": lifted(cells), "scores": np.zeros(6)} for site, cells in by_site.items()}
-    return Totals(axes, sums, sites)
-
-
-def evaluation(
-    counts: Any, histogram: Any, by_site: Any, grouping: Any, *, classes: Any = (), labelled: bool = True
-) -> dict[str, Any]:
-    axes = Axes(list(grouping)) if isinstance(grouping, Sequence) else Axes.of(grouping, classes or [0, 1])
-    return evaluate(legacy_totals(counts, histogram, by_site, axes, labelled))

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from afed_lightning.config.method import KEYS, BudgetKind
 from afed_lightning.metrics.confusion import ConfusionCounts
-from afed_lightning.metrics.rates import NO_LABEL, WITHOUT_LABEL, Estimate, disparity
+from afed_lightning.metrics.rates import NO_LABEL, NO_SELECTION, WITHOUT_LABEL, Estimate, disparity
 
 #: From best to worst.
 VERDICTS = ("held", "unclear", "missed", "constant")
@@ -76,7 +76,8 @@ def verdicts(
             compared = (place[limit["attribute"]].without(limit["exempt"]) for place in places)
             estimate = disparity(limit["figure"], compared)
         verdict = judge(limit, estimate, rows)
-        if useless and verdict["verdict"] != "missed":
+        measured = estimate == NO_SELECTION or not isinstance(estimate, str)
+        if useless and measured and verdict["verdict"] != "missed":
             message = f"On {rows} {useless}, so meeting the {named(limit)} means nothing."
             verdict |= {"verdict": "constant", "message": message}
         judged.append({**limit, **verdict})

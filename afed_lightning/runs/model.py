@@ -22,14 +22,14 @@ from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.learners.predictor import Predictor, contrast, lead
 from afed_lightning.metrics.limits import cautions
 from afed_lightning.metrics.scores import chosen, probabilities
-from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.checkpoint import read_tensors
 from afed_lightning.runs.folder import BACKBONE, CONFIG, MODEL, WEIGHTS, RunFolder
-from afed_lightning.runs.monitoring import Evaluated, EvaluationSite, Incumbent, evaluate_sites
 from afed_lightning.runs.resolve import resolve
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from afed_lightning.runs.monitoring import Evaluated
 
 
 class Model:
@@ -167,11 +167,16 @@ class Model:
             data: `data.*` keys. `sensitive`, `groups`, `cuts` and `separate` choose other groups, as in
                 `sensitive="race"`. Others are `site`, `unit`, `weight`, `control` and `sheet`.
         """
+        # Imported here, since prediction needs none of it and should start quickly.
+        from afed_lightning.privacy.transport import Privacy
+        from afed_lightning.runs.monitoring import EvaluationSite, evaluate_sites
+
         config = resolve({"data": data, "privacy": dict(privacy or {})})
         evaluated = self.evaluated(budget, share, threshold, against, selected)
         site = EvaluationSite(rows, config.data, privacy=config.privacy, against=evaluated.column)
+        transport = Privacy(config).simulated(Dispatcher(site))
         site.score(evaluated.predictors)
-        evaluation = evaluate_sites(Privacy(config).simulated(Dispatcher(site)), evaluated, config)
+        evaluation = evaluate_sites(transport, evaluated, config)
         return evaluation | {"warnings": [*site.shown_notes(), *evaluation["warnings"]]}
 
     def evaluated(
@@ -181,8 +186,10 @@ class Model:
         threshold: float | None = None,
         against: "Model | str | os.PathLike[str] | None" = None,
         selected: Any = None,
-    ) -> Evaluated:
+    ) -> "Evaluated":
         """What `evaluate` asks with these arguments, checked before any row is read or any site is asked."""
+        from afed_lightning.runs.monitoring import Evaluated, Incumbent
+
         predictor, incumbent, stored = self.predictor.within(budget), None, [self._stored | {"budget": budget}]
         predictor.check_movable(share, threshold)
         if isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file():

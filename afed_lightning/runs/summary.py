@@ -28,10 +28,6 @@ _OVERFIT = 0.05
 _PACKAGES = ("afed-lightning", "torch", "lightning", "torchmetrics", "numpy", "pandas")
 
 
-def totals_of(server: Server, decision: Decision) -> dict[Split, Totals]:
-    return server.evaluate(decision)
-
-
 def summarise(run: Run, server: Server, decision: Decision, totals: dict[Split, Totals]) -> dict[str, Any]:
     """The content of `summary.json`. `totals` may lack the training rows."""
     config, profile, schema, capacity = run.config, run.profile, run.profile.schema, decision.share

@@ -92,7 +92,7 @@ def test_a_users_extractor_trains_resumes_and_loads(tmp_path):
     assert model_bytes(tmp_path / "parts") == model_bytes(whole.folder)
     assert torch.equal(own[0].weight, before)
     pd.testing.assert_frame_equal(load(whole.folder, extractor=own).predict(ROWS), whole.model.predict(ROWS))
-    with pytest.raises(InputError, match="extractor of its own"):
+    with pytest.raises(InputError, match="your own extractor"):
         load(whole.folder)
 
 

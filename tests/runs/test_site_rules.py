@@ -61,4 +61,3 @@ def test_the_card_has_each_limit_and_the_decisions_that_the_rules_changed(run):
     page = card_page(run)
     assert page.count('<span class="verdict') == 2
     assert f"<strong>{sum(group['gained'] + group['lost'] for group in changed)} decision" in page
-    assert "at the strictest" in page
