@@ -53,9 +53,9 @@ class Term:
     @cached_property
     def listed(self) -> list[dict[str, Any]]:
         """The lines that are shown at once, in the table's order."""
-        rest = [line for line in self.lines if not (self.charted and line["in_order"]) and line["rows"] != 0]
-        if self.kind == "pair" or len(rest) <= _MOST_LINES + 1:
-            return [] if self.kind == "pair" else rest
+        rest = [line for line in self.lines if line["rows"] != 0 and not (self.charted and line["in_order"])]
+        if self.kind == "pair":
+            return []
         commonest = sorted(range(len(rest)), key=lambda index: -(rest[index]["rows"] or 0))[:_MOST_LINES]
         return [rest[index] for index in sorted(commonest)]
 

@@ -89,7 +89,8 @@ class WandbLog(Callback):
             yield
         except Exception as error:
             if not self._failed:
-                logger.warning("W&B failed (%s). The run goes on, and its folder holds every result.", error)
+                cause = str(error) or type(error).__name__
+                logger.warning("W&B failed (%s). The run goes on, and its folder holds every result.", cause)
             self._failed = True
 
 

@@ -125,12 +125,13 @@ def _init(config: WandbConfig, folder: Path, name: str, tags: list[str], keys: d
 def finish(log: "wandb.Run", succeeded: bool) -> None:
     """End a W&B run, and wait for its upload."""
     import wandb
+    from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
     try:
         log.finish(exit_code=0 if succeeded else 1)
-    except ConnectionError:
+    except (ConnectionError, HandleAbandonedError, MailboxClosedError):
         # W&B's own process has died. Unless it is forgotten, every later run in this one fails too.
-        with suppress(ConnectionError):
+        with suppress(Exception):
             wandb.teardown()
         raise
 

@@ -1,17 +1,22 @@
+import gzip
+import json
 import pickle
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
 import wandb
 
-from afed_callbacks import Callback, wandb_settings
+from afed_callbacks import wandb_settings
 from afed_callbacks.wandb_log import WandbLog, log_sweep
 from afed_lightning import InputError, Stopped, fit
 from afed_lightning.config import WandbConfig
 from afed_lightning.runs.folder import RunFolder
 from tests.sweeps.offline_wandb import read_offline
+from tests.training import StopAfter
 
 TOY = {
     "data.name": "toy",
@@ -64,13 +69,8 @@ def test_what_was_logged_is_what_the_run_folder_holds(tmp_path):
 
 
 def test_a_resumed_run_is_one_whole_run(tmp_path):
-    class Stop(Callback):
-        def on_round_end(self, run, record):
-            if record["round"] == 2:
-                run.request_stop()
-
     with pytest.raises(Stopped):
-        fit(TOY, {"out": tmp_path / "run"}, callbacks=[Stop()], progress=False)
+        fit(TOY, {"out": tmp_path / "run"}, callbacks=[StopAfter(2)], progress=False)
     assert read_offline(tmp_path / "run").exit_code == 1
     fit({"resume": tmp_path / "run"}, progress=False)
     assert list(rounds_of(read_offline(tmp_path / "run"))["round"]) == [1, 2, 3, 4]
@@ -161,3 +161,57 @@ def test_the_checks_and_the_commands_import_nothing_heavy():
     light = "afed_callbacks.wandb_log, afed_lightning.cli.sweep, afed_lightning.cli.report, afed_lightning.cli.card"
     code = f"import sys, {light}; print(sorted({{'torch', 'wandb', 'matplotlib', 'pandas'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+class MockServer(BaseHTTPRequestHandler):
+    """As much of W&B's server as a run needs. It keeps each run's history by its id, and stores no artifact."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+        runs, query, data = self.server.runs, request.get("query", ""), {}
+        name = (request.get("variables") or {}).get("name")
+        if self.path.endswith("file_stream"):
+            lines = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
+            runs[self.path.split("/")[-2]] += lines
+        elif "upsertBucket" in query:
+            runs.setdefault(name, [])
+            project = {"name": "afed", "entity": {"name": "me"}}
+            data = {"upsertBucket": {"bucket": {"id": name, "name": name, "project": project}}}
+        elif "RunResumeStatus" in query and runs.get(name):
+            counts = {f"{kind}LineCount": len(runs[name]) for kind in ("history", "events", "log")}
+            stored = {"summaryMetrics": runs[name][-1], "historyTail": json.dumps(runs[name][-1:]), "eventsTail": "[]"}
+            data = {"model": {"bucket": {"name": name, "config": "{}", "wandbConfig": '{"t": 1}'} | counts | stored}}
+        elif "createRunFiles" in query:
+            data = {"createRunFiles": {"runID": "", "uploadHeaders": [], "files": []}}
+        elif "viewer" in query:
+            data = {"viewer": {"id": "me", "entity": "me", "username": "me"}}
+        self.send_response(200)
+        self.end_headers()
+        refused = {"errors": [{"message": "no artifacts here"}]} if "Artifact" in query else {}
+        self.wfile.write(json.dumps({"data": data} | refused).encode())
+
+    def log_message(self, *words):
+        pass
+
+
+def test_an_online_resume_goes_on_with_the_same_run_at_a_mock_server(tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), MockServer)
+    server.runs = {}
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "10")
+    for name in ("DATA", "CACHE", "CONFIG"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / name))
+    wandb.teardown()
+    try:
+        with pytest.raises(Stopped):
+            fit(TOY, {"out": tmp_path / "run", "wandb.mode": "online"}, callbacks=[StopAfter(2)], progress=False)
+        fit({"resume": tmp_path / "run"}, progress=False)
+    finally:
+        wandb.teardown()
+        server.shutdown()
+        server.server_close()
+    (history,) = server.runs.values()
+    assert [row["round"] for row in map(json.loads, history) if "seconds" in row] == [1, 2, 3, 4]

@@ -152,6 +152,23 @@ def test_a_card_does_not_say_that_the_group_is_unseen_when_a_column_copies_it(ca
     assert "'first' all but copies 'group'" in page.inner_text("#warnings")
 
 
+def test_the_card_shows_what_each_site_gains_by_joining(card, scorecard):
+    shown = {row[0]: row for row in rows_of(card(scorecard.folder), "#alone")}
+    assert shown.keys() == set(AWKWARD)
+    for site in scorecard.summary["sites"]:
+        differences = site["alone"]["differences"]
+        low, high = differences["intervals"]["auc"]
+        assert shown[site["site"]][3].split() == f"{differences['auc']:+z.3f} {low:+z.3f} to {high:+z.3f}".split()
+
+
+def test_a_card_gives_both_epsilons_and_whom_they_are_for(card, tmp_path):
+    privacy = {"epsilon": 1, "delta": 1e-6, "epsilon_against_site": 1.25, "unit": "<b>patient", "unit_rows": 3}
+    run = copy_of("run", tmp_path, lambda summary: summary.update(privacy=privacy | {"releases": []}))
+    text = card(run).inner_text("#privacy")
+    assert "Each <b>patient at a site, with up to 3 rows there, has differential privacy with ε = 1 and" in text
+    assert "ε = 1.25" in text
+
+
 def test_pages_hold_no_absolute_path(card, scorecard, swept):
     assert "path: rows.csv" in card(scorecard.folder).inner_text("#repeat")
     assert "private folder" not in card(scorecard.folder).content()

@@ -1,10 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 
+from afed_lightning.cli import main
 from afed_lightning.metrics.counter import Axes, ScoredRows, Totals, count, count_site
 from afed_lightning.metrics.evaluation import evaluate
 from afed_lightning.reports.evaluation import audit_page
-from tests.sweeps.samples import AWKWARD
+from tests.sweeps.samples import AWKWARD, people
 
 
 @pytest.fixture
@@ -55,3 +58,50 @@ def test_an_audit_with_no_label_shows_selection_rates_alone(audited):
 def test_an_audit_of_predictions_that_select_nobody_or_everyone_says_so(audited):
     assert audited([1, 1]).inner_text(".answer").endswith("cannot be compared: every row is selected.")
     assert audited([0, 0]).inner_text(".answer") == "By sex, selection rates cannot be compared: no row is selected."
+
+
+@pytest.fixture
+def flags(tmp_path):
+    rows = people(900).assign(**{"<b>today": lambda rows: (rows["proxy"] > 0.5).astype(int)})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    keys = {"path": tmp_path / "rows.csv", "label": "hired", "sensitive": "group", "site": "site", "drop": "<b>today"}
+    words = [word for key, value in keys.items() for word in (f"--data.{key}", str(value))]
+    return [*words, "--method.name", "scorecard", "--wandb.mode", "disabled", "--out", str(tmp_path / "run")]
+
+
+def cells(page, selector):
+    return [row.locator("th, td").all_inner_texts() for row in page.locator(f"{selector} tbody tr").all()]
+
+
+def assert_plain_and_narrow(page, folder):
+    assert (page.locator("script").count(), page.locator("b").count()) == (2, 0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert str(folder) not in page.content()
+
+
+def test_a_comparisons_page_opens_with_the_verdict_and_shows_who_is_swapped(flags, visit, tmp_path):
+    assert main(["fit", *flags]) == 0
+    command = ["evaluate", str(tmp_path / "run"), str(tmp_path / "rows.csv"), "--against", "<b>today", "--out"]
+    assert [main([*command, str(tmp_path / name)]) for name in ("page.html", "page.json")] == [0, 0]
+    page, against = (
+        visit(tmp_path / "page.html", width=360),
+        json.loads((tmp_path / "page.json").read_text())["against"],
+    )
+    assert page.locator(".answer").first.inner_text() == against["message"]
+    lines = {line[0]: line[1:] for line in cells(page, "#against")}
+    assert lines["Accuracy"][2].startswith(f"{100 * against['differences']['accuracy']:+.1f} points")
+    for swaps in against["swaps"]:
+        assert lines[swaps["group"]][2::2] == [str(swaps["swapped_in"]), str(swaps["swapped_out"])]
+    assert_plain_and_narrow(page, tmp_path)
+
+
+def test_a_validations_page_gives_each_site_under_its_own_name(flags, visit, tmp_path):
+    assert main(["validate", *flags, "--by", "site"]) == 0
+    page = visit(tmp_path / "run/validation.html", width=360)
+    validation = json.loads((tmp_path / "run/validation.json").read_text())
+    lines = {line[0]: line[1:] for line in cells(page, "#folds")}
+    assert {site: lines[site][1] for site in AWKWARD} == {
+        f["site"]: f"{f['accuracy']:.1%}" for f in validation["folds"]
+    }
+    assert lines["AUC"][1] == f"{validation['spread']['auc']['std']:.3f}"
+    assert_plain_and_narrow(page, tmp_path)
