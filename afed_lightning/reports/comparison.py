@@ -10,6 +10,7 @@ import pandas as pd
 from afed_lightning.config import MethodConfig
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.methods import registry
+from afed_lightning.metrics.evaluation import is_rare
 from afed_lightning.metrics.fronts import Pair, best_within, hypervolume, non_dominated
 from afed_lightning.reports.results import SITE_METRICS, user_metrics
 from afed_lightning.reports.wording import GAPS, describe, in_words
@@ -201,10 +202,16 @@ class Panel:
     def grouped(self) -> bool:
         return self.points[0].grouped
 
+    @property
+    def rare(self) -> bool:
+        """Whether the outcome is so rare that accuracy says little."""
+        base_rate = float(self.rows["test_base_rate"].mean())
+        return not (self.rows["classes"] > 2).any() and is_rare({"base_rate": base_rate})
+
     @cached_property
     def metrics(self) -> list[str]:
         """The goal's metric, and then the others that are shown beside it where some run has them."""
-        others = ["accuracy", *SITE_METRICS, *user_metrics(self.rows)]
+        others = [*["precision", "recall"] * self.rare, "accuracy", *SITE_METRICS, *user_metrics(self.rows)]
         return list(dict.fromkeys([self.goal.metric, *(name for name in others if self.rows[f"test_{name}"].count())]))
 
     @cached_property

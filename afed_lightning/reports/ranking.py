@@ -55,7 +55,8 @@ def standings(panel: Panel, brief: bool = False) -> list[Standing]:
         if panel.grouped and not brief:
             best, area = {gap: front.within(gap) for gap in others}, panel.hypervolume(front)
             cells |= {f"Best within {gap:g}": number(at.test[1] if at else None, first) for gap, at in best.items()}
-            cells["Hypervolume"] = f"{100 * area:.2f}" if defined(area) else MISSING
+            if first == "accuracy":
+                cells["Hypervolume"] = f"{100 * area:.2f}" if defined(area) else MISSING
         lines.append(Standing(front, str(panel.place(front) or ""), cells, _remark(front)))
     return lines
 
@@ -92,6 +93,8 @@ def conclusion(panel: Panel) -> list[str]:
         sentences.append(f"These seeds do not show it to be {better} than {' or '.join(level)}.")
     if best.runs["flattered"].any():
         sentences.append("Its rule was fixed with the help of the validation rows, so they flatter it.")
+    if panel.rare and goal.metric == "accuracy":
+        sentences.append("Accuracy says little of so rare an outcome: try --rank-by balanced_accuracy, or precision.")
     if exempt := best.best_run["exempt"]:
         sentences.append(f"The gaps leave out groups that are too small to be held to a limit: {exempt}.")
     return sentences
@@ -192,10 +195,11 @@ def _cost(panel: Panel, point: Point) -> list[str]:
     """Against the baseline, or else against the best federated setting at any gap."""
     loosest = [front.chosen[-1] for front in panel.fronts if front.chosen and not front.reference]
     free = max(loosest, key=lambda other: (other.method == registry.BASELINE, other.utility), default=point)
-    accuracy, other = point.mean("test_accuracy"), free.mean("test_accuracy")
-    if free is point or not defined(accuracy - other):
+    metric = "precision" if panel.goal.metric == "precision" else "accuracy"
+    value, other = point.mean(f"test_{metric}"), free.mean(f"test_{metric}")
+    if free is point or not defined(value - other):
         return []
-    return [f"That is {cost('accuracy', accuracy, other)} {free.name}, which has {_result(free)}."]
+    return [f"That is {cost(metric, value, other)} {free.name}, which has {_result(free)}."]
 
 
 def _level(best: Point, rival: Point) -> bool:

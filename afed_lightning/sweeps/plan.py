@@ -228,6 +228,9 @@ def _settings(layers: list[Layer], entry: Entry, within: float) -> Iterator[tupl
     if gives_front(keys) and None not in values:
         # One run holds the rule for every limit. It saves the one likeliest to be chosen.
         limits = sorted(values if entry.values else {*values, within})
+        if limits == [within] and gap is not None:
+            # A rule that just meets the user's limit misses it on half of all validation sets. Tighter ones are free.
+            limits = sorted({within, *(limit for limit in defaults if limit < within)})
         saved = max((limit for limit in limits if limit <= within), default=limits[0])
         config = resolve(*layers, named | {key.name: saved})
         yield from ((limit, config) for limit in limits)

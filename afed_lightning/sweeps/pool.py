@@ -106,6 +106,8 @@ class _Worker:
         self._train, self._log = train, log
         # A file in the user's folder, such as random.py, must not stand in for a library.
         self._environment = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1")}
+        # Loky would take the import of torch after a scorecard's run for a leak, and restart the worker.
+        self._environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = os.environ.get("LOKY_MAX_MEMORY_LEAK_SIZE", "2e9")
         if gpu is not None:
             self._environment["CUDA_VISIBLE_DEVICES"] = gpu
         self._open()

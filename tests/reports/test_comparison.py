@@ -221,6 +221,17 @@ def test_the_gap_that_ranks_leaves_out_exempt_groups():
     assert conclusion(panel)[-1].endswith("too small to be held to a limit: Other.")
 
 
+def test_a_ranking_by_accuracy_of_a_rare_outcome_advises_one_that_tells_the_methods_apart():
+    rare = {"test_base_rate": 0.04, "test_precision": 0.3}
+    rows = [
+        result(method, None, (0.01, accuracy), validation_balanced_accuracy=balanced, **rare)
+        for method, accuracy, balanced in [("fedavg", 0.96, 0.52), ("scorecard", 0.94, 0.65)]
+    ]
+    assert "--rank-by balanced_accuracy" in conclusion(panel_of(*rows))[-1]
+    assert standings(panel_of(*rows))[0].cells["Precision"] == "30.0%"
+    assert panel_of(*rows, rank_by="balanced_accuracy").best.label == "scorecard"
+
+
 def test_a_limit_on_the_ratio_decides_who_is_ranked():
     rows = [
         result("fedreg", lam, (0.02, accuracy), validation_dp_ratio=lam) for lam, accuracy in [(0.7, 0.9), (0.85, 0.8)]

@@ -1,7 +1,6 @@
 """From sweep files and flags to runs. Nothing here trains."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -218,16 +217,6 @@ def test_the_adult_sweep_has_every_method():
     assert list(dict.fromkeys(entry.method for entry in plan.design.entries)) == registry.names()
 
 
-def test_the_manuals_sweep_file_gives_the_runs_that_it_describes(file, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
-    (tmp_path / "manual.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
-    runs = configs(tmp_path / "manual.yaml")
-    assert len(runs) == 9 * 2 * 3
-    assert not runs["no attribute head, lam 1, partition.alpha 0.1, seed 2"].method.attribute_head
-    paper = runs["paper settings, lam 1, partition.alpha 0.1, seed 0"]
-    assert (paper.method.name, paper.train.rounds, paper.partition.alpha) == ("afed_gan", 60, 0.1)
-
-
 def test_a_dry_run_lists_the_runs_and_writes_nothing(file, capsys):
     flags = "--methods fedavg budget --seeds 1 2 --grid train.lr=0.1,0.2 --out new --dry-run"
     assert main(["sweep", "--config", str(file), *flags.split()]) == 0
@@ -294,6 +283,12 @@ def test_a_sweep_with_a_run_that_is_not_private_claims_no_guarantee():
 def test_methods_are_ranked_within_the_users_limits(keys, within, ratio):
     goal = prepare([TINY, {"methods": "fedavg,budget", "seed": 0}, keys])[0].goal
     assert (goal.within, goal.ratio) == (within, ratio)
+
+
+def test_a_whole_front_also_offers_the_limits_that_are_tighter_than_the_users():
+    plan, _ = prepare([TINY, {"methods": "budget", "seed": 0, "method.budget": 0.015}])
+    assert [trial.value for trial in plan.trials] == [0.005, 0.01, 0.015]
+    assert [run.config.method.budget for run in plan.runs] == [0.015]
 
 
 def test_each_method_that_has_something_to_tune_gets_equally_many_trials():

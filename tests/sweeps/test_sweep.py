@@ -248,8 +248,7 @@ def test_a_tiny_group_does_not_decide_the_ranking(tmp_path):
     rows = people(3000)
     rows.loc[rows.nlargest(40, "skill").index, "group"] = "tiny"
     result = sweep(PEOPLE, {"method.budget": 0.1}, methods=["scorecard"], data=rows, out=tmp_path, **HERE)
-    best = result.best()
-    groups = RunFolder(best["folder"]).summary()["validation"]["by_group"]
+    groups = RunFolder(result.results["folder"][0]).summary()["validation"]["by_group"]
     large = [group["selection_rate"] for group in groups if group["group"] != "tiny"]
-    assert best["validation_gap"] == pytest.approx(max(large) - min(large), abs=1e-6)
-    assert best["validation_dp_gap"] > 0.3
+    assert result.fronts["validation_gap"].iloc[-1] == pytest.approx(max(large) - min(large), abs=1e-6)
+    assert result.results["validation_dp_gap"].iloc[-1] > max(large) - min(large) + 0.2
