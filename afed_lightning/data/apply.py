@@ -40,6 +40,8 @@ _KNOWN_LAYOUTS = ("utkface", "fairface", "celeba", "cifar10")
 
 @dataclass
 class Chunk:
+    """Some consecutive rows of a source, encoded for a model."""
+
     table: Table
     features: Features
     #: False for an image that cannot be read; its features are zeros.
@@ -59,6 +61,7 @@ class Chunk:
 
 
 def source_of(rows: Rows) -> Source:
+    """A path that exists, or a pandas DataFrame."""
     return readers.existing(Path(rows), "The input") if isinstance(rows, str | os.PathLike) else as_frame(rows)
 
 
@@ -118,7 +121,7 @@ def read_inputs(
         isolated: Whether no row may change how another is read, as differential privacy needs.
     """
     reading, source = _Reading(schema, labelled, sited, list(carry), progress, sheet, isolated), source_of(rows)
-    return reading.pictures(schema.pictures, source) if schema.pictures else reading.table(source)
+    return reading.images(schema.pictures, source) if schema.pictures else reading.table(source)
 
 
 @dataclass
@@ -180,7 +183,7 @@ class _Reading:
                 chunk.notes += reader.notes()
             yield chunk
 
-    def pictures(self, kind: Pictures, source: Source) -> Iterator[Chunk]:
+    def images(self, kind: Pictures, source: Source) -> Iterator[Chunk]:
         if listed := None if isinstance(source, pd.DataFrame) else self._unlisted_images(source):
             self.carry = list(dict.fromkeys(["file", *self.carry]))
             yield from self._decode(*listed, kind)

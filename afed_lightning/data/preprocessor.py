@@ -24,12 +24,11 @@ from afed_lightning.data.images import depth, encoder, features, store
 from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.data.images.containers import Container, base_name
 from afed_lightning.data.images.features import FrozenFeatures
-from afed_lightning.data.images.store import ImageFeatures, Progress
+from afed_lightning.data.images.store import ImageFeatures, Progress, cache_folder
 from afed_lightning.data.placement import splits
-from afed_lightning.data.placement.partition import partitioned
 from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION, RowTable, by_value
 from afed_lightning.data.placement.sites import Placement
-from afed_lightning.data.raw import Frames, InMemory, RawData, cache_folder
+from afed_lightning.data.raw import Frames, InMemory, RawData
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.arguments import SIMULATED, BadRequest, Count, Like
@@ -78,7 +77,7 @@ class Preprocessor(ColumnStatistics, Placement):
             check_private(config.data)
         raw = sets.read(replace(config.data, site=None) if self.real else config.data, config.seed, self.given)
         if self.given.partition or config.partition.by == "function":
-            raw = partitioned(raw, self.given)
+            raw = sets.tables.partitioned(raw, self.given)
         if base := name_key(config.model.base or ""):
             if base in map(name_key, config.data.drop):
                 raise InputError(f"{config.model.base!r} is named twice: in data.drop and in model.base.")

@@ -1,20 +1,16 @@
 """What a data set hands over to be prepared: its cells, and what it already knows about them."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import platformdirs
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data.images.containers import Container
 from afed_lightning.data.spelling import name_key
 from afed_lightning.data.table import Table
-from afed_lightning.errors import InputError
 
 WHITE_OR_NOT = {"race": {"white": ["White"], "non-white": []}}
 
@@ -64,16 +60,3 @@ def with_defaults(data: DataConfig, **defaults: Any) -> DataConfig:
     chosen = {key: getattr(data, key) or value for key, value in defaults.items()}
     chosen["drop"] = [*defaults.get("drop", []), *data.drop]
     return replace(data, **chosen, groups=groups | data.groups)
-
-
-def cache_folder(data: DataConfig) -> Path:
-    """The folder for decoded images and downloads. Deleting it loses nothing but time."""
-    folder = Path(data.cache or platformdirs.user_cache_dir("afed", appauthor=False)).expanduser().absolute()
-    try:
-        # Private, since it holds the user's images.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"The cache folder {folder} cannot be made: {error.strerror}. Set data.cache.") from None
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"The cache folder {folder} is read-only. Set data.cache to another.")
-    return folder

@@ -27,6 +27,8 @@ class MissingColumn(InputError):
 
 @dataclass(frozen=True)
 class File:
+    """A file or a DataFrame that some of a table's rows come from."""
+
     #: What messages call it.
     name: str
     #: The keys of the columns that it has.
@@ -75,6 +77,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """Columns of cells, with the file and the line that each row came from."""
+
     #: Columns by key, and the name that each key had in the first file.
     cells: dict[str, pa.ChunkedArray]
     names: dict[str, str]

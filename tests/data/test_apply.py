@@ -122,3 +122,15 @@ def test_a_column_that_is_empty_in_one_chunk_only_is_not_called_empty(trained, m
 def test_a_row_with_no_value_at_all_is_noted(trained):
     (note,) = one_chunk(trained.schema, INPUTS.reindex([0, 1, -1, 3])).notes
     assert "row 3 is the first" in note
+
+
+def test_a_sheet_can_be_named_for_new_rows(tmp_path):
+    schema = load(frame := made_up.loans()).schema
+    with pd.ExcelWriter(path := tmp_path / "quarters.xlsx") as workbook:
+        frame[:10].to_excel(workbook, sheet_name="spring", index=False)
+        frame[10:40].to_excel(workbook, sheet_name="summer", index=False)
+    with pytest.raises(InputError, match=r"Name one in data\.sheet"):
+        one_chunk(schema, path)
+    assert len(one_chunk(schema, path, sheet="Summer").table) == 30
+    with pytest.raises(InputError, match="no sheet 'winter'"):
+        one_chunk(schema, path, sheet="winter")

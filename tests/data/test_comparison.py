@@ -116,6 +116,14 @@ def test_subtler_differences_at_one_site_are_named_too(change):
     assert warning.startswith(f"At 'clinic 3', {next(iter(change))!r} seems")
 
 
+@pytest.mark.parametrize(
+    "change", [{"kilos": lambda kilos: kilos * 1000}, {"ward": {"medical": 1, "surgical": 2, "maternity": 3}}]
+)
+def test_the_odd_site_is_named_when_it_is_the_largest(change):
+    (warning,) = alarms(pooled([*clinics(2, 0), clinics(1, rows=900, **change)[0]]))
+    assert warning.startswith("At 'clinic 2', ")
+
+
 def test_sites_that_merely_differ_raise_no_alarm():
     frames = clinics(6, rows=60, sex={"F": "F", "M": "F"}, ward={"medical": "maternity", "maternity": "maternity"})
     towns = [

@@ -1,6 +1,6 @@
 """What the server refuses, and warns of, once it has the counts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from afed_lightning.config import DataConfig
 from afed_lightning.data import limits
 from afed_lightning.data.columns import comparison
 from afed_lightning.data.columns.context import SchemaContext
-from afed_lightning.data.columns.encoding import Numeric
+from afed_lightning.data.columns.encoding import Categorical, Numeric
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.placement.rows import LEFT_OUT, TEST, TRAIN, VALIDATION
 from afed_lightning.data.spelling import counted, listing, name_key, natural
@@ -85,10 +85,7 @@ def of_noisy_counts(totals: np.ndarray, noise: float, schema: Schema) -> list[st
             kept, edges = sum(counts), [column.notation.show(column.edges[end]) for end in (0, -1)]
             fate = f"lie outside its bins, which run from {edges[0]} to {edges[1]}, or where noise hid them"
         else:
-            kept, fate = (
-                sum(counts) - counts[-2],
-                "have a category too rare to be named, which counts for nothing",
-            )
+            kept, fate = sum(counts) - counts[-2], "have a category too rare to be named, which counts for nothing"
         if (share := 1 - kept / trained) >= max(0.02, 8 * noise / trained):
             warnings.append(
                 f"In {column.name!r}, about {share:.0%} of the rows {fate}. A larger privacy.epsilon loses fewer."
@@ -104,38 +101,50 @@ def of_review(review: Response, schema: Schema, data: DataConfig) -> list[str]:
         named = sorted({name for worker in notes for name in worker["left_out"].get(key, [])})
         if rows:
             warnings.append(f"Left out {counted(rows, 'row')} with {reason}{f': {listing(named)}' if named else ''}.")
-    for name in dict.fromkeys([*schema.sensitive, *(column.name for column in schema.inputs)]):
-        sites = sorted((site for site, columns in review["unlike"].items() if name in columns), key=natural)
-        # Where each of many sites is unlike the rest, the column just tells the sites apart.
-        if sites and not len(sites) == len(review["unlike"]) > 2 + (name in schema.sensitive):
-            warnings.append(f"At {listing(sites)}, {comparison.advice(name, schema.grouping.attributes)}")
+    warnings += _of_unlike_sites(review, schema)
     declared = set(map(name_key, [*data.continuous, *data.ordered]))
     for column, odd in zip(schema.inputs, review["unreadable"].tolist(), strict=True):
-        ordered = isinstance(column, Numeric)
-        for name, parts, part_of_group in [] if data.sensitive_as_feature else schema.grouping.by_attribute():
-            counts = review["by_group"][column.name] @ np.equal.outer(part_of_group, range(len(parts)))
-            if (copied := _copied(counts, parts, ordered)) is not None:
+        name, by_label, ordered = column.name, review["by_label"][column.name], isinstance(column, Numeric)
+        for attribute, parts, part_of_group in [] if data.sensitive_as_feature else schema.grouping.by_attribute():
+            counts = review["by_group"][name] @ np.equal.outer(part_of_group, range(len(parts)))
+            if (how := _copied(counts, parts, ordered)) is not None:
                 warnings.append(
-                    f"{column.name!r} all but copies {name!r}{copied}. To hide that from the model, use data.drop."
+                    f"{name!r} all but copies {attribute!r}{how}. To hide that from the model, use data.drop."
                 )
-        whole = isinstance(column, Numeric) and column.notation.whole_up_to and name_key(column.name) not in declared
-        if whole and _jumps(review["by_label"][column.name][:-1]):
+        if _gives_away(by_label, ordered):
+            warnings.append(f"{name!r} all but copies the label. If it is known only later, put it in data.drop.")
+        if not isinstance(column, Numeric):
+            continue
+        if column.notation.whole_up_to and name_key(name) not in declared and _jumps(by_label[:-1]):
             warnings.append(
-                f"{column.name!r} is read as a quantity, but the label's rate jumps between neighbouring values. "
+                f"{name!r} is read as a quantity, but the label's rate jumps between neighbouring values. "
                 "If they are codes, name it in data.categorical. If not, data.continuous ends this hint."
             )
-        if _gives_away(review["by_label"][column.name], ordered):
-            warnings.append(
-                f"{column.name!r} all but copies the label. If it is known only later, put it in data.drop."
-            )
-        if odd and isinstance(column, Numeric):
-            cells = sorted(cell for worker in notes for cell in worker["unreadable"].get(column.name, []))
+        if odd:
+            cells = sorted(cell for worker in notes for cell in worker["unreadable"].get(name, []))
             example = f", such as {listing(cells[:1])}" if cells else ""
             warnings.append(
-                f"{column.name!r} has {counted(odd, 'cell')} with no {column.notation.type} to read{example}, taken as "
+                f"{name!r} has {counted(odd, 'cell')} with no {column.notation.type} to read{example}, taken as "
                 "missing. If the column holds codes, name it in data.categorical."
             )
     return warnings
+
+
+def _of_unlike_sites(review: Response, schema: Schema) -> Iterator[str]:
+    """Warnings on the sites that found a column of theirs to be in other units or codes."""
+    unlike, sizes = review["unlike"], review["sizes"]
+    categories = {column.name: column.categories for column in schema.inputs if isinstance(column, Categorical)}
+    for name in dict.fromkeys([*schema.sensitive, *(column.name for column in schema.inputs)]):
+        sites = sorted((site for site, columns in unlike.items() if name in columns), key=natural)
+        if len(sites) == len(unlike) > 2:
+            values = categories.get(name, [])
+            if len(values) >= 2 * len(sites) and len({value.isdigit() for value in values}) == 1:
+                # Each site has values of its own, as it may have its own towns.
+                continue
+            # One site with about half of all rows makes every other site look odd.
+            sites = [site for site in sites if sizes.get(site, 0) >= 0.45 * sum(sizes.values())] or sites
+        if sites:
+            yield f"At {listing(sites)}, {comparison.advice(name, schema.grouping.attributes)}"
 
 
 def _copied(counts: np.ndarray, parts: list[str], ordered: bool) -> str | None:
@@ -160,9 +169,8 @@ def _jumps(counts: np.ndarray) -> bool:
         return False
     rate = counts[:, counts.sum(axis=0).argmax()] / rows
     mean, steps = np.average(rate, weights=rows), np.diff(rate)
-    clear = steps[
-        steps**2 > np.maximum(9 * mean * (1 - mean) * (1 / rows[1:] + 1 / rows[:-1]), 0.1 * mean * (1 - mean) / 4)
-    ]
+    # A clear step is over three standard errors, and about a sixth of the label's standard deviation.
+    clear = steps[steps**2 > mean * (1 - mean) * np.maximum(9 / rows[1:] + 9 / rows[:-1], 1 / 40)]
     turns = np.count_nonzero(np.diff(np.sign(clear)))
     return bool(turns >= 3 and np.abs(clear).sum() >= 2.5 * np.ptp(rate))
 

@@ -63,7 +63,8 @@ class Sites:
         for attribute, (name, parts, part_of_group) in zip(grouping.attributes, grouping.by_attribute(), strict=True):
             if not attribute.notation:
                 members = np.equal.outer(part_of_group, range(len(parts)))
-                self._note(name, _other_codes(*(rows @ members for rows in self._counts(group, joint)), parts))
+                here, rest = self._counts(group, joint)
+                self._note(name, _other_codes(here @ members, rest @ members, parts))
 
     def _counts(self, slot: np.ndarray, joint: Any) -> tuple[np.ndarray, np.ndarray]:
         """Rows by [site, slot]: all of each site's, and the other sites' training rows, in the slots of `joint`."""

@@ -136,7 +136,8 @@ class Grouping:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Grouping":
-        return cls(**stored | {"attributes": [Attribute(**with_notation(entry)) for entry in stored["attributes"]]})
+        attributes = [Attribute(**with_notation(entry)) for entry in stored["attributes"]]
+        return cls(attributes, stored["intersections"], stored.get("separate", False))
 
 
 def infer_groups(context: SchemaContext) -> Grouping:

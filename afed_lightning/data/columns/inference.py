@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,35 +41,37 @@ class Inference:
     _distinct: set[str] = field(default_factory=set)
 
     def inputs(self, names: list[str], reserved: list[str], base: str | None) -> list[Input]:
-        """`reserved` are the columns that may not be inputs, and nor may their copies. `base` is one of `names`."""
+        """The encoding of each column that can be an input.
+
+        Args:
+            names: The columns to consider.
+            reserved: The columns that may not be inputs, and nor may their copies.
+            base: The one among `names` that `model.base` names. It must hold numbers.
+        """
         context, data = self.context, self.context.data
-        cut, orders = set(map(name_key, data.cuts)), {name_key(name): order for name, order in data.ordered.items()}
-        listed = [name for name, order in data.ordered.items() if order]
-        codes = _among(
-            names, [*data.categorical, *listed, *(name for name in data.sensitive if name_key(name) not in cut)]
-        )
-        declared, ordered = _among(names, [*data.continuous, base or ""]), _among(names, list(data.ordered))
+        orders = {name_key(name): order for name, order in data.ordered.items()}
+        uncut = set(data.sensitive) - _among(data.sensitive, data.cuts)
+        codes = _among(names, [*data.categorical, *uncut, *(key for key, order in orders.items() if order)])
+        declared, ordered = _among(names, [*data.continuous, base or ""]), _among(names, orders)
         described = [name for name in names if name in declared or not (name in codes or ID_NAME.search(name))]
         cells, names = self._inspect(names, described, reserved, codes | declared | ordered)
         # Plain numbers have their order already. Bands among them make the column one of categories.
-        codes |= {
-            name for name in ordered - declared if name not in cells or cells[name].codes or not cells[name].type()
-        }
+        codes |= ordered - {name for name, kinds in cells.items() if kinds.type() and not kinds.codes}
 
         typed: dict[str, tuple[Type, Cells]] = {}
-        for name in cells:
-            if (name in declared or name not in codes) and (type := cells[name].type(declared=name in declared)):
-                typed[name] = type, cells[name]
+        for name, kinds in cells.items():
+            if (name in declared or name not in codes) and (type := kinds.type(declared=name in declared)):
+                typed[name] = type, kinds
             elif name in declared:
                 key = "model.base" if name == base else "data.continuous"
                 raise InputError(f"{key} names {name!r}, but no cell of it is a number or a date.")
-        among_words = {name for name in cells.keys() - codes if cells[name].numbers_among_words and not data.format_1}
-        hashable = [name for name in names if name not in typed and (name in codes or name not in self._distinct)]
-        texts = count_hashes(context, hashable, training=True)
-        for name in [name for name in cells if name in among_words and name not in typed]:
+        unhashed = typed.keys() | (self._distinct - codes)
+        texts = count_hashes(context, [name for name in names if name not in unhashed], training=True)
+        for name, kinds in cells.items():
             hashed = texts.get(name)
-            if not hashed or context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2):
-                typed[name] = "number", cells[name]
+            many = not hashed or context.private or hashed.distinct > min(limits.CODES, hashed.filled / 2)
+            if name not in typed and name not in codes and kinds.numbers_among_words and many and not data.format_1:
+                typed[name] = "number", kinds
                 texts.pop(name, None)
 
         fitted: dict[str, Input | str] = dict.fromkeys(names, _FREE_TEXT)
@@ -79,7 +81,7 @@ class Inference:
                 self._leave_out(name, column, {_IDENTIFIER: "continuous", _FREE_TEXT: "categorical"}.get(column))
             elif isinstance(column, Categorical) and name in ordered:
                 fitted[name] = in_order(column, orders[name_key(name)], context.warnings)
-        inputs = [column for name in names if isinstance(column := fitted.get(name), Input)]
+        inputs = [column for column in fitted.values() if not isinstance(column, str)]
         if not inputs:
             reasons = "".join(f" {name!r} is {why}." for name, why in list(self.roles.items())[:5])
             raise InputError(f"No column is left to predict from.{reasons}{context.hidden_by_noise}")
@@ -105,7 +107,8 @@ class Inference:
             for name in suspects:
                 if not (differs := response["differs"][name]).all():
                     copied[name] = [*reserved, re.sub(r"\.\d+$", "", name)][differs.argmin()]
-            for name, (rows, distinct, numbered) in {} if data.as_format else response["identifies"].items():
+            for name in [] if data.as_format else names:
+                rows, distinct, numbered = response["identifies"][name]
                 if rows >= ENOUGH_ROWS and distinct > rows / 2:
                     self._distinct.add(name)
                 if numbered > rows / 2 and name in cells and name in suspects and not copied[name]:
@@ -160,11 +163,9 @@ class Inference:
         kept, reasons = {}, dict[str, Input | str]()
         for name, hashed in columns.items():
             most = MOST_NAMED_CODES if ID_NAME.search(name) else limits.CATEGORIES
-            if name in declared and name in self._distinct and not hashed.filled:
-                self.context.warnings.append(
-                    f"{name!r} looks like an identifier, which no real site names. It is left out."
-                )
+            if name in self._distinct and not hashed.filled:
                 reasons[name] = "an identifier, which no real site names"
+                self.context.warnings.append(f"{name!r} looks like {reasons[name]}, and is left out.")
                 continue
             if name in declared:
                 limits.check(hashed.distinct, limits.CATEGORIES, "categories", repr(name), "Put it in data.drop.")
@@ -194,6 +195,7 @@ class Inference:
         return Categorical(name, categories, bool(gaps), None if context.data.format_1 else [*counts, others, missing])
 
 
-def _among(names: list[str], listed: list[str]) -> set[str]:
+def _among(names: list[str], listed: Iterable[str]) -> set[str]:
+    """Those of `names` that a setting lists, in whatever spelling."""
     keys = set(map(name_key, listed))
     return {name for name in names if name_key(name) in keys}

@@ -15,7 +15,6 @@ from afed_lightning.data.images import store
 from afed_lightning.data.images.backbone import Backbone
 from afed_lightning.data.images.containers import Container
 from afed_lightning.data.images.store import ImageFeatures, Progress
-from afed_lightning.data.raw import cache_folder
 from afed_lightning.errors import InputError
 
 #: Raise this when decoding or pooling changes, so that no cache from before is used.
@@ -72,7 +71,7 @@ def cached(
 
 def read_ahead(config: Config, container: Container, names: Sequence[str], progress: Progress | None) -> None:
     """Fill both caches, taking these images' range of grey levels for the whole set's."""
-    folder, size = cache_folder(config.data), config.data.size
+    folder, size = store.cache_folder(config.data), config.data.size
     backbone = Backbone.of(config) if config.model.backbone else None
     path, digests = store.cached(container, names, size, folder, progress)
     if backbone and config.model.freeze and len(places := np.flatnonzero(digests != b"")):

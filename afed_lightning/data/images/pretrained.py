@@ -131,7 +131,7 @@ def _normalisation(settings: Sequence[dict[str, Any]], format_2: bool) -> tuple[
         mobile, efficient = kind.startswith("MobileViT"), kind.startswith("EfficientNet")
         mean, deviation = (stated.get(f"image_{key}", stated.get(key)) for key in ("mean", "std"))
         # EfficientNet's processor divides by the deviation a second time.
-        again = deviation if efficient and stated.get("include_top", True) else 1.0
+        again: Any = deviation if efficient and stated.get("include_top", True) else 1.0
         if mobile or stated.get("do_normalize") is False:
             mean, deviation = 0.0, 1.0
         if mean is not None and deviation is not None:

@@ -1,6 +1,7 @@
 """Images decoded once, into a file that every run maps into memory."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 from filelock import FileLock
 
+from afed_lightning.config import DataConfig
 from afed_lightning.data.images import depth
 from afed_lightning.data.images.containers import Container
 from afed_lightning.data.images.depth import Levels
 from afed_lightning.data.images.depth import levels as levels
+from afed_lightning.errors import InputError
 from afed_lightning.files import replacing
 
 #: Called with what is being done, how much of it is done, and how much there is.
@@ -60,6 +64,19 @@ class ImageFeatures:
 
     def content(self, rows: np.ndarray) -> bytes:
         return self.digests[rows].tobytes()
+
+
+def cache_folder(data: DataConfig) -> Path:
+    """The folder for decoded images and downloads. Deleting it loses nothing but time."""
+    folder = Path(data.cache or platformdirs.user_cache_dir("afed", appauthor=False)).expanduser().absolute()
+    try:
+        # Private, since it holds the user's images.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The cache folder {folder} cannot be made: {error.strerror}. Set data.cache.") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"The cache folder {folder} is read-only. Set data.cache to another.")
+    return folder
 
 
 def decoded(

@@ -1,16 +1,12 @@
 """Dealing rows to simulated sites."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from afed_lightning.config import PartitionConfig
 from afed_lightning.data import limits
 from afed_lightning.data.placement.rows import by_value
-from afed_lightning.data.raw import InMemory, RawData
 from afed_lightning.errors import InputError
 
 #: The site of the rows in `data.test_path`, if they name none while the training rows do.
@@ -19,22 +15,6 @@ TEST_SET = "test set"
 
 def client_names(count: int) -> list[str]:
     return [f"client {number + 1}" for number in range(count)]
-
-
-def partitioned(raw: RawData, given: InMemory) -> RawData:
-    """With a site column that the user's function fills."""
-    if given.partition is None:
-        raise InputError("partition.by was a Python function, which is not stored. Pass it to `fit` again.")
-    table, column = raw.table, "partition.by"
-    whole = isinstance(given.rows, pd.DataFrame) and len(given.rows) == len(table)
-    sites = np.asarray(given.partition(given.rows.copy() if whole else table.to_pandas()), object)
-    if sites.shape != (len(table),):
-        raise InputError(
-            f"The function in partition.by must return a site for each of the {len(table):,} rows of the DataFrame "
-            f"that it is given, but it returned the shape {sites.shape}."
-        )
-    names = pa.array(sites.astype(str), mask=pd.isna(sites))
-    return replace(raw, table=table.with_column(column, names), data=replace(raw.data, site=column))
 
 
 def deal(

@@ -74,8 +74,10 @@ class Placement:
         unit = splits.hashes(seed, column.keys)[column.codes]
         # A row with no id is a unit of its own.
         alone = np.flatnonzero(column.lookup(lambda key: not key))
-        if len(alone) and self.data.unit_split == "hash":
-            unit[alone] = splits.row_hashes(seed, rows.table)[alone]
+        by_counts = self.data.unit_split == "counts"
+        if len(alone) and (self.private or not by_counts):
+            # Format 2 drew these from the lower half, which under privacy are training rows. They stay so.
+            unit[alone] = splits.row_hashes(seed, rows.table)[alone] >> np.uint64(by_counts)
             return unit
         for site, members in zip(["", *rows.sites], by_value(rows.site[alone] + 1, len(rows.sites) + 1), strict=True):
             if len(members):

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from afed_lightning.config import DataConfig
 from afed_lightning.data import limits, readers
 from afed_lightning.data.cells.numbers import read_numbers
+from afed_lightning.data.images.store import cache_folder
 from afed_lightning.data.placement import splits
 from afed_lightning.data.placement.rows import OPEN, TEST
-from afed_lightning.data.raw import WHITE_OR_NOT, InMemory, RawData, cache_folder, with_defaults
+from afed_lightning.data.raw import WHITE_OR_NOT, InMemory, RawData, with_defaults
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.readers.typed import FRAME, is_table, read_frame
 from afed_lightning.data.spelling import name_key, natural
@@ -68,6 +70,22 @@ def own_table(data: DataConfig, given: InMemory) -> RawData:
     return RawData(table, np.repeat([OPEN, TEST][: len(parts)], sizes), data, test_files=test_files)
 
 
+def partitioned(raw: RawData, given: InMemory) -> RawData:
+    """With a site column that the user's function fills."""
+    if given.partition is None:
+        raise InputError("partition.by was a Python function, which is not stored. Pass it to `fit` again.")
+    table, column = raw.table, "partition.by"
+    whole = isinstance(given.rows, pd.DataFrame) and len(given.rows) == len(table)
+    sites = np.asarray(given.partition(given.rows.copy() if whole else table.to_pandas()), object)
+    if sites.shape != (len(table),):
+        raise InputError(
+            f"The function in partition.by must return a site for each of the {len(table):,} rows of the DataFrame "
+            f"that it is given, but it returned the shape {sites.shape}."
+        )
+    names = pa.array(sites.astype(str), mask=pd.isna(sites))
+    return replace(raw, table=table.with_column(column, names), data=replace(raw.data, site=column))
+
+
 def adult(data: DataConfig) -> RawData:
     """Adult (Becker and Kohavi 1996): whether income is over $50K. The UCI files are bundled."""
     data = with_defaults(
@@ -96,9 +114,8 @@ def compas(data: DataConfig) -> RawData:
     usual = _usual_rows(raw.table)
     used = {*_USUAL.split(), *data.sensitive, *data.categorical, *data.continuous, *data.ordered, data.control or ""}
     unused = [name for key, name in raw.table.names.items() if key not in map(name_key, used)]
-    return replace(
-        raw, table=raw.table.take(usual), split=raw.split[usual], data=replace(data, drop=[*data.drop, *unused])
-    )
+    data = replace(data, drop=[*data.drop, *unused])
+    return replace(raw, table=raw.table.take(usual), split=raw.split[usual], data=data)
 
 
 def _usual_rows(table: Table) -> np.ndarray:
