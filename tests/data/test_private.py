@@ -15,7 +15,7 @@ from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import LocalTransport
-from afed_lightning.privacy import noise
+from afed_lightning.privacy import mechanism
 from afed_lightning.privacy.accountant import PrivacyBudget
 from afed_lightning.privacy.mechanism import GaussianMechanism
 from afed_lightning.privacy.release_log import ReleaseLog
@@ -29,7 +29,7 @@ THOROUGH = {"label": "grade", "positive": ">1", "sensitive": ["sex", "age"], "cu
 
 @pytest.fixture(autouse=True)
 def _seeded_noise(monkeypatch):
-    monkeypatch.setattr(noise.os, "urandom", np.random.default_rng(0).bytes)
+    monkeypatch.setattr(mechanism.os, "urandom", np.random.default_rng(0).bytes)
 
 
 class Recorder:
