@@ -68,7 +68,8 @@ def read_decisions(column: Column, decisions: Label, label: Label | None) -> np.
         values = listing(column.spellings(odd))
         raise InputError(
             f"The predictions in {column.name!r} have {values}, but the label {label.column!r} has "
-            f"{listing(label.classes)}. Write them as the label is written, or name those that select in --selected."
+            f"{listing(label.classes)}. The first is at {column.table.locate(odd.argmax())}. Write them as the label "
+            "is written, or name those that select in --selected."
         )
     return decided
 

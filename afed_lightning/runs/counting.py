@@ -176,8 +176,10 @@ def request_evaluation(
         totals = Totals.noisy(axes, counts, transport.noise(COUNT_PRIVATELY, arguments)["counts"])
         other = totals.swapped()
     if not any(totals.rows):
-        noise = "" if share is None else " privacy.epsilon may be too small for so few rows: raise it, or add rows."
-        raise InputError(f"There are no rows to measure.{noise}")
+        causes = " privacy.epsilon may be too small for so few rows." * (share is not None)
+        if causes and reading.decisions:
+            causes += " Decisions that are not written as the label is need --selected."
+        raise InputError(f"There are no rows to measure.{causes}")
 
     evaluation = evaluate(totals, limits, "these rows", capacity)
     if against:

@@ -15,12 +15,13 @@ from afed_lightning.data.apply import Chunk, Rows, read_inputs
 from afed_lightning.data.columns.context import SchemaContext
 from afed_lightning.data.columns.encoding import Input, Numeric
 from afed_lightning.data.columns.groups import Grouping, infer_control, infer_groups
+from afed_lightning.data.columns.label import MISSING, Label
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.placement.splits import first_of_units
 from afed_lightning.data.predictions import infer_decisions, read_decisions
-from afed_lightning.data.spelling import name_key
+from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 from afed_lightning.federation.arguments import Array, BadRequest
@@ -313,6 +314,8 @@ class EvaluationSite(CountingSite):
                     self.notes += [note for note in chunk.notes if note not in self.notes]
             self._scored.append(ScoredRows.joined(parts))
         self.look_at(RowTable.of(replace(Table.join(tables), isolated=self.private)), self.data)
+        if not self.private and schema.outcome.others != "missing":
+            self._check_spelling(schema.outcome)
 
     def count_inputs(self, columns: list[str]) -> Response:
         schema, files = self._predictors[0].schema, self.rows.table.files
@@ -367,6 +370,18 @@ class EvaluationSite(CountingSite):
         table = Table.join([chunk.table for chunk in self._chunks(schema)])
         table.require(self.data.unit, "data.unit")
         return first_of_units(table, self.data.unit, self.privacy.unit_rows, 0)
+
+    def _check_spelling(self, outcome: Label) -> None:
+        """A label whose other values are negative would read a site that writes it otherwise as all negative."""
+        column, (names, source) = self.rows.table[outcome.column], self.sources()
+        known = replace(outcome, others="missing").read(column) != MISSING
+        unknown = ~known & (replace(outcome, others="negative").read(column) != MISSING)
+        for index in np.setdiff1d(source[unknown], source[known]):
+            if len(values := column.spellings(unknown & (source == index))) > 1:
+                raise InputError(
+                    f"At {names[index]!r} the label {outcome.column!r} has {listing(values)}, but the model knows "
+                    f"{listing(outcome.classes)}. Write it there as it was written in training."
+                )
 
     def _require(self, table: Table) -> None:
         """Rows as `predict` takes them, with neither label nor group, still have drift."""

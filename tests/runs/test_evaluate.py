@@ -148,6 +148,12 @@ def test_a_column_of_decisions_may_be_written_otherwise_and_may_have_gaps(runs):
             model.evaluate(rows, against=against)
 
 
+def test_a_site_that_writes_the_label_otherwise_is_named(runs):
+    respelt = NEW.repaid.where(NEW.region != "west", NEW.repaid.map({"yes": "paid", "no": "defaulted"}))
+    with pytest.raises(InputError, match=r"At 'west' the label 'repaid' has .*'paid'"):
+        load(runs / "free").evaluate(NEW.assign(repaid=respelt))
+
+
 def test_a_model_of_another_label_is_not_compared(runs, tmp_path):
     keys = {"method.name": "scorecard", "data.positive": "no", "wandb.mode": "disabled", "out": tmp_path}
     with pytest.raises(InputError, match="cannot be compared"):
