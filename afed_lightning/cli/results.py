@@ -56,7 +56,7 @@ def show_summary(out: Console, summary: dict[str, Any], argv: Sequence[str] = ()
 def _names_no_method(argv: Sequence[str]) -> bool:
     """Whether a command trains on the user's own table, by the default method."""
     _, files, flags = parse_with_config(Parser("fit"), list(argv))
-    keys = {key: value for source in (*files, flags) for key, value in to_layer(source).items()}
+    keys = {key: value for file in files for key, value in to_layer(file).items()} | flags
     return not keys.keys() & {"method.name", "resume"} and keys.get("data.name", "table") == "table"
 
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from afed_lightning.data.columns.groups import Attribute, Grouping
 from afed_lightning.data.columns.schema import Schema
+from afed_lightning.data.columns.weights import Weight
 from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.arguments import Scope
@@ -44,8 +46,12 @@ COUNT_PREDICTIONS = declare(
 
 def axes_of(schema: Schema) -> Axes:
     """What the indices of rows that were encoded with this schema stand for."""
-    strata = [*schema.control.parts, f"no {schema.control.column}"] if schema.control else []
-    return Axes.of(schema.grouping, schema.classes, strata, schema.weight.mean if schema.weight else None)
+    return axes_for(schema.grouping, schema.classes, schema.control, schema.weight)
+
+
+def axes_for(grouping: Grouping, classes: list[Any], control: Attribute | None, weight: Weight | None) -> Axes:
+    strata = [*control.parts, f"no {control.column}"] if control else []
+    return Axes.of(grouping, classes, strata, weight.mean if weight else None)
 
 
 def scored_rows(dataset: LocalDataset, rows: np.ndarray, predicted: np.ndarray, logit: np.ndarray | None) -> ScoredRows:

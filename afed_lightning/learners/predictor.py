@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from afed_lightning.data.apply import Chunk
 from afed_lightning.data.columns.encoding import Input
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
@@ -18,6 +17,9 @@ from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.postprocessing import at_share
 from afed_lightning.metrics.scores import EDGES
+
+if TYPE_CHECKING:
+    from afed_lightning.data.apply import Chunk
 
 #: By `learner` in `model.json`. Each is imported only when a model of its kind is opened.
 _KINDS = {"neural": "neural.predictor:NeuralPredictor", "additive": "additive.predictor:ScorecardPredictor"}
@@ -56,7 +58,7 @@ class Predictor(ABC):
         """
 
     @abstractmethod
-    def contributions(self, chunk: Chunk, margin: np.ndarray) -> np.ndarray:
+    def contributions(self, chunk: "Chunk", margin: np.ndarray) -> np.ndarray:
         """[rows, columns]: each column's part of how far a row's margin lies from the average row's."""
 
     @abstractmethod
@@ -76,10 +78,10 @@ class Predictor(ABC):
         """The rows of a scorecard's table. Other models have none."""
         return []
 
-    def features(self, chunk: Chunk) -> Features:
+    def features(self, chunk: "Chunk") -> Features:
         return chunk.features
 
-    def score(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    def score(self, chunk: "Chunk") -> tuple[np.ndarray, np.ndarray]:
         return self.outputs(self.features(chunk), self.sites(chunk))
 
     def within(self, budget: float | None) -> Self:
@@ -121,7 +123,7 @@ class Predictor(ABC):
     def needs_sites(self) -> bool:
         return bool(self.decision.sites) and self.site is None
 
-    def sites(self, chunk: Chunk) -> np.ndarray | None:
+    def sites(self, chunk: "Chunk") -> np.ndarray | None:
         """Each row's index among the sites that have a rule of their own, if any do."""
         if not self.decision.sites:
             return None

@@ -172,7 +172,7 @@ def _swaps(totals: Totals) -> Iterator[dict[str, Any]]:
 def _verdict(
     differences: dict[str, Any], intervals: dict[str, Any], weighed: list[str], names: tuple[str, str]
 ) -> tuple[str, str]:
-    better, worse, shown = [], [], []
+    better, worse, shown = list[str](), list[str](), list[str]()
     for name in (name for name in weighed if intervals.get(name)):
         low, high = intervals[name]
         if low > 0 or high < 0:

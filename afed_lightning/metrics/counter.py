@@ -264,7 +264,7 @@ class Totals:
         return self._evaluated(self.sums["counts"])
 
     def confusion(self) -> ConfusionCounts:
-        scores = {name: self.sums[name] for name in ("histogram", "calibration") if name in self.sums}
+        scores: Sums = {name: self.sums[name] for name in ("histogram", "calibration") if name in self.sums}
         return replace(self._confusion(self.paired()), scores=scores)
 
     def swapped(self) -> Self:

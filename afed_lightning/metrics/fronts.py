@@ -9,7 +9,7 @@ Pair = tuple[float, float]
 def non_dominated(points: Sequence[Pair]) -> list[int]:
     """The indices of the points that no other matches or beats on both counts, by rising gap.
 
-    Of equal points the first is kept. A point with an undefined (NaN) figure is never on the front.
+    Of equal points the first is kept. A point with an undefined (NaN) value is never on the front.
     """
     defined = [index for index, point in enumerate(points) if not any(map(math.isnan, point))]
     front: list[int] = []

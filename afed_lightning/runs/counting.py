@@ -28,8 +28,9 @@ from afed_lightning.errors import InputError
 from afed_lightning.federation.arguments import Array, BadRequest, Like, Scope
 from afed_lightning.federation.requests import Arguments, Dispatcher, Field, Request, Response, declare
 from afed_lightning.federation.transport import LocalTransport, Transport
+from afed_lightning.learners.evaluation import axes_for
 from afed_lightning.metrics.comparison import auc_variance, comparison, placements_of
-from afed_lightning.metrics.confusion import ROWS, tabulate
+from afed_lightning.metrics.confusion import ROWS, WEIGHT, tabulate
 from afed_lightning.metrics.counter import UNIT, Axes, ScoredRows, Totals, count, count_site, shapes
 from afed_lightning.metrics.evaluation import evaluate, missing_sites
 from afed_lightning.metrics.limits import Limit
@@ -63,15 +64,16 @@ class Reading:
     @property
     def axes(self) -> Axes:
         outcome = self.decisions if self.decisions and len(self.scored) == 1 else self.label
-        strata = [*self.control.parts, f"no {self.control.column}"] if self.control else []
-        return Axes.of(self.grouping, outcome.classes if outcome else [], strata, self.weight and self.weight.mean)
+        return axes_for(self.grouping, outcome.classes if outcome else [], self.control, self.weight)
 
     def arguments(self, **more: Any) -> dict[str, Any]:
         return {"reading": asdict(self), **more}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        parts = {name: stored.get(name) and Label.from_json(stored[name]) for name in ("label", "decisions")}
+        parts: dict[str, Any] = {
+            name: stored.get(name) and Label.from_json(stored[name]) for name in ("label", "decisions")
+        }
         parts["grouping"] = Grouping.from_json(stored["grouping"])
         for name, kind in (("weight", Weight), ("control", Attribute)):
             parts[name] = stored.get(name) and kind(**with_notation(stored[name]))
@@ -297,9 +299,10 @@ class CountingSite(ColumnStatistics, ABC):
         """[label + 1, bins], with the rows that have no label last."""
         [rows, *_], _ = self._rows(Reading.from_json(reading))
         assert rows.score is not None
-        rows = rows[~np.isnan(rows.score)]
-        cell = (np.where(rows.label < 0, 2, rows.label.clip(max=1)), np.searchsorted(edges, rows.score, side="right"))  # type: ignore[arg-type]
-        return {"weight": tabulate(cell, (3, len(edges) + 1), np.rint(rows.weights()[1] / UNIT).astype(np.int64))}
+        known = ~np.isnan(rows.score)
+        cell = np.where(rows.label < 0, 2, rows.label.clip(max=1)), np.searchsorted(edges, rows.score, side="right")
+        weight = np.rint(known * rows.weights()[WEIGHT] / UNIT).astype(np.int64)
+        return {"weight": tabulate(cell, (3, len(edges) + 1), weight)}
 
     def count_decisions(self, reading: _Reading, edges: _Edges) -> Response:
         self._last = read, _ = Reading.from_json(reading), edges

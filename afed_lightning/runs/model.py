@@ -214,7 +214,7 @@ class Model:
         if not columns or not all(column.counts for column in columns):
             return []
         sizes = self.predictor.importance()
-        order = np.argsort(-sizes, kind="stable") if sizes.any() else []
+        order = np.argsort(-sizes, kind="stable").tolist() if sizes.any() else []
         return [{"column": columns[i].name, "share": float(sizes[i] / sizes.sum())} for i in order]
 
     def rule_notes(self, budget: float | None) -> list[str]:

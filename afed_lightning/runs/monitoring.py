@@ -102,7 +102,8 @@ class Evaluated:
 
     @property
     def predictors(self) -> list[Predictor]:
-        return [self.predictor, *filter(None, [self.against and self.against.predictor])]
+        other = self.against.predictor if self.against else None
+        return [self.predictor, other] if other else [self.predictor]
 
     @property
     def column(self) -> str | None:
@@ -148,7 +149,11 @@ def evaluate_sites(transport: Transport, evaluated: Evaluated, config: Config) -
     judged = request_evaluation(transport, trained, decision.limits, **options)["limits"] if twice else []
     gap = next((limit["figure"] for limit in decision.limits if not twice), f"{evaluated.stored[0]['fairness']}_gap")
     evaluation = request_evaluation(
-        transport, reading, [] if twice else decision.limits, against=against and (against.name, gap), **options
+        transport,
+        reading,
+        [] if twice else decision.limits,
+        against=(against.name, gap) if against else None,
+        **options,
     )
     if judged:
         opening = f"On the model's own groups, by {' + '.join(schema.sensitive)}"

@@ -100,9 +100,9 @@ def _with_held_gap(
     """With `held_gap`: the widest of the gaps that these limits bound, which leave out their exempt groups."""
     if not gaps:
         return metrics
-    by_attribute = {None: confusion, **axes.by_attribute(confusion)}
-    gap = disparity(gaps[0]["figure"], [by_attribute[limit["attribute"]].without(limit["exempt"]) for limit in gaps])
-    fields = fields_of({"held_gap": gap})
+    by_attribute = axes.by_attribute(confusion)
+    compared = [by_attribute.get(limit["attribute"] or "", confusion).without(limit["exempt"]) for limit in gaps]
+    fields = fields_of({"held_gap": disparity(gaps[0]["figure"], compared)})
     return metrics | fields | {"intervals": metrics["intervals"] | fields["intervals"]}
 
 
