@@ -27,7 +27,7 @@ from afed_lightning.sites.settings import changed_settings, site_config
 #: In the site's key folder, which outlives its jobs.
 LEDGER = "ledger"
 #: A module is imported only when its job is offered.
-_TASKS = {"fit": "fit:Fit", "validate": "fit:Validate", "evaluate": "measuring:Evaluate", "audit": "measuring:Audit"}
+TASKS = {"fit": "fit:Fit", "validate": "fit:Validate", "evaluate": "measuring:Evaluate", "audit": "measuring:Audit"}
 
 
 @dataclass
@@ -76,9 +76,9 @@ class Joining:
 
     def _checked_task(self, job: Job) -> Task:
         """The job's task, unless the job breaks the site's policy or needs a column that the site keeps out."""
-        if job.kind not in _TASKS:
+        if job.kind not in TASKS:
             raise Refusal(f"This site knows no job of the kind {job.kind[:40]!r}.")
-        kind, policy = resolve_name(f"afed_lightning.jobs.tasks.{_TASKS[job.kind]}"), self.policy
+        kind, policy = resolve_name(f"afed_lightning.jobs.tasks.{TASKS[job.kind]}"), self.policy
         config = site_config(job.settings, self.site_keys, kind.extras)
         policy.check_job(job, config, self.member.roster)
         task: Task = kind(job, self.member.site, config, self.folder)

@@ -17,6 +17,7 @@ from afed_lightning.learners.evaluation import evaluate_rows
 from afed_lightning.learners.predictor import Predictor
 from afed_lightning.runs.checkpoint import keep_backbone, read_tensors, write_tensors
 from afed_lightning.runs.folder import MODEL, SUMMARY, WEIGHTS, RunFolder
+from afed_lightning.sites.transport import SitesTransport
 
 HAND_OVER = declare("hand_over", "At the end of a run across real sites")
 FOLD = declare("adopt_fold", "Before each fold of a cross-validation")
@@ -39,6 +40,13 @@ def hand_over(transport: Transport, folder: RunFolder) -> None:
     joint = {key: summary[key] for key in _JOINT if key in summary}
     joint["all_sites"] = {split: summary[split] | _PER_SITE for split in _HELD_OUT}
     transport.broadcast(HAND_OVER, {"record": folder.read_json(MODEL), "weights": weights, "summary": joint})
+
+
+def share_validation(sites: SitesTransport, evaluation: dict[str, Any]) -> None:
+    """Broadcast a cross-validation's result, without what speaks of single sites."""
+    if not sites.round_trips:
+        sites.hub.gather(only=sites.sites)
+    sites.broadcast(VALIDATION, {"validation": evaluation | _PER_SITE | {"warnings": []}})
 
 
 class Handover:

@@ -1,6 +1,8 @@
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from annotated_types import Interval
 from typing_extensions import TypedDict
 
+import afed_lightning
 from afed_lightning.errors import TrainingError
 from afed_lightning.federation.arguments import SIMULATED, Array, BadRequest, ColumnName, Count, Like
 from afed_lightning.federation.requests import REQUESTS, Dispatcher, Field, declare
@@ -124,3 +127,9 @@ def test_a_shared_handler_takes_its_schema_from_each_function(admit):
             admit("scaled", arguments)
     with pytest.raises(BadRequest, match="a message holds"):
         admit("vast", {"split": "test"})
+
+
+def test_no_two_shipped_requests_have_one_name():
+    sources = Path(afed_lightning.__file__).parent.rglob("*.py")
+    names = [name for path in sources for name in re.findall(r'= declare\(\s*"(\w+)"', path.read_text("utf-8"))]
+    assert len(set(names)) == len(names) > 30

@@ -103,7 +103,9 @@ def afed(*arguments, typed=None, at_round=None):
             return step(run)
 
         Run._step = interrupted
-    return main(list(arguments))
+    status = main(list(arguments))
+    print("Imported torch." * ("torch" in sys.modules))
+    return status
 
 
 def succeed(*processes):

@@ -17,6 +17,7 @@ from afed_lightning.sites.keys import COORDINATOR
 from afed_lightning.sites.roster import identity
 from tests.sites.consortium import THREE, Offices, Running
 
+_STREAMS = ("stdin", "stdout", "stderr")
 _SPEAKER = threading.local()
 
 
@@ -32,27 +33,45 @@ class Rehearsal(Offices):
         self.on_send = lambda site, message: None
         #: By peer: its site or the coordinator, what receives its messages, and its command.
         self._cells, self._commands = {}, []
-        for name in ("stdout", "stderr", "stdin"):
-            self.enter_context(patch.object(sys, name, _OfThread(getattr(sys, name), name)))
+        self.callback(_OfThread.remove)
         for module in ("member", "transport"):
             self.enter_context(patch(f"afed_lightning.sites.{module}.open_cell", self._open_cell))
         self.enter_context(patch("afed_lightning.sites.member.diagnose", lambda *_: None))
-        self.callback(self._end_all)
+        self.callback(lambda: self.stop(*self._commands))
 
     def afed(self, *arguments, typed=None):
-        self._commands.append(command := _Command([*map(str, arguments)], typed))
-        command.start()
-        return _Running(command)
+        _OfThread.install()
+        self._commands.append(command := _Running(_Command([*map(str, arguments)], typed)))
+        command.process.start()
+        return command
 
     def kill(self, name):
         """Cut off a site, or the coordinator, without a last word."""
-        for peer, (site, receive, command) in list(self._cells.items()):
+        for site, _, command in list(self._cells.values()):
             if site == name:
-                command.killed = True
+                self._cut_off(command)
+
+    def stop(self, *running):
+        """The same for these commands, whose end it waits for."""
+        for command in running:
+            self._cut_off(command.process)
+        for command in running:
+            command.status()
+
+    def _cut_off(self, command):
+        def interrupt(*_):
+            raise Killed
+
+        command.killed = True
+        for peer, (site, receive, holder) in list(self._cells.items()):
+            if holder is command:
                 self._disconnect(peer)
-                if command is threading.current_thread():
-                    raise Killed
-                receive(COORDINATOR, b"no message")
+                if site == COORDINATOR:
+                    command.receiver.interrupt = command.receiver._wait = interrupt
+                else:
+                    receive(COORDINATOR, b"no message")
+        if command is threading.current_thread():
+            raise Killed
 
     @contextmanager
     def _open_cell(self, address, roster, certificate, key, receive):
@@ -75,6 +94,8 @@ class Rehearsal(Offices):
             finally:
                 _SPEAKER.command = before
 
+        if command.killed:
+            raise Killed
         command.receiver = getattr(receive, "__self__", None)
         self._cells[name] = site, receive_as_command, command
         try:
@@ -87,20 +108,6 @@ class Rehearsal(Offices):
             for peer, (_, receive, _) in list(self._cells.items()):
                 if COORDINATOR in (name, peer):
                     receive(name, None)
-
-    def _end_all(self):
-        def interrupt():
-            raise Killed
-
-        for command in self._commands:
-            command.killed = True
-        for site, _, command in list(self._cells.values()):
-            if site == COORDINATOR:
-                command.receiver.interrupt = interrupt
-            else:
-                self.kill(site)
-        for command in self._commands:
-            command.join(60)
 
 
 class _Command(threading.Thread):
@@ -134,6 +141,19 @@ class _OfThread:
 
     def __init__(self, usual, name):
         self._usual, self._name = usual, name
+
+    @classmethod
+    def install(cls):
+        """This is done for each command, since pytest swaps the streams between a fixture and its test."""
+        for name in _STREAMS:
+            if not isinstance(getattr(sys, name), cls):
+                setattr(sys, name, cls(getattr(sys, name), name))
+
+    @classmethod
+    def remove(cls):
+        for name in _STREAMS:
+            if isinstance(stream := getattr(sys, name), cls):
+                setattr(sys, name, stream._usual)
 
     def __getattr__(self, attribute):
         command = getattr(_SPEAKER, "command", None) or threading.current_thread()

@@ -6,12 +6,13 @@ import pandas as pd
 
 from afed_lightning import load
 from tests.data import made_up
-from tests.sites.consortium import Offices, succeed
+from tests.sites.consortium import succeed
+from tests.sites.rehearsal import Rehearsal
 
 
 def test_sites_train_and_evaluate_with_their_own_copy_of_a_backbone(tmp_path):
     backbone = made_up.backbone(tmp_path / "tiny")
-    with Offices(tmp_path) as offices:
+    with Rehearsal(tmp_path) as offices:
         for number, site in enumerate(offices.sites):
             rows = pd.DataFrame({"file": f"{site}/{i}.png", "ill": i % 2, "sex": "fm"[i // 2 % 2]} for i in range(60))
             rows.to_csv(offices.files / f"{site}.csv", index=False)

@@ -35,6 +35,8 @@ def arriving(changes=(), endpoint="north", certificate="north"):
 )
 def test_a_cell_takes_only_plain_bytes_from_its_authenticated_peer(message):
     assert is_plain(arriving(), "server")
+    second = {Header.ORIGIN: "north_2", Header.FROM_CELL: "north_2"}
+    assert is_plain(arriving(second, endpoint="north_2"), "server")
     assert not is_plain(message, "server")
 
 

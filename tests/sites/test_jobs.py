@@ -1,4 +1,4 @@
-"""Whole jobs through the commands, with the coordinator and each site in a process of its own."""
+"""Whole jobs through the commands, with the coordinator and each site in a thread of its own."""
 
 import json
 
@@ -8,7 +8,8 @@ import pytest
 from afed_lightning import load
 from afed_lightning.cli import main
 from afed_lightning.runs.audit import audit
-from tests.sites.consortium import SMALL, THREE, Offices, succeed
+from tests.sites.consortium import SMALL, THREE, succeed
+from tests.sites.rehearsal import Rehearsal
 from tests.training import graded, model_bytes
 
 BUDGET = "--method.budget=0.05", "--method.exchanges=10"
@@ -17,7 +18,7 @@ BUDGET = "--method.budget=0.05", "--method.exchanges=10"
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """North shares its figures, south is asked and agrees, and east keeps a column out."""
-    with Offices(tmp_path_factory.mktemp("offices")) as offices:
+    with Rehearsal(tmp_path_factory.mktemp("offices")) as offices:
         offices.outputs = {
             "coordinator": offices.fit(*BUDGET),
             "north": offices.join("north", "--share"),
@@ -47,7 +48,7 @@ def test_afed_gan_takes_the_same_steps_at_real_sites_as_in_the_simulation(traine
     pd.testing.assert_frame_equal(real, simulated, rtol=1e-3, check_like=True)
 
 
-def test_each_site_ends_with_the_model_and_its_own_figures(trained, tmp_path):
+def test_each_site_ends_with_the_model_and_its_own_metrics(trained, tmp_path):
     joint = trained.read("run/summary.json")["test"]
     own = [trained.read(site, "joint/summary.json")["test"] for site in THREE]
     assert sum(site["rows"] for site in own) == joint["rows"]
@@ -62,7 +63,7 @@ def test_each_site_ends_with_the_model_and_its_own_figures(trained, tmp_path):
     assert "north" not in json.dumps(trained.read("south/joint/summary.json"))
 
 
-def test_the_coordinator_has_no_figure_of_a_site_that_does_not_share(trained, tmp_path):
+def test_the_coordinator_has_no_metric_of_a_site_that_does_not_share(trained, tmp_path):
     summary = trained.read("run/summary.json")
     assert {site["site"] for split in ("validation", "test") for site in summary[split]["by_site"]} <= {"north"}
     assert {site["site"] for site in summary["sites"] if site.get("makeup")} <= {"north"}
@@ -83,12 +84,12 @@ def test_a_site_is_shown_the_job_its_columns_and_what_will_leave(trained):
     assert fingerprints.pop().startswith("Roster fingerprint")
 
 
-def test_a_site_logs_each_answer_and_sends_no_weight_under_its_name(trained):
+def test_a_site_logs_each_response_and_sends_no_weight_under_its_name(trained):
     log = [json.loads(line) for line in (trained.folder / "south/joint/answers.jsonl").read_text().splitlines()]
     responses = [entry for entry in log if entry["event"] == "answer"]
     assert (log[0]["event"], log[-1]["event"]) == ("consent", "end")
     assert sum(entry["question"] == "train" for entry in responses) == 6
-    assert {field for entry in responses for field in entry["apart"]} == {"holder", "common", "sizes"}
+    assert {field for entry in responses for field in entry["apart"]} == {"holder", "common", "sizes", "unlike"}
 
 
 def test_an_evaluation_across_sites_equals_that_of_the_pooled_rows(trained, tmp_path):
@@ -101,7 +102,7 @@ def test_an_evaluation_across_sites_equals_that_of_the_pooled_rows(trained, tmp_
 
 
 def test_an_audit_across_three_sites_equals_that_of_the_pooled_file(tmp_path):
-    with Offices(tmp_path, sizes=(900, 800, 700)) as offices:
+    with Rehearsal(tmp_path, sizes=(900, 800, 700)) as offices:
         rows = offices.rows.assign(offered=(offices.rows.skill > 0).map({True: "yes", False: "no"}))
         rows = rows.assign(chance=(rows.skill / 8 + 0.5).clip(0, 1).round(3))
         for site in THREE:
@@ -114,7 +115,7 @@ def test_an_audit_across_three_sites_equals_that_of_the_pooled_file(tmp_path):
 
 
 def test_a_private_job_sends_only_noisy_sums_and_each_site_counts_what_it_has_spent(tmp_path):
-    with Offices(tmp_path, sizes=(1500, 1500, 1500)) as offices:
+    with Rehearsal(tmp_path, sizes=(1500, 1500, 1500)) as offices:
         coordinator = offices.fit("--method.name=fedavg", "--privacy.epsilon=4", "--train.rounds=10")
         succeed(coordinator, *offices.join_all("--share", "--privacy.epsilon=5"))
         offices.fit("--privacy.epsilon=4", "--out", tmp_path / "again")
@@ -140,7 +141,7 @@ def test_a_method_that_needs_more_than_sums_is_named_in_the_consent(trained, tmp
 
 
 def test_real_sites_train_three_classes_though_one_site_lacks_a_class(tmp_path):
-    with Offices(tmp_path) as offices:
+    with Rehearsal(tmp_path) as offices:
         rows = offices.rows.assign(hired=graded((400, 300, 260)).hired)
         for site in THREE:
             offices.write(site, rows[(rows.office != "east") | (rows.hired != "high")])

@@ -48,6 +48,7 @@ def test_a_roster_saved_by_another_editor_keeps_its_fingerprint():
         ("admit hub missing.pem", "missing.pem cannot be read"),
         ("admit a b/request.pem", "not a coordinator's folder"),
         ("admit nowhere b/request.pem", "no key in nowhere"),
+        ("rotate hub", "not a site's key folder"),
         ("remove hub nort", "Did you mean 'north'"),
     ],
 )

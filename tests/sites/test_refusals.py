@@ -3,42 +3,39 @@
 import numpy as np
 import pytest
 
-from afed_lightning.cli import main
-from afed_lightning.data import requests
 from afed_lightning.federation.requests import Field, Request
-from afed_lightning.jobs.tasks.fit import Fit
-from afed_lightning.learners.neural.requests import TRAIN
 from afed_lightning.sites.consent import Consent
-from afed_lightning.sites.job import Job, Refusal
-from tests.sites.consortium import SMALL, Offices
-
-JOB = {"data.label": "hired", "data.sensitive": ["sex"]}
+from afed_lightning.sites.job import Job
+from tests.sites.consortium import FOUR, SCORECARD
+from tests.sites.rehearsal import Rehearsal
 
 
 @pytest.fixture
 def offices(tmp_path):
-    with Offices(tmp_path, ("north", "south", "east", "west")) as consortium:
+    with Rehearsal(tmp_path, FOUR) as consortium:
         yield consortium
 
 
-def test_the_coordinator_learns_why_a_site_left_but_never_a_cell(offices):
+def test_the_coordinator_learns_why_a_site_left_but_never_a_cell_and_ends_once_all_have(offices):
     offices.write("east", offices.rows.rename(columns={"hired": "taken"}))
     (offices.files / "west.csv").write_text('skill,sex,hired\n1,f,yes\n"Jane Doe,m,no\n')
-    coordinator = offices.fit()
+    coordinator = offices.fit(job=SCORECARD)
     offices.join("north", typed="no\n").ends(2, "did not agree")
     offices.join("north", typed="").ends(2, "give --yes")
     offices.join("north", "--privacy.epsilon=1").ends(2, "allows ε = 1 in all")
     offices.join("south", "--data.drop=sex").ends(2, "keeps out 'sex'")
     offices.join("east").ends(2, "no column 'hired' (data.label)")
     offices.join("west").ends(2, "west.csv")
+    coordinator.ends(2, "Every site refused the job")
     for reason in ("did not agree", "limit on ε", "keeps out 'sex'", "no column 'hired'", "shown only at the site"):
-        coordinator.wait_for(reason)
+        assert reason in coordinator.output
+    assert not list((offices.folder / "run").glob("[!.]*"))
     assert not any(private in coordinator.output for private in ("Jane", "taken", ".csv"))
     assert '"answer"' not in (offices.folder / "north/joint/answers.jsonl").read_text()
 
 
 def test_a_mistake_in_the_job_ends_it_on_both_sides_and_leaves_the_folders_free(offices):
-    coordinator, sites = offices.fit("--data.positive=maybe"), offices.join_all()
+    coordinator, sites = offices.fit("--data.positive=maybe", job=SCORECARD), offices.join_all()
     coordinator.ends(2, "maybe")
     for site in sites:
         site.ends(1, "The coordinator ended the job")
@@ -54,12 +51,13 @@ def test_a_mistake_in_the_job_ends_it_on_both_sides_and_leaves_the_folders_free(
         ("--latents.plot=pca", "shows single rows"),
         ("--train.participation=0.5", "samples 2 of 4 sites"),
         ("--serve.min_sites=5", "has 4 that can join"),
+        ("--model.hidden=[4096,4096,4096,4096,4096,4096]", "weights"),
     ],
 )
-def test_the_coordinator_refuses_a_job_that_real_sites_cannot_do(offices, capsys, flag, message):
-    serve = [f"--serve.keys={offices.hub}", f"--serve.address={offices.address}", f"--out={offices.folder / 'run'}"]
-    assert main(["fit", *SMALL, *serve, flag]) == 2
-    assert message in capsys.readouterr().err
+def test_the_coordinator_refuses_a_job_that_real_sites_cannot_do(offices, flag, message):
+    coordinator = offices.fit(flag)
+    coordinator.ends(2, message)
+    assert "Listening" not in coordinator.output or "participation" in flag
     assert not list((offices.folder / "run").glob("[!.]*"))
 
 
@@ -73,48 +71,13 @@ def test_the_coordinator_refuses_a_job_that_real_sites_cannot_do(offices, capsys
         (["--data.path={files}", "--wait=0"], "--wait must be"),
     ],
 )
-def test_a_mistaken_join_command_names_the_cause(offices, capsys, flags, message):
+def test_a_mistaken_join_command_names_the_cause(offices, flags, message):
     own = [f"--keys={offices.folder / 'north'}", f"--roster={offices.roster}", f"--out={offices.folder / 'joint'}"]
-    assert main(["join", offices.address, *own, *(flag.format(files=offices.files) for flag in flags)]) == 2
-    assert message in capsys.readouterr().err
-
-
-def task(offices, **settings):
-    own = {"data.path": str(offices.files / "north.csv"), "data.drop": ["height"]}
-    return Fit(Job("fit", JOB | settings), "north", own, offices.folder, None)
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"data.path": "other.csv"}, "not the coordinator's to set"),
-        ({"data.cache": "elsewhere"}, "not the coordinator's to set"),
-        ({"method.name": "central"}, "pools all rows"),
-        ({"method.name": "os.system"}, "method.name must be one of"),
-    ],
-)
-def test_a_site_refuses_a_job_whatever_the_coordinator_checked(offices, settings, message):
-    with pytest.raises(Refusal, match=message):
-        task(offices, **settings)
-
-
-@pytest.mark.parametrize(
-    ("question", "arguments"),
-    [
-        (requests.ADOPT_LABEL, {"label": {"column": "degree"}}),
-        (requests.ADOPT_GROUPS, {"grouping": {"attributes": [{"column": "sex"}, {"column": "degree"}]}}),
-        (requests.FIND_COPIES, {"columns": ["skill"], "originals": ["Height"]}),
-        (TRAIN, {"factors": {"south": 0, "east": 0}}),
-    ],
-    ids=["another label", "other groups", "a column kept out", "weights that single it out"],
-)
-def test_a_site_refuses_arguments_that_go_beyond_the_job(offices, request, arguments):
-    with pytest.raises(Refusal):
-        task(offices).check(request, arguments)
+    offices.afed("join", offices.address, *own, *(flag.format(files=offices.files) for flag in flags)).ends(2, message)
 
 
 def test_no_count_under_five_leaves_under_a_sites_name():
     request = Request("counts", "", {"needed": Field("", "site"), "own": Field("", "shared")})
     counts = {"north": np.array([0, 1, 2, 3, 4, 5, 6])}
-    _, apart = Consent(Job("fit", {}), [], share=True).divide(request, {"needed": counts, "own": counts}, "north")
-    assert {name: value.tolist() for name, value in apart.items()} == {"needed": [0, 0, 0, 5, 5, 5, 6]}
+    _, per_site = Consent(Job("fit", {}), [], share=True).divide(request, {"needed": counts, "own": counts}, "north")
+    assert {name: value.tolist() for name, value in per_site.items()} == {"needed": [0, 0, 0, 5, 5, 5, 6]}

@@ -21,8 +21,9 @@ from afed_lightning.federation.requests import Arguments, Dispatcher, Request, R
 from afed_lightning.files import write_json
 from afed_lightning.jobs.callbacks import reading_progress
 from afed_lightning.jobs.runtime import launch
-from afed_lightning.jobs.tasks.task import Task, by_use
+from afed_lightning.jobs.tasks.task import Task
 from afed_lightning.methods import registry
+from afed_lightning.runs.counting import by_use
 from afed_lightning.runs.folder import SUMMARY
 from afed_lightning.runs.folder import VALIDATION as VALIDATION_FILE
 from afed_lightning.sites.handover import FOLD, HAND_OVER, VALIDATION, Handover

@@ -103,8 +103,3 @@ class Task(ABC):
         for column in columns:
             if name_key(column) not in shown:
                 raise BadRequest(f"The job did not name the column {column[:80]!r} under {use}.")
-
-
-def by_use(**columns: str | list[str] | None) -> dict[str, list[str]]:
-    """A task's `columns`, without the uses that have none."""
-    return {use: [names] if isinstance(names, str) else names for use, names in columns.items() if names}

@@ -9,7 +9,6 @@ from afed_lightning.errors import InputError, TrainingError
 from afed_lightning.federation.requests import REQUESTS, Dispatcher, Field, Request
 from afed_lightning.federation.transport import LocalTransport, Transport, combine
 from afed_lightning.privacy.accountant import PrivacyBudget, epsilon_of, together
-from afed_lightning.privacy.ledger import Ledger
 from afed_lightning.privacy.mechanism import GaussianMechanism, gaussian
 from afed_lightning.privacy.release_log import ReleaseLog
 from afed_lightning.privacy.transport import PrivateTransport
@@ -31,7 +30,7 @@ class Site:
 
 
 @pytest.fixture(autouse=True)
-def toy_questions(monkeypatch):
+def toy_requests(monkeypatch):
     for request in (CELLS, NAMES, HEADER, LOOSE):
         monkeypatch.setitem(REQUESTS, request.name, request)
 
@@ -60,8 +59,8 @@ def test_noise_is_normal_and_ignores_the_seed():
     assert stats.kstest(first / 1000, "norm").pvalue > 1e-9
 
 
-@pytest.mark.parametrize(("parts", "guards"), [(1, 1), (2, 2), (3, 3), (3, 5)])
-def test_a_sum_has_the_noise_that_the_link_states_and_never_less_than_the_accountant_needs(parts, mechanisms):
+@pytest.mark.parametrize(("parts", "mechanisms"), [(1, 1), (2, 2), (3, 3), (3, 5)])
+def test_a_sum_has_the_noise_that_the_transport_states_and_never_less_than_the_accountant_needs(parts, mechanisms):
     transport = PrivateTransport(
         Several([mechanism(parts=parts) for _ in range(mechanisms)]), ReleaseLog(ONE), parts, mechanisms
     )
@@ -86,10 +85,10 @@ def test_shared_fields_are_withheld_and_public_ones_are_free():
     assert site.handle("cells", {"share": 0.1}).keys() == {"rows"}
 
 
-@pytest.mark.parametrize(("question", "field"), [("loose", "most"), ("names", "names")])
-def test_a_field_that_is_no_bounded_sum_cannot_be_sent(request, field):
+@pytest.mark.parametrize(("name", "field"), [("loose", "most"), ("names", "names")])
+def test_a_field_that_is_no_bounded_sum_cannot_be_sent(name, field):
     with pytest.raises(TrainingError, match=f"{field}' is no sum with a bound"):
-        mechanism().handle(request, {"share": 0.1})
+        mechanism().handle(name, {"share": 0.1})
 
 
 @pytest.mark.parametrize("share", [None, 0, -0.5, 1.5, math.nan, "0.1", 1e-300])
@@ -106,7 +105,7 @@ def test_a_site_spends_no_more_than_the_jobs_epsilon_whatever_is_asked():
         site.handle("cells", {"size": 4, "share": 0.3})
 
 
-def test_a_repeated_question_gets_the_stored_answer_after_a_restart(tmp_path):
+def test_a_repeated_request_gets_the_stored_response_after_a_restart(tmp_path):
     first = mechanism(ReleaseLog(ONE, tmp_path)).handle("cells", {"share": 0.6})
     again = mechanism(ReleaseLog(ONE, tmp_path))
     assert (again.handle("cells", {"share": 0.6})["rows"] == first["rows"]).all()
@@ -115,20 +114,20 @@ def test_a_repeated_question_gets_the_stored_answer_after_a_restart(tmp_path):
         ReleaseLog(PrivacyBudget(2), tmp_path)
 
 
-def test_the_account_lists_each_kind_of_release_once_and_no_repeated_question():
+def test_the_account_lists_each_kind_of_release_once_and_no_repeated_request():
     transport = PrivateTransport(LocalTransport(mechanism()), ReleaseLog(ONE))
     for size in (1, 2, 1):
         transport.request(CELLS, {"share": 0.25, "size": size})
-    assert [(kind["name"], kind["times"], kind["share"]) for kind in transport.account()["releases"]] == [
+    assert [(kind["name"], kind["times"], kind["share"]) for kind in transport.report()["privacy"]["releases"]] == [
         ("cells.rows", 2, 0.5)
     ]
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.01, 1e-12), (0.5, 1e-5), (1, 1e-5), (8, 1e-7), (100, 0.01)])
 def test_the_whole_budget_comes_to_the_named_epsilon(epsilon, delta):
-    terms = PrivacyBudget(epsilon, delta)
-    assert 0.9999 * epsilon < epsilon_by_formula(terms.mu, delta) <= epsilon
-    assert epsilon_of([(terms, 0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
+    budget = PrivacyBudget(epsilon, delta)
+    assert 0.9999 * epsilon < epsilon_by_formula(budget.mu, delta) <= epsilon
+    assert epsilon_of([(budget, 0.25)] * 4, delta) == pytest.approx(epsilon, rel=1e-5)
 
 
 def test_runs_together_spend_as_one_gaussian_mechanism():
@@ -138,52 +137,37 @@ def test_runs_together_spend_as_one_gaussian_mechanism():
 
 
 @pytest.mark.parametrize(
-    "keys", [{"epsilon": 0}, {"epsilon": -1}, {"epsilon": math.inf}, {"epsilon": 1, "delta": 0}, {"delta": 1e-6}]
+    "keys",
+    [
+        {"epsilon": 0},
+        {"epsilon": -1},
+        {"epsilon": math.inf},
+        {"epsilon": 1, "delta": 0},
+        {"delta": 1e-6},
+        {"unit_rows": 2},
+    ],
 )
 def test_a_bad_epsilon_or_delta_is_refused(keys):
     with pytest.raises(InputError, match=r"privacy\."):
         PrivacyConfig(**keys)
 
 
-@pytest.fixture
-def file(tmp_path):
-    path = tmp_path / "loans.csv"
-    path.write_text("a,b\n1,2\n")
-    return path
+def test_a_sum_past_its_declared_bound_is_never_sent():
+    honest, faulty = (GaussianMechanism(Dispatcher(Site()), ReleaseLog(ONE), rows=rows) for rows in (283, 282))
+    assert honest.handle("cells", {"share": 0.1})["rows"].shape == (8,)
+    with pytest.raises(TrainingError, match="past its declared bound"):
+        faulty.handle("cells", {"share": 0.1})
+    assert faulty.release_log.spent == 0
 
 
-def spend(ledger, job, share=1.0, size=8):
-    mechanism(ledger.release_log(job, ONE)).handle("cells", {"share": share, "size": size})
+def test_the_noise_for_a_person_is_that_for_a_row_times_their_rows():
+    person = PrivacyBudget(1.0, unit="patient", unit_rows=4)
+    noise = mechanism(ReleaseLog(person)).handle("cells", {"size": 50_000, "share": 1})["rows"]
+    assert noise.std() == pytest.approx(4 * 3.7306, rel=0.03)
 
 
-def test_the_ledger_refuses_the_job_that_would_pass_the_sites_limit(tmp_path, file):
-    spend(Ledger(tmp_path / "ledger", [file], PrivacyBudget(1.5)), "first")
-    restarted = Ledger(tmp_path / "ledger", [file])
-    assert "spent ε = 1 of this file. With this one it is 1.47, of the 1.5" in restarted.admit("second", ONE)
-    spend(restarted, "second")
-    assert "With this one it is 1.47" in restarted.admit("second", ONE)
-    with pytest.raises(InputError, match=r"to ε = 1\.83 .* allows 1\.5"):
-        restarted.admit("third", ONE)
-    with pytest.raises(InputError, match=r"allows 1\.5"):
-        spend(restarted, "third")
-    with pytest.raises(InputError, match=r"no privacy\.epsilon"):
-        restarted.admit("exact", None)
-
-
-def test_an_edited_or_moved_file_keeps_its_spending_and_another_file_has_its_own(tmp_path, file):
-    folder = tmp_path / "ledger"
-    spend(Ledger(folder, [file], ONE), "first", 0.5)
-    file.write_text("a,b\n1,2\n3,4\n")
-    spend(Ledger(folder, [file]), "second", 0.5)
-    moved = file.rename(tmp_path / "moved.csv")
-    with pytest.raises(InputError, match="allows 1"):
-        spend(Ledger(folder, [moved]), "third", 0.1)
-    (other := tmp_path / "other.csv").write_text("c\n5\n")
-    assert "spent ε = 0 " in Ledger(folder, [other]).admit("third", ONE)
-
-
-def test_two_processes_of_one_job_share_its_budget(tmp_path, file):
-    one, other = (mechanism(Ledger(tmp_path / "ledger", [file]).release_log("job", ONE)) for _ in range(2))
-    one.handle("cells", {"share": 0.6})
-    with pytest.raises(InputError, match="has spent its ε"):
-        other.handle("cells", {"share": 0.6})
+def test_the_guarantee_in_words_gives_the_epsilon_against_a_site_and_for_several_rows():
+    against, two, five = (f"{epsilon_by_formula(ONE.mu * k, 1e-5):.3g}" for k in (1.5**0.5, 2, 5))
+    assert (against, two, five) == ("1.25", "2.15", "6.17")
+    assert f"own noise, ε is {against}. For a person with 2 rows ε is {two}, and with 5 rows {five}." in ONE.in_words(3)
+    assert "each person (patient) at one site" in PrivacyBudget(1.0, unit="patient", unit_rows=4).in_words()

@@ -5,10 +5,14 @@ import os
 import shutil
 import signal
 import socket
+import ssl
+import threading
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
+from cryptography import x509
 
 from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError, TrainingError
@@ -16,6 +20,7 @@ from afed_lightning.federation.wire import from_bytes
 from afed_lightning.sites import keys
 from afed_lightning.sites.hub import Hub
 from afed_lightning.sites.job import Job
+from afed_lightning.sites.roster import pem
 from afed_lightning.sites.transport import open_transport
 from tests.sites.consortium import THREE, Consortium
 from tests.sites.toy import ADD, ROWS, SCALE, SHIFT
@@ -55,7 +60,7 @@ def toys(tmp_path):
         yield consortium
 
 
-def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, monkeypatch):
+def test_masked_responses_differ_between_equal_runs_while_the_sum_is_exact(toys, monkeypatch):
     received, receive = [], Hub.receive
 
     def record(hub, peer, content):
@@ -80,13 +85,13 @@ def test_masked_answers_differ_between_equal_runs_while_the_sum_is_exact(toys, m
         # The four values under these masks are equal, within a run and between the two.
         assert len({*masked, *second[peer]}) == 8
     entries = {name for run in received for _, got in run for name in got}
-    assert entries == {"step", "session", "request", "version", "roster", "key", "signature"} | {
-        *("digest", "masked", "layout", "sealed", "seed", "apart")
+    assert entries == {"step", "session", "id", "version", "roster", "signed_key"} | {
+        *("digest", "binding", "masked", "layout", "sealed", "seed", "per_site")
     }
-    assert {name for _, got in received[0] for name in got.get("apart", ())} == {"calls"}
+    assert {name for _, got in received[0] for name in got.get("per_site", ())} == {"calls"}
 
 
-def test_a_site_opens_no_port_logs_its_answers_and_shares_no_small_count(toys):
+def test_a_site_opens_no_port_logs_its_responses_and_shares_no_small_count(toys):
     with toys.transport() as transport:
         north, *_ = toys.join("north", share=True), toys.join("south", share=True), toys.join("east")
         wait_for_sites(transport, 3)
@@ -101,7 +106,7 @@ def test_a_site_opens_no_port_logs_its_answers_and_shares_no_small_count(toys):
     assert (log[1]["masked"], log[1]["apart"], log[2]["sites"]) == ({"total": [2] * 4}, {"calls": "1×"}, sorted(THREE))
 
 
-@pytest.mark.parametrize(("step", "expected"), [("ask", 321), ("reveal", 4321)])
+@pytest.mark.parametrize(("step", "expected"), [("request", 321), ("reveal", 4321)])
 def test_the_sum_is_exact_when_a_site_is_killed_in_a_phase(toys, step, expected):
     with toys.transport() as transport:
         toys.join_all(), toys.join("west", fault="SIGKILL", at=step)
@@ -126,7 +131,7 @@ def test_a_sum_that_cannot_be_unmasked_waits_for_the_same_sites(toys):
 
 def test_a_site_that_hangs_is_left_out_and_comes_back(toys):
     with toys.transport() as transport:
-        _, west = toys.join_all(), toys.join("west", fault="SIGSTOP", at="ask")
+        _, west = toys.join_all(), toys.join("west", fault="SIGSTOP", at="request")
         wait_for_sites(transport, 4)
         transport.hub.config.timeout = 3
         transport.broadcast(SCALE, {"by": 2})
@@ -139,7 +144,7 @@ def test_a_site_that_hangs_is_left_out_and_comes_back(toys):
         assert total(transport) == 4321 * 2 + 4
 
 
-def test_a_late_site_gets_the_latest_notices_in_first_told_order(toys):
+def test_a_late_site_gets_the_latest_broadcasts_in_first_told_order(toys):
     with toys.transport() as transport:
         toys.join_all()
         wait_for_sites(transport, 3)
@@ -151,7 +156,7 @@ def test_a_late_site_gets_the_latest_notices_in_first_told_order(toys):
         assert total(transport) == (4321 + 4) * 10
 
 
-def test_one_question_is_never_summed_over_two_sets_of_sites(toys):
+def test_one_request_is_never_summed_over_two_sets_of_sites(toys):
     job = Job("fit", {})
     with pytest.raises(KeyboardInterrupt), toys.transport(job=job) as transport:  # noqa: PT012
         north, *_ = toys.join_all()
@@ -171,14 +176,14 @@ def test_one_question_is_never_summed_over_two_sets_of_sites(toys):
     north.process.kill()
     toys.join("north")
     with toys.transport(3, job, wait=0.2) as transport:
-        with pytest.raises(TrainingError, match="answered this question with west before"):
+        with pytest.raises(TrainingError, match="answered this request with west before"):
             total(transport, 2)
         assert total(transport, 3) == 963
 
 
 def test_too_few_sites_pause_the_run_and_then_end_it(toys):
     with toys.transport(wait=0.2) as transport:
-        toys.join_all(THREE[:2]), toys.join("east", fault="SIGKILL", at="ask")
+        toys.join_all(THREE[:2]), toys.join("east", fault="SIGKILL", at="request")
         wait_for_sites(transport, 3)
         with pytest.raises(TrainingError, match=r"needs 3 sites .* there are 2: east lost its connection"):
             total(transport)
@@ -197,13 +202,13 @@ def test_a_site_refuses_a_sum_over_too_few_whatever_the_coordinator_says(toys):
     assert "a sum over fewer than 3 sites" in north.output
 
 
-def test_a_question_outside_the_job_is_refused(toys):
+def test_a_request_outside_the_job_is_refused(toys):
     with toys.transport() as transport:
         north, *_ = toys.join_all()
         wait_for_sites(transport, 3)
         transport.hub.config.wait = 0.2
-        assert transport.request(ROWS) == {"rows": {}}
-        assert "'rows', which is not part of the job" in transport.absent["north"]
+        with pytest.raises(TrainingError, match=r"north left, saying: .* 'rows', which is not part of the job"):
+            transport.request(ROWS)
     assert north.status() == 2
 
 
@@ -211,7 +216,7 @@ def test_a_question_outside_the_job_is_refused(toys):
     ("fault", "reason"),
     [("cell", "shown only at the site"), ("shape", "another shape"), ("fails", "could not be part of the sum")],
 )
-def test_a_site_with_a_bad_answer_is_left_out_of_the_sum(toys, fault, reason):
+def test_a_site_with_a_bad_response_is_left_out_of_the_sum(toys, fault, reason):
     with toys.transport() as transport:
         _, west = toys.join_all(), toys.join("west", fault=fault)
         wait_for_sites(transport, 4)
@@ -282,3 +287,68 @@ def test_an_expired_certificate_is_named_on_both_sides(toys):
         pass
     with pytest.raises(InputError, match=r"certificate of 'east' .* expired on"):
         keys.open_site(toys.folder / "east", toys.roster)
+
+
+def test_the_authoritys_key_is_not_the_one_that_faces_the_network(toys):
+    (authority, roster), seen = keys.open_coordinator(toys.hub), []
+    (toys.folder / "north.pem").write_text(pem(roster.sites["north"]))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=pem(roster.authority))
+    context.load_cert_chain(toys.folder / "north.pem", toys.folder / "north/key.pem")
+    context.set_alpn_protocols(["h2"])
+    for _ in range(2):
+        with toys.transport(), socket.create_connection(("127.0.0.1", toys.address.split(":")[1])) as plain:
+            certificate = context.wrap_socket(plain, server_hostname="server").getpeercert(binary_form=True)
+        seen.append(x509.load_der_x509_certificate(certificate).public_key())
+    assert authority.public_key() != seen[0] != seen[1]
+
+
+def test_a_second_join_with_one_key_is_refused_unless_the_first_has_hung(toys):
+    with toys.transport() as transport:
+        north, *_ = toys.join_all()
+        wait_for_sites(transport, 3)
+        toys.join("north").ends(2, "Another `afed join` is taking part with this site's key")
+        assert total(transport) == 321
+        os.kill(north.pid, signal.SIGSTOP)
+        second = toys.join("north")
+        second.wait_for("Joined")
+        os.kill(north.pid, signal.SIGCONT)
+        north.ends(1, "was replaced by another `afed join` with the same key")
+        wait_for_sites(transport, 3)
+        assert total(transport, 2) == 642
+    assert second.status() == 0
+
+
+@contextmanager
+def proxy(status):
+    """A mock on loopback that answers every CONNECT with this status, and connects to nothing."""
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(status)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_refusing_proxy_is_named_at_once_and_no_proxy_gets_round_it(toys):
+    with proxy(403) as address, toys.transport() as transport:
+        behind = {"https_proxy": f"http://user:secret@{address}", "no_proxy": ""}
+        north = toys.join("north", environment=behind)
+        north.ends(2, f"The proxy {address} (https_proxy)")
+        assert "add 127.0.0.1 to no_proxy" in north.output
+        assert "secret" not in north.output
+        north = toys.join("north", environment=behind | {"no_proxy": "127.0.0.1"})
+        wait_for_sites(transport, 1)
+    assert north.status() == 0
+
+
+def test_a_proxy_that_cannot_reach_the_coordinator_yet_is_named_but_the_site_waits(toys):
+    with proxy(503) as address:
+        north = toys.join("north", wait=0.3, environment={"https_proxy": f"http://{address}", "no_proxy": ""})
+        north.ends(1, f"(--wait). The proxy {address}")
