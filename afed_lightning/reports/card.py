@@ -140,10 +140,9 @@ def _front_chart(summary: Summary, gap: str, metric: str) -> list[Chart]:
     """The metric against the gap under each limit that the run solved for, with the saved model marked."""
 
     def marks(name: str, metrics: dict[str, Any] | None, state: State) -> list[Mark]:
-        if not metrics or metrics.get(gap) is None or metrics.get(metric) is None:
+        if not metrics or (width := metrics.get("held_gap", metrics.get(gap))) is None or metrics.get(metric) is None:
             return []
-        tip = [name, f"{percent(metrics[metric])} at gap {decimal(metrics[gap])}"]
-        return [Mark(metrics[gap], metrics[metric], tip, state)]
+        return [Mark(width, metrics[metric], [name, f"{percent(metrics[metric])} at gap {decimal(width)}"], state)]
 
     # A collapsed point would stretch the scale until the rest were flat.
     sound = [point for point in gap_front(summary) if point["test"] and not point["test"].get("collapsed")]
@@ -151,7 +150,8 @@ def _front_chart(summary: Summary, gap: str, metric: str) -> list[Chart]:
     saved = marks("This model", summary["test"], "chosen")
     if len(front) < 2 or not saved:
         return []
-    x = Axis(f"Test {in_sentence(gap)}", from_zero=True, limit=summary["budget"]["limit"])
+    exempt = ", small groups aside" if summary.get("exempt") else ""
+    x = Axis(f"Test {in_sentence(gap)}{exempt}", from_zero=True, limit=summary["budget"]["limit"])
     series = [Series("every limit", Style(GROUPS[0]), front), Series("this model", Style(GROUPS[1], "D"), saved)]
     return [Chart("front", "front", "", x, Axis(f"Test {metric}", percent=True), series)]
 

@@ -4,6 +4,7 @@ import hashlib
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -88,7 +89,7 @@ class _Walk:
     """
 
     def __init__(self, roots: list[Any]) -> None:
-        self._seen: set[int] = set()
+        self._seen: dict[int, Any] = {}
         #: A method may come from an installed package, whose code then counts as the user's.
         self._packages = {root.__module__.partition(".")[0] for root in roots}
         self._packages -= {"afed_lightning", "torch", "torchmetrics"}
@@ -98,8 +99,9 @@ class _Walk:
             yield value
         elif isinstance(value, set | frozenset):
             yield sorted(repr(list(self.parts(item))) for item in value)
+        # Whether two equal tuples are one object depends on how the module was compiled, so each is walked.
         elif isinstance(value, tuple) or id(value) not in self._seen:
-            self._seen |= set() if isinstance(value, tuple) else {id(value)}
+            self._seen[id(value)] = value
             for inner in self._contents(value):
                 yield from self.parts(inner)
 
@@ -126,7 +128,10 @@ class _Walk:
     def _used_by(self, function: FunctionType) -> Iterator[Any]:
         names = list(_names_in(function.__code__))
         used = [function.__globals__[name] for name in names if name in function.__globals__]
-        for value in [*used, *(cell.cell_contents for cell in function.__closure__ or ())]:
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):
+                used.append(cell.cell_contents)
+        for value in used:
             yield value
             if isinstance(value, ModuleType) and self._in_users_module(value.__name__):
                 yield from (vars(value)[name] for name in names if name in vars(value))

@@ -15,6 +15,7 @@ from afed_callbacks.loggers import Loggers
 from afed_callbacks.wandb_log import log_sweep
 from afed_lightning.config.layers import Source
 from afed_lightning.errors import InputError
+from afed_lightning.jobs.fit import in_memory
 from afed_lightning.learners.base import UserCode
 from afed_lightning.reports.comparison import Goal, Panel, compare, front_table
 from afed_lightning.reports.ranking import print_ranking
@@ -129,6 +130,8 @@ def prepare(sources: Sequence[Source], inputs: Inputs) -> tuple[Plan, SweepFolde
         if lacking := [name for name in stored.read().objects if name not in inputs.code.given]:
             raise InputError(f"The sweep in {resume} was given `{lacking[0]}=`: pass it again to `sweep`.")
         design = read_design([stored.design, {"out": resume}, *sources])
+    [design.shared], data = in_memory([design.shared], inputs.data)
+    inputs = replace(inputs, data=data)
     design.shared.pop("resume", None)
     out = design.shared.pop("out", None)
     files = [source for source in sources if isinstance(source, str | os.PathLike)]

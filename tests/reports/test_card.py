@@ -40,6 +40,13 @@ def test_a_format_1_card_leaves_out_only_what_was_not_stored(card):
     assert "not known for this run" in page.inner_text("#inputs")
 
 
+@pytest.mark.parametrize("name", ["budget", "classes", "pictures", "private", "run", "sited"])
+def test_every_run_of_format_2_has_a_card(card, name):
+    page = card(FIXTURES.with_name("format-2") / name)
+    assert {"limits", "cost", "figures", "groups", "data", "privacy"} <= set(sections(page))
+    assert "None" not in page.inner_text("main")
+
+
 def test_a_picture_models_card_says_what_it_sees(card):
     assert "A picture, scaled to" in card(FIXTURES / "pictures").inner_text("#data")
 

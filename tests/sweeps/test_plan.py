@@ -312,12 +312,17 @@ def test_a_scorecard_and_a_network_each_get_the_shared_keys_that_they_take():
 
 
 METHOD = """
-from afed_lightning import Method, register
+from dataclasses import dataclass
+from afed_lightning import Method, MethodConfig, register, setting
 SCALE = 2
+@dataclass(kw_only=True)
+class MineConfig(MethodConfig):
+    step: float = setting(0.5, "")
 def helper(loss):
     return SCALE * loss  # a comment
 @register("mine")
 class Mine(Method):
+    Settings = MineConfig
     def loss(self, nets, batch, briefing, state):
         return {name: helper(value) for name, value in super().loss(nets, batch, briefing, state).items()}
 """

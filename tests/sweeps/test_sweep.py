@@ -252,3 +252,9 @@ def test_a_tiny_group_does_not_decide_the_ranking(tmp_path):
     large = [group["selection_rate"] for group in groups if group["group"] != "tiny"]
     assert result.fronts["validation_gap"].iloc[-1] == pytest.approx(max(large) - min(large), abs=1e-6)
     assert result.results["validation_dp_gap"].iloc[-1] > max(large) - min(large) + 0.2
+
+
+def test_a_sweep_takes_a_function_as_its_partition(tmp_path):
+    keys = PEOPLE | {"data.site": None, "partition.by": lambda rows: rows["skill"].astype(float) > 0}
+    result = sweep(keys, methods=["scorecard"], data=people(400), out=tmp_path, **HERE)
+    assert len(RunFolder(result.results["folder"][0]).summary()["sites"]) == 2
