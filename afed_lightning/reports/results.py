@@ -71,10 +71,12 @@ def with_metrics(row: Row, config: Config, summary: dict[str, Any]) -> Row:
     if point is None:
         return row | {"status": "unreachable"}
     test, validation, whole = point["test"] or {}, point["validation"] or {}, summary["test"] or {}
+    # A user's metrics are measured only at the point of a front that the run saved.
+    saved = point is summary or point is point_within(gap_front(summary), summary["budget"]["limit"])
     metrics = {}
     for split in _SPLITS:
-        # A user's metric is computed from the scores, which are the same at every point of a front.
-        values = (summary[split] or {}).get("metrics", {}) | {name: (point[split] or {}).get(name) for name in _METRICS}
+        values = {name: value if saved else None for name, value in (summary[split] or {}).get("metrics", {}).items()}
+        values |= {name: (point[split] or {}).get(name) for name in _METRICS}
         metrics |= {f"{split}_{name}": value for name, value in values.items()}
     for name in _BOUNDED:
         low, high = (test.get("intervals") or {}).get(name) or (None, None)
