@@ -38,7 +38,7 @@ def crop_and_flip(x: Tensor) -> Tensor:
 
 
 class Plain:
-    """All pictures are already in memory as floats, so no loader slows it down."""
+    """All images are already in memory as floats, so no loader slows it down."""
 
     def __init__(self, config: Config, data: Dataset) -> None:
         def rows(index: Any) -> tuple[Tensor, Tensor]:
@@ -47,7 +47,7 @@ class Plain:
 
         self.config, self.model = config, network()
         self.sites, self.held_out = (
-            [rows(own[split]) for own in data.held.values()] for split in ("train", "validation")
+            [rows(splits[split]) for splits in data.held.values()] for split in ("train", "validation")
         )
         self.previous = [deepcopy(self.model) for _ in self.sites]
 
@@ -83,12 +83,12 @@ class TakeTurns(Callback):
     def __init__(self, plain: Plain) -> None:
         self.plain = plain
         #: For each round, its seconds and its validation accuracy.
-        self.found: dict[str, list[tuple[float, float]]] = {"afed": [], "plain": []}
+        self.rounds: dict[str, list[tuple[float, float]]] = {"afed": [], "plain": []}
 
     def on_round_end(self, run: Any, record: dict[str, Any]) -> None:
-        self.found["afed"].append((record["seconds"], record["validation_accuracy"]))
+        self.rounds["afed"].append((record["seconds"], record["validation_accuracy"]))
         started, accuracy = time.perf_counter(), self.plain.round()
-        self.found["plain"].append((time.perf_counter() - started, accuracy))
+        self.rounds["plain"].append((time.perf_counter() - started, accuracy))
 
 
 def main() -> None:
@@ -106,7 +106,7 @@ def main() -> None:
     turns = TakeTurns(Plain(config, data))
     with tempfile.TemporaryDirectory() as out:
         fit(config, {"out": out}, data=data, callbacks=[turns], progress=False)
-    for name, rounds in turns.found.items():
+    for name, rounds in turns.rounds.items():
         seconds = median(seconds for seconds, _ in rounds)
         print(f"{name}: {seconds:.2f} s a round, and {rounds[-1][1]:.1%} after {len(rounds)} rounds")
 

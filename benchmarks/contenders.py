@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -18,10 +19,9 @@ Rows = tuple[Tensor, Tensor]
 
 def afed(layers: list[Any], pause: Pause) -> None:
     """As the command runs it. This uses only what every release offers, since `--against` runs it on an older one."""
-    with suppress(ImportError):
-        from afed_lightning.jobs.runtime import keep_freed_memory
-
-        keep_freed_memory()
+    for module in ("jobs.runtime", "launch.allocator"):
+        with suppress(ImportError, AttributeError):
+            import_module(f"afed_lightning.{module}").keep_freed_memory()
 
     class Pausing(Callback):
         def on_round_end(self, run: Any, record: dict[str, Any]) -> None:
@@ -31,8 +31,8 @@ def afed(layers: list[Any], pause: Pause) -> None:
         fit(*layers, {"out": out}, callbacks=[Pausing()], progress=False)
 
 
-def products(layers: list[Any], pause: Pause) -> None:
-    """Only the dense products of the forward and backward passes, stacked, into memory that is set aside."""
+def matmuls(layers: list[Any], pause: Pause) -> None:
+    """Only the dense matmuls of the forward and backward passes, stacked, into memory that is set aside."""
     from afed_lightning.learners.neural.matmuls import fast_matmuls
 
     config, model, sites, _ = _setting(layers)

@@ -1,4 +1,4 @@
-"""Seconds a round on pictures with one process and with two, each of one thread.
+"""Seconds a round on images with one process and with two, each of one thread.
 
 python benchmarks/processes.py data/utkface
 """

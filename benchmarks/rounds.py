@@ -1,6 +1,6 @@
-"""Seconds a round for AFed, pfl, a plain PyTorch loop and the bare matrix products.
+"""Seconds a round for AFed, pfl, a plain PyTorch loop and the bare matmuls.
 
-    pip install ".[benchmark]" && python benchmarks/rounds.py [--against CHECKOUT]
+    pip install ".[benchmark]" && python benchmarks/rounds.py [--against CHECKOUT] [--cpu]
 
 Each contender has a process and one thread, and they take turns round by round, so that all meet the same machine.
 """
@@ -38,8 +38,8 @@ DEFAULT = ["adult", {"fabric.accelerator": "cpu", "wandb.mode": "disabled"}]
 
 #: For each workload: its config, and who runs it beside AFed.
 RACES = {
-    "Silos": ([ADULT, SILOS | FEDAVG], ["pfl", "plain", "products"]),
-    "Many": ([ADULT, MANY | FEDAVG], ["pfl", "plain", "products"]),
+    "Silos": ([ADULT, SILOS | FEDAVG], ["pfl", "plain", "matmuls"]),
+    "Many": ([ADULT, MANY | FEDAVG], ["pfl", "plain", "matmuls"]),
     "Many, afed_gan": ([ADULT, MANY | GAN], []),
     "Many, unstacked": ([ADULT, MANY | GAN, {"train.stack": False, "train.rounds": 15}], []),
     "Adult, afed_gan": (DEFAULT, []),
@@ -48,13 +48,13 @@ RACES = {
 
 def contend(function: str, layers: list[Any], turn: Connection) -> None:
     def pause(accuracy: float) -> None:
-        turn.send(accuracy)
+        turn.send((accuracy, time.process_time()))
         turn.recv()
 
     getattr(contenders, function)(layers, pause)
 
 
-def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str, tuple[float, float]]:
+def race(layers: list[Any], names: list[str], against: Path | None, cpu: bool) -> dict[str, tuple[float, float]]:
     """Each contender's median seconds a round, and its last validation accuracy."""
     # Each contender imports this file anew, and another checkout may have no such module.
     from afed_lightning.runs.resolve import resolve
@@ -73,40 +73,43 @@ def race(layers: list[Any], names: list[str], against: Path | None) -> dict[str,
         sys.path = path
         theirs.close()
     try:
-        found = take_turns(turns, resolve(*layers).train.rounds)
+        results = take_turns(turns, resolve(*layers).train.rounds, cpu)
     finally:
         # A contender that is still waiting for its turn ends when its pipe closes.
         for turn in turns.values():
             turn.close()
     for process in processes:
         process.join()
-    return found
+    return results
 
 
-def take_turns(turns: dict[str, Connection], rounds: int) -> dict[str, tuple[float, float]]:
-    accuracy = {name: turn.recv() for name, turn in turns.items()}
+def take_turns(turns: dict[str, Connection], rounds: int, cpu: bool) -> dict[str, tuple[float, float]]:
+    latest = {name: turn.recv() for name, turn in turns.items()}
     seconds: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(rounds - 1):
         for name, turn in turns.items():
-            started = time.perf_counter()
+            started, used = time.perf_counter(), latest[name][1]
             turn.send(None)
-            accuracy[name] = turn.recv()
-            seconds[name].append(time.perf_counter() - started)
+            latest[name] = turn.recv()
+            seconds[name].append(latest[name][1] - used if cpu else time.perf_counter() - started)
     for turn in turns.values():
         turn.send(None)
-    return {name: (median(seconds[name][WARM_UP:]), accuracy[name]) for name in turns}
+    return {name: (median(seconds[name][WARM_UP:]), latest[name][0]) for name in turns}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, help="Another checkout of AFed, to run beside this one.")
     parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES), help="The workloads to run.")
+    parser.add_argument("--cpu", action="store_true", help="Count CPU time, which a busy machine disturbs less.")
+    parser.add_argument("--rounds", type=int, help="Rounds in each race, in place of the workload's own number.")
     options = parser.parse_args()
     for workload in options.only:
         layers, others = RACES[workload]
-        found = race(layers, ["afed", *others], options.against and options.against.absolute())
-        first, _ = next(iter(found.values()))
-        for name, (seconds, accuracy) in found.items():
+        layers = [*layers, {"train.rounds": options.rounds}] if options.rounds else layers
+        results = race(layers, ["afed", *others], options.against and options.against.absolute(), options.cpu)
+        first, _ = results["afed"]
+        for name, (seconds, accuracy) in results.items():
             print(
                 f"{workload:<17}{name:<16}{seconds:7.3f} s {seconds / first:6.2f}×   accuracy {accuracy:.1%}",
                 flush=True,
