@@ -15,7 +15,8 @@ from afed_lightning.federation.arguments import Like
 from afed_lightning.federation.loop import Algorithm, Runtime
 from afed_lightning.federation.requests import Field, Request, Response, declare
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.evaluation import axes_of, count_predictions, request_totals
+from afed_lightning.learners.evaluation import HELD_OUT, axes_of, count_predictions, request_totals
+from afed_lightning.learners.user_metrics import metric_states, request_metrics
 from afed_lightning.metrics.counter import Totals
 
 if TYPE_CHECKING:
@@ -53,12 +54,24 @@ class Predictions(NamedTuple):
 class Server(Algorithm):
     """An algorithm, with the stages that follow its rounds."""
 
+    #: The caller's torchmetrics. A learner that takes them sets this here and on its `Worker`.
+    metrics: "Mapping[str, Metric]" = {}
+    _metric_values: Mapping[str, Any] = {}
+
+    def validation_metrics(self) -> dict[str, float | None]:
+        """The caller's torchmetrics for the history, of the model that the sites now have."""
+        values = request_metrics(self.transport, self.metrics, "validation", Decision(self.config.decision.threshold))
+        return {f"validation_{name}": value for name, value in values.items()}
+
     @abstractmethod
     def post_process(self) -> Decision:
         """Settle how scores become predictions."""
 
     def evaluate(self, decision: Decision) -> dict[Split, Totals]:
         """All that the summary needs from the sites. They count it from `Worker.predict`."""
+        self._metric_values = {
+            split: request_metrics(self.transport, self.metrics, split, decision) for split in HELD_OUT
+        }
         return request_totals(self, decision)
 
     @abstractmethod
@@ -67,7 +80,7 @@ class Server(Algorithm):
 
     def report(self) -> dict[str, Any]:
         """What this learner adds to `summary.json`."""
-        return {}
+        return {"metrics": self._metric_values} if self.metrics else {}
 
     def assign(self, costs: Mapping[str, int]) -> dict[str, str]:
         """Give each site to one of the processes that hold its rows: the most costly first, to the least loaded."""
@@ -87,6 +100,8 @@ class Worker:
         name: The real site's name, or the process's.
     """
 
+    metrics: "Mapping[str, Metric]" = {}
+
     def __init__(self, dataset: Callable[[], LocalDataset], name: str) -> None:
         self.dataset, self.name = dataset, name
 
@@ -104,6 +119,10 @@ class Worker:
 
     def count_predictions(self, decision: Annotated[dict[str, Any], Like(Decision)]) -> Response:
         return count_predictions(self, Decision(**decision))
+
+    def metric_states(self, split: Split, decision: dict[str, Any]) -> Response:
+        predictions = self.predict(split, [Decision(**decision)])
+        return {"states": {self.name: metric_states(self.metrics, predictions, self.dataset())}}
 
     def predict(self, split: Split, decisions: Sequence[Decision]) -> Predictions:
         """The scores of the rows that this process is responsible for, and their predictions under each decision."""

@@ -74,6 +74,8 @@ def request_metrics(
     transport: Transport, metrics: Mapping[str, "Metric"], split: Split, decision: Decision
 ) -> dict[str, float | None]:
     """Each metric over all sites' rows of a split. One that gives several values gives `NAME_KEY` for each."""
+    if not metrics:
+        return {}
     in_force = asdict(replace(decision, front=[decision.point] if decision.front else []))
     by_process = transport.request(METRIC_STATES, {"split": split, "decision": in_force})["states"].values()
     values = {}

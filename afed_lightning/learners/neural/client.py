@@ -11,7 +11,7 @@ import torch
 from lightning.fabric import Fabric
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from torch.func import vmap
+from torch.func import functional_call, vmap
 from torch.optim import Optimizer
 
 from afed_lightning.errors import InputError
@@ -107,7 +107,7 @@ class Client(LightningModule):
             self._optimizers[objective.name].step()
             for leaf in leaves.values():
                 leaf.grad = None
-            self._logged |= {objective.name if name == "loss" else name: term.detach() for name, term in terms.items()}
+            self._logged.update((objective.name if name == "loss" else name, t.detach()) for name, t in terms.items())
         return dict(self._logged)
 
     def validation_step(self, rows: Scored, batch_idx: int) -> Any:
@@ -159,13 +159,6 @@ class Client(LightningModule):
         self._groups = {
             name: [(group["lr"], {named.get(id(w)) for w in group["params"]}) for group in optimizer.param_groups]
             for name, optimizer in zip(names, optimizers, strict=True)
-        }
-        # Where each weight is held. `functional_call` looks this up at every call, which takes a tenth of a step.
-        self._holders: dict[str, tuple[dict[str, Any], str]] = {
-            f"{path}.{name}": (table, name)
-            for path, module in self.nets.named_modules(remove_duplicate=False)
-            for table in (module._parameters, module._buffers)
-            for name in table
         }
 
     def fresh_moments(self) -> Tensors:
@@ -230,10 +223,10 @@ class Client(LightningModule):
         return self.validation.counts, sums
 
     def _logs_of(self, step: Any, batch: Batch | Scored, number: int) -> Tensors:
-        self._logged = {}
+        self._logged.clear()
         if isinstance(returned := step(batch, number), Tensor) and self.training and "loss" not in self._logged:
             self.log("loss", returned)
-        return self._logged
+        return dict(self._logged)
 
     def _parameters_at(self, objective: Objective, lr: float) -> list[Tensor]:
         networks = [self.nets.get_submodule(name) for name, rate in objective.rates.items() if rate == lr]
@@ -249,21 +242,10 @@ class Client(LightningModule):
         def loss(x: Tensor, y: Tensor, a: Tensor, mask: Tensor, *flat: Tensor) -> Tensors:
             values = iter(flat)
             weights, noise, state = ({name: next(values) for name in group} for group in groups)
-            originals = self._swap(weights)
-            try:
-                return objective.loss(self.nets, Batch(x, y, a, mask, noise), self.briefing, state)
-            finally:
-                self._swap(originals)
+            arguments = (objective.loss, Batch(x, y, a, mask, noise), self.briefing, state)
+            return functional_call(self.nets, weights, arguments, tie_weights=False)
 
         return vmap(loss)(*batch[:4], *(value for group in groups for value in group.values()))
-
-    def _swap(self, weights: Tensors) -> Tensors:
-        """Put these tensors in the place of the networks' own, and return those."""
-        originals = {}
-        for name, weight in weights.items():
-            table, key = self._holders[name]
-            originals[name], table[key] = table[key], weight
-        return originals
 
     def _adjust(self, gradients: Tensors) -> None:
         """Clip each site's gradient and apply the method's hook, in place, which keeps the memory layout."""

@@ -122,6 +122,9 @@ class SplitRows:
 
         The sites come largest first, so those that still have a step to take are always the first ones.
         """
+        if len(sites) == 1 and plans[0].positions.shape[1] == self.sizes[sites[0]]:
+            yield from self._whole_batches(sites[0], plans[0])
+            return
         positions = _padded([plan.positions for plan in plans], PADDING)
         starts, real = np.array([self.spans[site].start for site in sites]), positions != PADDING
         # Padding points at the site's own first row, so that nothing of one site can reach another.
@@ -130,20 +133,23 @@ class SplitRows:
         noise |= {"fold": self.fold.take(index)} if self.folds > 1 else {}
         y, a, mask = self.y.take(index), self.a.take(index), self.as_tensor(real.astype(np.float32))
         mask = mask if self._dataset.weights is None else mask * self.mask.take(index)
-        alone = len(sites) == 1
-        whole = self._whole(sites[0]) if alone and positions.shape[2] == self.sizes[sites[0]] else None
         for step, sizes in enumerate(real.sum(2)):
-            now = (step, 0 if alone else slice(np.count_nonzero(sizes)), slice(sizes.max()))
-            x = self.x(index[now]) if whole is None else whole
-            yield Batch(x, y[now], a[now], mask[now], {name: draws[now] for name, draws in noise.items()})
+            now = (step, 0 if len(sites) == 1 else slice(np.count_nonzero(sizes)), slice(sizes.max()))
+            yield Batch(self.x(index[now]), y[now], a[now], mask[now], {name: noise[name][now] for name in noise})
 
-    def _whole(self, site: str) -> Tensor:
-        """All of a site's inputs, for a batch that every step will use."""
-        if self._resident is None:
-            return self.x(self.spans[site])
-        if site not in self._wholes:
+    def batch(self, span: slice, draws: dict[str, np.ndarray], x: Tensor | None = None) -> Batch:
+        """A span of one site's rows as a batch, with these draws for its noise."""
+        noise = {name: self.as_tensor(values) for name, values in draws.items()}
+        noise |= {"fold": self.fold[span]} if self.folds > 1 else {}
+        return Batch(self.x(span) if x is None else x, self.y[span], self.a[span], self.mask[span], noise)
+
+    def _whole_batches(self, site: str, plan: BatchPlan) -> Iterator[Batch]:
+        """Every step uses all of a site's rows, so nothing is gathered, and their non-zeros are worth listing."""
+        if self._resident is not None and site not in self._wholes:
             self._wholes[site] = with_nonzeros(self.x(self.spans[site]))
-        return self._wholes[site]
+        x = self._wholes[site] if site in self._wholes else self.x(self.spans[site])
+        for step in range(len(plan.positions)):
+            yield self.batch(self.spans[site], {name: draws[step] for name, draws in plan.noise.items()}, x)
 
     @cached_property
     def _resident(self) -> Tensor | None:

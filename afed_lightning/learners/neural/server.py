@@ -22,7 +22,6 @@ from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import Request, Response
 from afed_lightning.federation.transport import Transport
 from afed_lightning.learners.base import Server, UserCode
-from afed_lightning.learners.evaluation import HELD_OUT
 from afed_lightning.learners.neural import measurements, requests
 from afed_lightning.learners.neural.classifier import weights_to_save
 from afed_lightning.learners.neural.measurements import Measurement
@@ -30,7 +29,6 @@ from afed_lightning.learners.neural.method import Method, first_networks, person
 from afed_lightning.learners.neural.networks import Tensors, part
 from afed_lightning.learners.neural.optimizers import ServerOptimizer
 from afed_lightning.learners.neural.protocol import UNIT, RoundResults, RowFunction
-from afed_lightning.learners.user_metrics import request_metrics
 from afed_lightning.metrics.counter import Totals
 from afed_lightning.metrics.evaluation import site_accuracies
 from afed_lightning.metrics.rates import point_estimates
@@ -74,7 +72,7 @@ class NeuralServer(Server):
         self.optimizer = ServerOptimizer(self.nets, list(self.method.rates()), config.server, int(profile.sizes.sum()))
         #: Under `train.patience`: the best round and its loss, and its weights and the method's state.
         self._best: State = {}
-        self._metrics: dict[str, Any] = {}
+        self.metrics = code.metrics
         self._broadcast_weights: torch.Tensor | None = None
         if not transport.simulated:
             trained = [
@@ -150,11 +148,8 @@ class NeuralServer(Server):
         metrics |= site_accuracies(
             accuracy for right, wrong, accuracy in by_site.values() if complete and right + wrong
         )
-        if self._code.metrics:
-            threshold = Decision(self.config.decision.threshold)
-            metrics |= request_metrics(self.transport, self._code.metrics, "validation", threshold)
         means = {name: total / rows if rows else math.nan for name, (total, rows) in logged.items()}
-        return {f"validation_{name}": value for name, value in metrics.items()} | means
+        return {f"validation_{name}": value for name, value in metrics.items()} | self.validation_metrics() | means
 
     def state(self) -> State:
         sites = self._site_state()
@@ -187,13 +182,10 @@ class NeuralServer(Server):
 
     def evaluate(self, decision: Decision) -> dict[Split, Totals]:
         self._broadcast_model()
-        if metrics := self._code.metrics:
-            self._metrics = {split: request_metrics(self.transport, metrics, split, decision) for split in HELD_OUT}
         return super().evaluate(decision)
 
     def report(self) -> dict[str, Any]:
-        report = {"metrics": self._metrics, "best_round": self._best_round}
-        return {name: value for name, value in report.items() if value}
+        return super().report() | ({"best_round": self._best_round} if self._best else {})
 
     def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:
         """A simulation's personal weights have a first axis for the `sites`. Those of real sites are not here."""

@@ -32,7 +32,6 @@ from afed_lightning.learners.neural.requests import LEAST_FACTOR, TRAIN, VALIDAT
 from afed_lightning.learners.neural.rows import SplitRows, pooled
 from afed_lightning.learners.neural.scoring import Scorer
 from afed_lightning.learners.neural.training import Round, SiteTrainer
-from afed_lightning.learners.user_metrics import metric_states
 
 Numbers = Annotated[np.ndarray, Array(float, ...)]
 Mask = Annotated[np.ndarray, Array(bool, ...)]
@@ -66,6 +65,7 @@ class NeuralWorker(Worker):
     ) -> None:
         super().__init__(dataset, name)
         self._fabric, self._config, self._method, self._code, self._folder = fabric, config, method, code, folder
+        self.metrics = code.metrics
         self.trainers: list[SiteTrainer] = []
         self._weights: Tensors | None = None
 
@@ -169,10 +169,6 @@ class NeuralWorker(Worker):
         rows, logits, predicted = zip(*(scorer.predict(decisions) for scorer in self.scorers[split]), strict=True)
         numbers = {site: numbers for by_site in rows for site, numbers in by_site.items()}
         return Predictions(numbers, np.concatenate(logits), np.concatenate(predicted))
-
-    def metric_states(self, split: Split, decision: dict[str, Any]) -> Response:
-        predictions = self.predict(split, [Decision(**decision)])
-        return {"states": {self.name: metric_states(self._code.metrics, predictions, self.dataset())}}
 
     def measure(self, name: str, /, split: Split, **arguments: Any) -> Response:
         """Any measurement that a method has declared."""

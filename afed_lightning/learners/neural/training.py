@@ -16,7 +16,7 @@ from afed_lightning.federation.transport import combine
 from afed_lightning.learners.neural.client import Client, working_copy
 from afed_lightning.learners.neural.matmuls import fast_matmuls
 from afed_lightning.learners.neural.networks import Tensors, part
-from afed_lightning.learners.neural.protocol import Batch, ClientUpdate, LocalRound
+from afed_lightning.learners.neural.protocol import ClientUpdate, LocalRound
 from afed_lightning.learners.neural.requests import TRAIN
 from afed_lightning.learners.neural.rows import SplitRows, augmented, draw_plan
 
@@ -190,10 +190,8 @@ class SiteTrainer:
         try:
             for piece in self.rows.pieces([self.rows.spans[site]]):
                 draws = self.method.noise(rng, (1, piece.stop - piece.start))
-                noise = {name: self.client.as_tensor(values[0]) for name, values in draws.items()}
-                mask, fold = self.rows.mask[piece], {"fold": self.rows.fold[piece]}
-                batch = Batch(self.rows.x(piece), self.rows.y[piece], self.rows.a[piece], mask, noise | fold)
-                share = mask.sum() / self.rows.mask[self.rows.spans[site]].sum()
+                batch = self.rows.batch(piece, {name: values[0] for name, values in draws.items()})
+                share = batch.mask.sum() / self.rows.mask[self.rows.spans[site]].sum()
                 terms = functional_call(nets, weights, (self.method.loss, batch, round.briefing, state))
                 means = {name: means.get(name, 0) + share * term for name, term in terms.items()}
         finally:
