@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -55,8 +56,7 @@ class Server(Algorithm):
     """An algorithm, with the stages that follow its rounds."""
 
     #: The caller's torchmetrics. A learner that takes them sets this here and on its `Worker`.
-    metrics: "Mapping[str, Metric]" = {}
-    _metric_values: Mapping[str, Any] = {}
+    metrics: "Mapping[str, Metric]" = MappingProxyType({})
 
     def validation_metrics(self) -> dict[str, float | None]:
         """The caller's torchmetrics for the history, of the model that the sites now have."""
@@ -100,7 +100,7 @@ class Worker:
         name: The real site's name, or the process's.
     """
 
-    metrics: "Mapping[str, Metric]" = {}
+    metrics: "Mapping[str, Metric]" = MappingProxyType({})
 
     def __init__(self, dataset: Callable[[], LocalDataset], name: str) -> None:
         self.dataset, self.name = dataset, name

@@ -77,9 +77,6 @@ def _by_cell(field: Field) -> Field:
     return replace(field, shape=shape)
 
 
-_ROWS = Field("Rows by group and label", shape=())
-
-
 @measurement("To set a threshold", histogram=Field("Rows by group, label and band of score", unit=UNIT, shape=(BINS,)))
 def scores(nets: Networks, rows: Scored) -> dict[str, Bins]:
     logit = rows.logit if rows.classes == 2 else rows.logit.amax(-1)
@@ -91,14 +88,10 @@ def above(nets: Networks, rows: Scored, threshold: Annotated[float, Interval(gt=
     return {"counts": Bins(select(Decision(threshold), nets, rows.z, rows.logit).long(), rows.classes, rows.weight)}
 
 
-@measurement("In post-processing", rows=_ROWS, unit_rows=Field("The summed sizes of their units", shape=()))
-def units(nets: Networks, rows: Scored) -> dict[str, Tensor]:
-    return {"rows": torch.ones_like(rows.y), "unit_rows": rows.unit_rows}
-
-
-@measurement("Under `data.weight`", rows=_ROWS, weight=Field("Their summed weights", unit=UNIT, shape=()))
+@measurement(
+    "Under `data.weight`",
+    rows=Field("Rows by group and label", shape=()),
+    weight=Field("Their summed weights", unit=UNIT, shape=()),
+)
 def row_weights(nets: Networks, rows: Scored) -> dict[str, Tensor]:
     return {"rows": torch.ones_like(rows.y), "weight": rows.weight}
-
-
-changes = units  # Until methods/budget.py no longer lists it.

@@ -120,7 +120,7 @@ class Method(Generic[S]):
     @classmethod
     def asks(cls, config: Config) -> list[Request]:
         """The measurements that the server may request. A real site consents to these."""
-        measures = [*cls.measures, measurements.scores, measurements.units]
+        measures = [*cls.measures, measurements.scores]
         measures += [measurements.above] if config.decision.share else []
         measures += [measurements.row_weights] if config.data.weight else []
         return [request for measure in measures for request in measure.requests]

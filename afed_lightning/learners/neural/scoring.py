@@ -11,7 +11,7 @@ from afed_lightning.errors import TrainingError
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.requests import Response
 from afed_lightning.learners.base import Predictions
-from afed_lightning.learners.neural.margins import select
+from afed_lightning.learners.neural.margins import select_each
 from afed_lightning.learners.neural.matmuls import fast_matmuls
 from afed_lightning.learners.neural.networks import Tensors
 from afed_lightning.learners.neural.protocol import UNIT, Bins, RowFunction, Scored
@@ -59,9 +59,7 @@ class Scorer:
         logits, predicted = [], []
         for _, rows in self._score():
             logits.append(rows.logit)
-            predicted.append(rows.y.new_empty(len(rows.y), len(decisions)))
-            for column, decision in enumerate(decisions):
-                predicted[-1][:, column] = select(decision, self.client.nets, rows.z, rows.logit, rows.site)
+            predicted.append(select_each(decisions, self.client.nets, rows.z, rows.logit, rows.site))
         numbers = {site: self.rows.numbers[span] for site, span in self.rows.spans.items()}
         return Predictions(numbers, torch.cat(logits).cpu().numpy(), torch.cat(predicted).cpu().numpy())
 

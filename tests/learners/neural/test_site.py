@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from lightning.fabric import Fabric
 from safetensors.numpy import load_file
 
-from afed_lightning import InputError, load
+from afed_lightning import FairFed, InputError, load
 from afed_lightning.data.load import load_dataset
 from afed_lightning.federation.arguments import BadRequest
 from afed_lightning.federation.requests import Dispatcher
@@ -76,8 +77,9 @@ def test_a_personal_part_is_in_no_message_and_is_the_simulations(tmp_path):
         load(tmp_path / "run")
 
 
-def test_a_site_refuses_what_the_job_would_never_send(tmp_path):
-    _, transport = job(tmp_path, {"method.name": "fairfed", "method.beta": 50.0})
+def test_a_site_refuses_what_the_job_would_never_send(tmp_path, monkeypatch):
+    monkeypatch.setattr(FairFed, "weigh", lambda self, sites: torch.tensor([0.0, 1.0, 1.0]))
+    _, transport = job(tmp_path, {"method.name": "fairfed"})
     honest = {request.name: arguments for request, arguments, _ in transport.log}
     assert min(honest["train"]["factors"].values()) == 0.1
     weights, decision = honest["model"]["weights"], honest["count_predictions"]["decision"]

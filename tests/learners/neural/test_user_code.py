@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from torchmetrics import MeanSquaredError
 from torchmetrics.classification import BinaryAUROC, BinaryF1Score, MulticlassRecall
 
-from afed_lightning import InputError, Stopped, fit, load
-from afed_lightning.learners.neural.client import Client
+from afed_lightning import Client, InputError, Stopped, fit, load
+from afed_lightning.fairness.decision import Decision
 from tests.training import StopAfter, applicants, graded, model_bytes, orchestrator, train
 
 FEDAVG = {"method.name": "fedavg"}
@@ -141,7 +141,7 @@ def test_patience_ends_in_the_best_rounds_model_with_or_without_a_resume(tmp_pat
 def test_the_validation_loss_is_the_cross_entropy_and_a_fair_method_adds_its_gap():
     run = orchestrator({"method.name": "fedreg", "train.patience": 9})
     run.train()
-    by_site, logit, _ = run.site.predict("validation", [])
+    by_site, logit, _ = run.site.predict("validation", [Decision()])
     expected = log_loss(run.profile.label[np.concatenate([*by_site.values()])], 1 / (1 + np.exp(-logit)))
     assert run.history[-1]["validation_loss"] == pytest.approx(expected, abs=1e-5)
     judged = [record["validation_loss"] + record["validation_dp_gap"] for record in run.history]
