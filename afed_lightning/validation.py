@@ -24,7 +24,7 @@ from afed_lightning.metrics.evaluation import evaluate
 from afed_lightning.privacy.accountant import PrivacyBudget, together
 from afed_lightning.reports.evaluation import validation_page
 from afed_lightning.runs.folder import CONFIG, FOLDS, MODEL, TOTALS, VALIDATION, RunFolder
-from afed_lightning.sites import handover
+from afed_lightning.sites.handover import share_validation
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
@@ -37,7 +37,6 @@ _METRICS = (
     *("accuracy", "balanced_accuracy", "auc", "precision", "recall", "selection_rate"),
     *("dp_gap", "eo_gap", "eodds_gap", "dp_ratio", "conditional_gap"),
 )
-_OF_SINGLE_SITES = ("worst_site_accuracy", "site_accuracy_spread")
 
 
 @dataclass
@@ -98,11 +97,7 @@ def validate(
         write_json(path / VALIDATION, evaluation)
         write_text(path / PAGE, validation_page(evaluation))
         if sites:
-            if not sites.round_trips:
-                sites.hub.gather(only=sites.sites)
-            # What one site shared with the coordinator is not for the others.
-            shared = {key: value for key, value in evaluation.items() if key not in _OF_SINGLE_SITES}
-            sites.broadcast(handover.VALIDATION, {"validation": shared | {"by_site": [], "warnings": []}})
+            share_validation(sites, evaluation)
     return Validation(path, evaluation)
 
 
