@@ -144,7 +144,7 @@ def _evaluation(config: Config, results: list[Result]) -> dict[str, Any]:
     totals = reduce(operator.add, (Totals.from_json(folder.read_json(TOTALS)["test"]) for folder in folders))
     limits = Decision(**folders[0].read_json(MODEL)["decision"]).limits
     evaluation = evaluate(totals, limits, rows="held-out rows")
-    folds = [
+    folds: list[dict[str, Any]] = [
         {"fold": number, "site": result.config.data.test_site}
         | {name: result.summary["test"][name] for name in ("rows", *_METRICS) if name in result.summary["test"]}
         for number, result in enumerate(results, start=1)

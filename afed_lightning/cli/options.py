@@ -28,7 +28,8 @@ class Parser(ArgumentParser):
     def __init__(self, command: str, examples: Sequence[str] = (), common: Sequence[str] = ()) -> None:
         """`--help` opens with the `examples`, and then with the config keys in `common`."""
         prog, about = f"afed {command}", COMMANDS[command]
-        about += "".join(["\n\nexamples:" * bool(examples), *(f"\n  {prog} {example}" for example in examples)])
+        if examples:
+            about += "\n\nexamples:" + "".join(f"\n  {prog} {example}" for example in examples)
         self._common = common
         super().__init__(prog=prog, description=about, allow_abbrev=False, formatter_class=_PlainHelp)
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer, Source, to_layer
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from afed_lightning.runs.model import Model
     from afed_lightning.sites.transport import SitesTransport
 
-    Rows = pd.DataFrame | Mapping[str, pd.DataFrame] | Dataset
+    Rows: TypeAlias = pd.DataFrame | Mapping[str, pd.DataFrame] | Dataset
 
 
 @dataclass
@@ -109,7 +109,7 @@ def in_memory(layers: list[Layer], data: Any) -> tuple[list[Layer], Any]:
     test = None if isinstance(given.get("data.test_path"), str | os.PathLike) else given.get("data.test_path")
     if partition is None and test is None:
         return layers, data
-    stored = {"partition.by": "function"} if partition else {}
+    stored: Layer = {"partition.by": "function"} if partition else {}
     stored |= {} if test is None else {"data.test_path": None}
     layers = [layer | {key: stored[key] for key in stored.keys() & layer} for layer in layers]
     return layers, InMemory(data, test, partition)
@@ -143,8 +143,9 @@ def train(
     learner = registry.learner_for(settings, code)
     at_real_sites = settings.serve.keys or settings.serve.address
     if at_real_sites:
-        if given := ["data"] * (data is not None) + code.given:
-            raise InputError(f"With serve.keys the rows are at the sites, and no code travels: pass no {given[0]}.")
+        if data is not None or code.given:
+            name = code.given[0] if data is None else "data"
+            raise InputError(f"With serve.keys the rows are at the sites, and no code travels: pass no {name}.")
         check_coordinator(settings)
         require_extra()
     else:
