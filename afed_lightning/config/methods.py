@@ -1,6 +1,6 @@
 """Each built-in method's settings and tuned defaults, apart from its code so that `--help` needs no torch.
 
-The defaults were chosen on validation rows; docs/methods.md says how.
+The defaults were chosen on validation rows; docs/results.md says how.
 """
 
 from collections.abc import Mapping

@@ -28,6 +28,8 @@ _STRIDE = 2.5
 _STALLED = 2e-4
 #: A rule may miss the share by this much of it. Each further row costs it more than any row can gain.
 _SHARE_TOLERANCE, _SHARE_PENALTY = 0.005, 4.0
+#: How often the search begins to compare rules anew because the sites have changed.
+_MOST_CHANGES = 6
 #: The gains of a constant rule outweigh any score.
 _CONSTANT = 1e3
 
@@ -127,7 +129,7 @@ class Search:
         ]
         self._factors = _STRIDE ** (np.arange(candidates) - (candidates - 1) / 2)
         self._pace = _LINE_SEARCH if candidates > 1 else _ONE_CANDIDATE
-        self._inside = np.full(points, _INSIDE)
+        self._inside, self._changes = np.full(points, _INSIDE), 0
 
         gains = opening(utility, opened.shape[1], opened.shape[2] - 1)
         #: For each point, the gains of the best rule so far, and its counts.
@@ -214,10 +216,14 @@ class Search:
         """
         for group in self._multipliers:
             group.constraint = group.constraint.on(totals)
-            group.steps = group.constraint.steps
         self.constraints = [limit.on(totals) for limit in self.constraints]
         self.capacity = self.capacity and self.capacity.on(totals)
-        self._progress = []
+        self._changes += 1
+        # A site that keeps coming and going must not keep the search from ending.
+        if self._changes <= _MOST_CHANGES:
+            self._progress = []
+            for group in self._multipliers:
+                group.steps = group.constraint.steps
 
     def _unmet(self) -> np.ndarray:
         return _constant(self.counts) | (self._off_share(self.counts) > 0)

@@ -37,7 +37,8 @@ def solve(
     """
     multipliers = [Multipliers(limit, np.array([limit.value])) for limit in filter(None, [*limits, capacity])]
     for group in multipliers[: len(limits)]:
-        group.steps = _BOLDER * group.steps
+        # Near a threshold t, scores are 4t(1 − t) times as far apart as near ½, and a share may put t far out.
+        group.steps = _BOLDER * group.steps * (4 * capacity.threshold * (1 - capacity.threshold) if capacity else 1)
     gains, counts = [np.tile(utility, (limits[0].members.shape[1], 1))], []
     for step in range(STEPS):
         counts.append(_consistent(count(gains[-1], step), limits[0].sample.rows[0], noise))

@@ -1,6 +1,6 @@
 """What AFed-GAN and AFed-G share: lines 11 to 15 of Algorithm 1 in "AFed: Algorithmic Fair Federated Learning".
 
-docs/methods.md lists where the defaults depart from the paper, why, and the setting that undoes each.
+docs/results.md lists where the defaults depart from the paper, why, and the setting that undoes each.
 """
 
 import math

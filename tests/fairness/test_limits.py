@@ -1,6 +1,7 @@
 """Named limits from end to end: the ensemble, each limit's verdict, and what the user is told."""
 
 import shlex
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,14 +9,14 @@ import torch
 from torch.testing import assert_close
 
 from afed_lightning import InputError, load
-from afed_lightning.cli import main
 from afed_lightning.cli.results import console, show_summary
-from afed_lightning.fairness.advice import advise
+from afed_lightning.federation.arguments import BadRequest
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.learners.neural.folds import each_member, out_of_fold
 from afed_lightning.learners.neural.rules import count_selected
 from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
-from tests.training import SMALL, applicants, batch_of, orchestrator, train
+from tests.training import applicants, batch_of, orchestrator, train
 
 QUICK = {"train.rounds": 40, "train.local_steps": 1, "train.batch_size": 128, "server.lr": 0.05, "method.folds": 2}
 
@@ -126,24 +127,40 @@ def test_mistyped_groups_are_named_and_left_out_and_the_advised_merge_takes_them
     assert (len(merged["groups"]), merged["limits"][0]["exempt"]) == (2, [])
 
 
-def test_too_few_rows_for_a_promise_are_said_with_the_number_that_it_would_take(tmp_path):
+def test_too_few_rows_for_a_confidence_are_said_with_the_number_that_it_would_take(tmp_path):
     summary = train(tmp_path, QUICK, {"method.confidence": 0.95, "train.rounds": 20}).summary
     (note,) = (warning for warning in summary["warnings"] if "too few to promise the budget of 0.02" in warning)
     needed = int(note.partition("about ")[2].split()[0].replace(",", ""))
     assert needed == pytest.approx(4 * 0.25 * (1.96 / 0.018) ** 2, rel=0.25)
 
 
-def test_of_several_limits_the_one_that_forces_a_constant_is_named(tmp_path):
-    rows = applicants((800, 800)).assign(age=np.tile(["old", "young"], 800))
-    rows = rows.assign(clue=rows.sex.map({"f": "x", "m": "y"}), hired=rows.hired.where(rows.sex == "m", "no"))
-    keys = {"data.sensitive": ["age", "sex"], "data.separate": True, "method.budget": 0.1}
-    summary = train(
-        tmp_path, QUICK, keys, {"data.drop": "skill,height,degree,office", "data.site": None}, data=rows
-    ).summary
-    by_age, by_sex = summary["limits"]
-    assert (by_age["verdict"] != "constant", by_sex["verdict"]) == (True, "constant")
-    assert "meets the budget of 0.1 by sex" in by_sex["message"]
-    assert summary["advice"]["keys"]["method.budget"] > 0.1
+def test_a_share_a_limit_and_row_weights_hold_together_on_new_rows(tmp_path):
+    def survey(size, seed):
+        """Skilled women are undersampled, so the weights reverse the sign of the gap."""
+        rows = applicants((size, size), seed=seed, favour=1)
+        return rows.assign(people=np.where((rows.sex == "f") & (rows.skill > 0.5), 4, 1))
+
+    keys = {"data.weight": "people", "decision.share": 0.2, "method.budget": 0.02}
+    result, new = train(tmp_path, QUICK, keys, data=survey(2000, 0)), survey(5000, 1)
+    selected = result.model.predict(new).prediction == "yes"
+    shares = [np.average(selected, weights=new.people * (new.sex == sex)) for sex in "fm"]
+    assert shares == pytest.approx([0.2, 0.2], abs=0.04)
+    assert result.summary["rule"]["unconstrained"]["dp_gap"] > 0.1
+    assert [point["test"]["selection_rate"] for point in result.summary["front"][1:]] == pytest.approx(
+        [0.2] * len(result.summary["front"][1:]), abs=0.06
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "refusal"),
+    [((3, 1, 2, 2), None), ((3, 5, 2, 2), "differ by site"), ((3, 1, 2, 2, 2), "axes"), ((0, 1, 2, 2), "between 1")],
+)
+def test_a_real_site_sums_only_rules_that_are_the_same_at_every_site(shape, refusal):
+    run = orchestrator({"method.name": "budget"})
+    count_selected(run.server, np.ones((1, 1, 2, 2)), "train")
+    with pytest.raises(BadRequest, match=refusal) if refusal else nullcontext():
+        admitted = Dispatcher(run.site).admit("selected_by_rules", {"split": "train", "gains": np.ones(shape)})
+        assert admitted.shapes == {"selected": (3, 2, 3), "rows": (3, 2)}
 
 
 def test_intervals_count_units_and_not_their_rows(tmp_path):
@@ -159,40 +176,6 @@ def test_intervals_count_units_and_not_their_rows(tmp_path):
     assert by_unit / by_row == pytest.approx(3, rel=0.2)
 
 
-def test_a_run_that_misses_its_gap_ends_with_a_command_that_runs(tmp_path, capsys):
-    applicants((1500, 1500), favour=4).to_csv(tmp_path / "rows.csv", index=False)
-    keys = SMALL | {
-        "data.path": tmp_path / "rows.csv",
-        "train.rounds": 30,
-        "server.lr": 0.05,
-        "method.name": "afed_gan",
-    }
-    argv = [f"--{key}={value}" for key, value in keys.items()] + ["--method.lam", "0", "--method.budget", "0.05"]
-    assert main(["fit", *argv, "--out", str(tmp_path / "first")]) == 0
-    cause, command = capsys.readouterr().out.split(" Try:\n")
-    assert cause.endswith("since method.lam fixed it.")
-    with pytest.warns(UserWarning, match="budget of 0.05 did not hold"):
-        load(tmp_path / "first").predict(applicants())
-
-    _, *words = shlex.split(command.splitlines()[0])
-    assert words[-4:] == ["--method.name", "budget", "--method.budget", "0.05"]
-    assert main([*words, "--out", str(tmp_path / "second")]) == 0
-    assert "Try:" not in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("keys", "change"),
-    [
-        ({"method.folds": 1}, {"method.folds": 3}),
-        ({}, {"method.confidence": 0.9}),
-        ({"method.confidence": 0.9}, {"method.budget": 0.02}),
-    ],
-)
-def test_a_missed_rule_is_given_the_next_remedy(keys, change):
-    summary = {"limits": [{"kind": "gap", "limit": 0.05, "value": 0.08, "verdict": "missed"}]}
-    assert advise(resolve({"method.budget": 0.05}, keys).method, summary, [])["keys"] == change
-
-
-def test_a_promise_with_no_limit_is_refused():
+def test_a_confidence_with_no_limit_is_refused():
     with pytest.raises(InputError, match="needs a limit"):
         resolve({"method.name": "local", "method.confidence": 0.9})

@@ -17,7 +17,7 @@ def doubles(values):
 
 
 def first_batch(run, rows=12):
-    x = run.site.training.rows.x(slice(rows))
+    x = run.site.trainers[0].rows.x(slice(rows))
     noise = run.method.noise(run.server.rng(), (1, rows))
     draws = {name: run.site.client.as_tensor(values[0]) for name, values in noise.items()}
     return batch_of([0, 1, 1] * (rows // 3), [0, 1] * (rows // 2), x, **draws)
@@ -87,7 +87,7 @@ def test_fedgfts_coefficients():
 
 def test_fedgfts_shares_add_up_to_the_squared_global_gap():
     run = orchestrator({"method.name": "fedgft", "fabric.precision": "64-true"})
-    rows, nets, briefing = run.site.training.rows, run.server.nets, run.method.brief(run.server)
+    rows, nets, briefing = run.site.trainers[0].rows, run.server.nets, run.method.brief(run.server)
     total = 0
     for span in rows.spans.values():
         batch = batch_of(rows.y[span], rows.a[span], rows.x(span))
@@ -133,7 +133,7 @@ def test_the_moment_loss_leaves_out_a_cell_that_was_withheld():
 
 def test_afed_g_withholds_the_moments_of_a_few_rows_and_sends_none_at_weight_zero():
     batch = batch_of([0] * 9, [0] * 5 + [1] * 4)
-    arguments = (torch.ones(9, 12).double(), torch.zeros(9).double(), batch)
+    arguments = (torch.ones(9, 12).double(), torch.zeros(9).double(), batch, {})
     moments = orchestrator({"method.name": "afed_g"}).method.report(*arguments)["moments"]
     assert (moments[0].all(), moments[1].any()) == (True, False)
     assert "moments" not in orchestrator({"method.name": "afed_g", "method.moment_weight": 0}).method.report(*arguments)
@@ -160,7 +160,7 @@ def test_the_score_error_compares_each_groups_means():
     method = orchestrator({"method.lam": 1}).method
     nets = SimpleNamespace(label_head=torch.logit)
     batch = batch_of([0] * 4, [0, 0, 0, 1], doubles([0.1, 0.2, 0.6, 0.9]))
-    found = method.score_error(nets, batch.x, doubles([0.5, 0.4, 0.3, 0.7]), batch)
+    found = method.score_error(nets, batch.x, doubles([0.5, 0.4, 0.3, 0.7]), batch, {})
     assert found.item() == pytest.approx(0.75 * 0.1**2 + 0.25 * 0.2**2)
 
 

@@ -8,18 +8,18 @@ from torch.testing import assert_close
 
 from afed_lightning.config.methods import AFedGANConfig
 from afed_lightning.fairness.adaptive import AdaptiveLambda
-from afed_lightning.fairness.constraints import constraints
+from afed_lightning.fairness.constraints import Sample, constraints
 from afed_lightning.methods.penalties import Cells, pair_weights
 from afed_lightning.metrics.scores import EDGES
 from afed_lightning.runs.resolve import resolve
-from tests.fairness.test_solver import grouping
+from tests.fairness.populations import grouping
 from tests.training import applicants, train
 
 ROWS = np.array([[[3000, 2000], [2000, 3000], [0, 0]]])
 
 
 def adaptive(rounds=200):
-    return AdaptiveLambda(constraints(AFedGANConfig(budget=0.05), grouping(2), ROWS), rounds, {})
+    return AdaptiveLambda(constraints(AFedGANConfig(budget=0.05), grouping(2), Sample(ROWS)), rounds, {})
 
 
 def decisions(gap, lead):
@@ -37,8 +37,8 @@ def test_lambda_is_steered_unless_it_is_given():
 
 def test_steering_settles_on_the_lambda_that_meets_the_budget():
     control, gap = adaptive(), 0.25
-    for _ in range(200):
-        lam = control.update(decisions(gap, 0.5))["lam"]
+    for round in range(200):
+        lam = control.update(decisions(gap, 0.5), round)["lam"]
         gap += 0.2 * (0.25 - 0.4 * lam - gap)
     assert (gap, lam) == (pytest.approx(0.05, abs=0.005), pytest.approx(0.5, abs=0.02))
     assert control.costs()[0, 0] < 0 < control.costs()[1, 0]
@@ -46,10 +46,10 @@ def test_steering_settles_on_the_lambda_that_meets_the_budget():
 
 def test_steering_backs_off_when_the_model_loses_its_lead_over_chance():
     control = adaptive()
-    for _ in range(30):
-        before = control.update(decisions(0.2, 0.5))
-    for _ in range(30):
-        after = control.update(decisions(0.2, 0.05))
+    for round in range(30):
+        before = control.update(decisions(0.2, 0.5), round)
+    for round in range(30, 60):
+        after = control.update(decisions(0.2, 0.05), round)
     assert (before["backing_off"], after["backing_off"]) == (0, 1)
     assert after["lam"] < before["lam"] / 2
 
@@ -79,7 +79,30 @@ def test_afed_with_no_lambda_ends_near_the_gap_that_it_is_given(tmp_path):
     assert found["accuracy"] > 0.78
 
 
-def test_the_closing_threshold_meets_the_limit_where_it_can_and_never_by_a_collapse():
+def test_afed_steers_the_gap_at_the_share_that_it_will_select(tmp_path):
+    def spread(size, seed):
+        """The groups are alike at the median, and men fill both tails."""
+        rows = applicants((size, size), seed=seed, favour=0)
+        merit = rows.skill * np.where(rows.sex == "m", 1.6, 0.6)
+        return rows.assign(
+            skill=merit,
+            hired=np.where(merit + np.random.default_rng(seed).logistic(size=2 * size) / 2 > 0, "yes", "no"),
+        )
+
+    keys = {"method.name": "afed_g", "method.budget": 0.03, "decision.share": 0.15, "train.rounds": 100}
+    keys |= {"train.local_steps": 1, "train.batch_size": 512, "server.lr": 0.03, "data.validation": 0.2}
+    steered, plain = (
+        train(tmp_path / str(at_share), keys, {"method.steer_at_share": at_share}, data=spread(2000, 0)).model.evaluate(
+            spread(4000, 1)
+        )
+        for at_share in (True, False)
+    )
+    assert steered["selection_rate"] == pytest.approx(0.15, abs=0.03)
+    assert steered["dp_gap"] < 0.08 < 0.15 < plain["dp_gap"]
+    assert steered["precision"] > 0.8
+
+
+def test_the_final_threshold_meets_the_limit_where_it_can_and_never_by_a_collapse():
     def chosen(shift):
         """Positives score 1 higher than negatives, and the second group `shift` higher than the first."""
         logits = np.log(EDGES[1:-1] / (1 - EDGES[1:-1]))

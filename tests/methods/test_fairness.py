@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from afed_lightning import InputError, fit
-from afed_lightning.fairness.multipliers import splits_agree
+from afed_lightning.methods.budget import splits_agree
 from tests.training import applicants, train
 
 ROWS = applicants((2500, 2000, 1500))

@@ -106,3 +106,15 @@ def test_the_repeatable_sum_for_gpus_equals_the_cpus_also_under_vmap():
     values, index = torch.randn(2, 50, 3, 4), torch.randint(5, (2, 50))
     expected = torch.stack([totals(*own, 6) for own in zip(values, index, strict=True)])
     torch.testing.assert_close(torch.vmap(_by_product, (0, 0, None))(values, index, 6), expected)
+
+
+def test_whole_weights_give_the_penalties_of_repeated_rows():
+    values, times = torch.linspace(-1, 2, 6).double().square(), torch.tensor([1, 3, 2, 1, 4, 1])
+    y, a, shift = torch.tensor([[0, 1, 1, 0, 1, 1], [0, 0, 1, 1, 2, 2], [1, 2, 1, 1, 2, 1]])
+    cells, rows = Cells(3, "eodds"), torch.arange(6).repeat_interleave(times)
+    weighted = batch_of(y, a, mask=(times / 16).tolist(), shift=shift)
+    repeated = batch_of(y[rows], a[rows], shift=shift[rows])
+    assert soft_gap(values, weighted, cells) == pytest.approx(soft_gap(values[rows], repeated, cells))
+    assert oriented_penalty(values, cells.counted(weighted), weighted, cells) == pytest.approx(
+        oriented_penalty(values[rows], cells.counted(repeated), repeated, cells)
+    )
