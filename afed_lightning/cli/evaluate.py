@@ -90,7 +90,7 @@ def _evaluate(model: "Model", options: Namespace, config: Config) -> dict[str, A
         # A config file's sheet is that of the training rows.
         data = {key: getattr(config.data, key) for key in COUNTING_KEYS} | {"sheet": options.get("data.sheet")}
         return model.evaluate(options.input, **asked, privacy=asdict(config.privacy), **data)
-    evaluated = model.evaluated(**asked)
+    evaluated = model.evaluated(config, **asked)
     schemas = [predictor.schema for predictor in evaluated.predictors]
     job = {"columns": columns_used(schemas, config.data, evaluated.column), "against": evaluated.column}
     for run, schema in zip([options.run, options.against], schemas, strict=False):
@@ -103,7 +103,8 @@ def _evaluate(model: "Model", options: Namespace, config: Config) -> dict[str, A
 
 def _drift_lines(drift: list[dict[str, Any]] | None, kind: str) -> list[str]:
     if drift is None:
-        return ["Drift is not measured: a model of format 1 holds no distribution of its inputs."] * (kind == "table")
+        unmeasured = "Drift is not measured: a model of format 1 holds no distribution of its inputs."
+        return [unmeasured] if kind == "table" else []
     if all(entry["index"] is None for entry in drift):
         return ["The rows are too few to measure drift."]
     return [entry["message"] for entry in drift if entry["moved"]] or ["No input has drifted."]

@@ -5,14 +5,14 @@ difference follows from its gradient over the cells of the paired counts (the de
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from afed_lightning.metrics.confusion import ROWS, SQUARES, WEIGHT, ConfusionCounts, sides
 from afed_lightning.metrics.counter import UNIT, Axes, ScoredRows, Totals, count
 from afed_lightning.metrics.evaluation import evaluate, is_rare
-from afed_lightning.metrics.intervals import z_score
+from afed_lightning.metrics.intervals import Rates, z_score
 from afed_lightning.metrics.rates import DISPARITIES, RATES, SELECTED, compared_rates, conditions_of, stratum_shares
 from afed_lightning.metrics.scores import EDGES, placements
 
@@ -126,34 +126,55 @@ def _rate_gradient(hits: np.ndarray, among: np.ndarray, cells: np.ndarray) -> np
     return among * (hits - (hits * among * cells).sum((-2, -1), keepdims=True) / total) / total
 
 
-def _gap_gradient(name: str, confusion: ConfusionCounts, axes: Axes) -> tuple[np.ndarray, int]:
-    divisions = (axes.separate and list(axes.divisions().values())) or [(axes.groups, [*range(len(axes.groups))])]
-    candidates, reaches = [], []
-    for parts, part_of_group in divisions:
-        for side, binary in zip(
-            sides(confusion.classes), confusion.merged(parts, part_of_group).by_class(), strict=True
-        ):
-            if isinstance(compared := compared_rates(name, binary), str):
-                continue
-            present, rates = compared
-            for among, value, low, high in zip(conditions_of(name), *rates, strict=True):
-                size = -value.min() / value.max() if name == "dp_ratio" else np.ptp(value)
-                candidates.append((size, value, present, among, binary, np.ix_([*part_of_group, -1]), side[1]))
-                reach = value[:, None] - value + np.hypot((high - value)[:, None], value - low)
-                reaches.append(np.maximum(reach, reach.T)[np.triu_indices(len(value), 1)])
-    _, value, present, among, binary, groups, is_class = max(candidates, key=lambda candidate: candidate[0])
+class _Gap(NamedTuple):
+    """One way to compare the groups: by one attribute, on one class against the rest, among some labels."""
 
-    order, weights = np.argsort(value, kind="stable"), binary.sums[WEIGHT].clip(min=0)
-    (least, most), ends = value[order[[0, -1]]], present[order[[0, -1]]]
-    factors = np.array([1 / most, -least / most**2] if name == "dp_ratio" else [-1, 1])[:, None, None, None]
+    rates: Rates
+    #: The parts of the attribute that `rates` are of, and each group's part.
+    present: np.ndarray
+    part_of_group: list[int]
+    #: For each class, whether it is the one that is compared, and the counts of that class against the rest.
+    is_class: np.ndarray
+    binary: ConfusionCounts
+    among: np.ndarray
+
+
+def _gaps(name: str, confusion: ConfusionCounts, axes: Axes) -> Iterator[_Gap]:
+    divisions = list(axes.divisions().values()) if axes.separate else []
+    for parts, part_of_group in divisions or [(axes.groups, list(range(len(axes.groups))))]:
+        by_class = confusion.merged(parts, part_of_group).by_class()
+        for (_, is_class), binary in zip(sides(confusion.classes), by_class, strict=True):
+            if not isinstance(compared := compared_rates(name, binary), str):
+                present, rates = compared
+                for among, *of_condition in zip(conditions_of(name), *rates, strict=True):
+                    yield _Gap(Rates(*of_condition), present, part_of_group, is_class, binary, among)
+
+
+def _gap_gradient(name: str, confusion: ConfusionCounts, axes: Axes) -> tuple[np.ndarray, int]:
+    gaps = list(_gaps(name, confusion, axes))
+    if name == "dp_ratio":
+        gap = min(gaps, key=lambda gap: gap.rates.value.min() / gap.rates.value.max())
+    else:
+        gap = max(gaps, key=lambda gap: np.ptp(gap.rates.value))
+    extremes = np.argsort(gap.rates.value, kind="stable")[[0, -1]]
+    (least, most), ends, weights = gap.rates.value[extremes], gap.present[extremes], gap.binary.sums[WEIGHT].clip(min=0)
+
     slope = np.zeros(weights.shape)
     if name == "conditional_gap":
-        shares = stratum_shares(weights.sum((2, 3)), present)[:, None, None]
-        slope[ends] = factors * shares * _rate_gradient(SELECTED, among, weights[ends])
+        shares = stratum_shares(weights.sum((2, 3)), gap.present)
+        slope[ends] = shares[:, None, None] * _rate_gradient(SELECTED, gap.among, weights[ends])
     else:
-        slope[ends] = factors * _rate_gradient(SELECTED, among, binary.weights[ends, None])
-    contenders = np.count_nonzero(np.concatenate(reaches) >= most - least)
-    return slope[groups][:, :, is_class][..., is_class], max(int(contenders), 1)
+        slope[ends] = _rate_gradient(SELECTED, gap.among, gap.binary.weights[ends, None])
+    slope[ends] *= np.reshape([1 / most, -least / most**2] if name == "dp_ratio" else [-1, 1], (2, 1, 1, 1))
+    by_cell = slope[np.ix_([*gap.part_of_group, -1], range(slope.shape[1]), gap.is_class, gap.is_class)]
+    return by_cell, max(sum(_pairs_within_reach(other.rates, most - least) for other in gaps), 1)
+
+
+def _pairs_within_reach(rates: Rates, gap: float) -> int:
+    """How many pairs of these rates may lie this far apart, by Newcombe's interval for their difference."""
+    value, low, high = rates
+    reach = value[:, None] - value + np.hypot((high - value)[:, None], value - low)
+    return int(np.triu(np.maximum(reach, reach.T) >= gap, 1).sum())
 
 
 def _swaps(totals: Totals) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from afed_lightning.federation.transport import add
 from afed_lightning.metrics.confusion import ROWS, ConfusionCounts, Grouping, tabulate
 from afed_lightning.metrics.scores import BANDS, BINS, EDGES, ScoreSums, probabilities
 
@@ -284,12 +285,10 @@ class Totals:
         sums: Sums = {}
         by_site: dict[str, Sums] = {}
         for totals in (self, other):
-            for total, part in [
-                (sums, totals.sums),
-                *((by_site.setdefault(k, {}), v) for k, v in totals.by_site.items()),
-            ]:
-                for name, array in _aligned(part, totals.axes, axes).items():
-                    total[name] = total.get(name, 0) + array
+            sums = add(sums, _aligned(totals.sums, totals.axes, axes))
+            by_site = add(
+                by_site, {site: _aligned(shared, totals.axes, axes) for site, shared in totals.by_site.items()}
+            )
         variance = sum(totals.noise**2 * totals.sums["counts"].shape[-1] for totals in (self, other))
         return Totals(axes, sums, by_site, math.sqrt(variance))
 

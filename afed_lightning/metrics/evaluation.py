@@ -75,7 +75,7 @@ def overall(
     """The metrics of the decisions on all groups together. Where attributes are separate, a gap is the widest one."""
     pooled = confusion.pooled()
     [rates], weights = group_rates(pooled), pooled.weights[0]
-    compared = (axes.separate and list(axes.by_attribute(confusion).values())) or [confusion]
+    compared = list(axes.by_attribute(confusion).values()) if axes.separate else []
     gaps = (*DISPARITIES, "conditional_gap") if confusion.sums.shape[2] > 1 else DISPARITIES
     estimates = {
         "accuracy": rates["accuracy"],
@@ -84,7 +84,7 @@ def overall(
         "precision": rates["precision"],
         "recall": rates["true_positive_rate"],
         "base_rate": rates["base_rate"],
-        **{name: disparity(name, compared) if confusion.groups else NO_GROUPS for name in gaps},
+        **{name: disparity(name, compared or [confusion]) if confusion.groups else NO_GROUPS for name in gaps},
     }
     estimates = estimates if labelled else _unlabelled(estimates)
     # Rows with no label are judged as if a tenth of them were in the rarest class.

@@ -14,20 +14,18 @@ from afed_lightning.data.columns.label import infer_label
 from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.placement.splits import first_of_units
-from afed_lightning.data.predictions import infer_decisions, read_decisions, read_scores, refuse_scores
+from afed_lightning.data.predictions import infer_decisions, read_scores, refuse_scores
 from afed_lightning.data.readers.header import Expected
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError
-from afed_lightning.federation.requests import Dispatcher, Request
+from afed_lightning.federation.requests import Dispatcher
 from afed_lightning.federation.transport import Transport
-from afed_lightning.metrics.counter import ScoredRows
 from afed_lightning.metrics.scores import EDGES, edges_for
 from afed_lightning.privacy.transport import Privacy
 from afed_lightning.runs.counting import (
     BIN_SCORES,
     CountingSite,
     Reading,
-    budget_left,
     by_use,
     finished,
     request_evaluation,
@@ -95,7 +93,7 @@ def audit_rows(rows: Rows, config: Config, audited: Audited) -> dict[str, Any]:
 
 def audit_sites(transport: Transport, config: Config, audited: Audited) -> dict[str, Any]:
     """The evaluation, with `selected`: the prediction that was counted as such, or None if each was in turn."""
-    data, context = config.data, schema_context(transport, config.data, config.privacy)
+    data, context = config.data, schema_context(transport, config)
     label = infer_label(context, many=audited.selected is None) if data.label else None
     if label and audited.selected is None:
         decisions = replace(label, column=audited.prediction)
@@ -107,7 +105,7 @@ def audit_sites(transport: Transport, config: Config, audited: Audited) -> dict[
         decisions,
         infer_weight(context, training=False),
         infer_control(context),
-        scored=(bool(audited.score),),
+        scored=(bool(audited.score) and not context.private,),
     )
     edges, classes, notes = EDGES[1:-1], decisions.classes, []
     if audited.score and not label:
@@ -124,9 +122,8 @@ def audit_sites(transport: Transport, config: Config, audited: Audited) -> dict[
         if not reading.calibrated:
             has = "an AUC but no calibration" if len(classes) == 2 else "no calibration"
             notes.append(f"{audited.score!r} is no probability, so it has {has}.")
-    evaluation = request_evaluation(transport, reading, edges=edges, share=budget_left(transport))
-    evaluation |= {"selected": classes[1] if len(classes) == 2 else None, "warnings": evaluation["warnings"] + notes}
-    return finished(evaluation, transport, *context.warnings)
+    evaluation = request_evaluation(transport, reading, edges=edges)
+    return finished(evaluation | {"selected": classes[1] if len(classes) == 2 else None}, context, notes)
 
 
 class AuditSite(CountingSite):
@@ -140,9 +137,9 @@ class AuditSite(CountingSite):
         name: str | None = None,
         privacy: PrivacyConfig | None = None,
     ) -> None:
-        super().__init__(rows, data, name, privacy)
+        super().__init__(rows, data, name, privacy, audited.prediction)
         audited.check(data)
-        self.audited, data = audited, self.data
+        data = self.data
         self.columns = by_use(
             Prediction=audited.prediction, Score=audited.score, Label=data.label, Groups=data.sensitive
         )
@@ -159,17 +156,7 @@ class AuditSite(CountingSite):
         self.look_at(RowTable.of(replace(table, isolated=self.private)), data)
         if audited.selected is None and data.positive is None:
             refuse_scores(table[audited.prediction])
-        self._scores = read_scores(table[audited.score]) if audited.score else None
+        if audited.score and not self.private:
+            self.scores = read_scores(table[audited.score])
+            self.requests.append(BIN_SCORES)
         self.notes += table.notes
-
-    @property
-    def requests(self) -> list[Request]:
-        return [*super().requests, *([] if self._scores is None or self.private else [BIN_SCORES])]
-
-    def decision_sets(self) -> tuple[list[bool], bool]:
-        return [self._scores is not None], True
-
-    def decided(self, reading: Reading) -> list[ScoredRows]:
-        assert reading.decisions is not None
-        predicted = read_decisions(self.rows.table[self.audited.prediction], reading.decisions, reading.label)
-        return [ScoredRows(predicted, predicted, predicted[:, None], self._scores)]

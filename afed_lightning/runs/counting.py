@@ -1,32 +1,32 @@
 """What `afed audit` and `afed evaluate` share: counting decisions at the sites, and evaluating the sums."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
-from afed_lightning.config import DataConfig
+from afed_lightning.config import Config, DataConfig
 from afed_lightning.config.methods import SMALL_GROUP
 from afed_lightning.config.privacy import PrivacyConfig
 from afed_lightning.data import requests
 from afed_lightning.data.apply import Membership, Rows, source_of
 from afed_lightning.data.columns.context import SchemaContext
-from afed_lightning.data.columns.encoding import with_notation
 from afed_lightning.data.columns.groups import Attribute, Grouping
 from afed_lightning.data.columns.label import MISSING, Label
 from afed_lightning.data.columns.statistics import ColumnStatistics
 from afed_lightning.data.columns.weights import Weight
 from afed_lightning.data.placement.rows import by_value
+from afed_lightning.data.predictions import read_decisions
 from afed_lightning.data.spelling import counted, listing, name_key, natural
 from afed_lightning.data.table import Column
 from afed_lightning.errors import InputError
-from afed_lightning.federation.arguments import Array, BadRequest, Like, Scope
-from afed_lightning.federation.requests import Arguments, Dispatcher, Field, Request, Response, declare
+from afed_lightning.federation.arguments import Array, BadRequest, Like
+from afed_lightning.federation.requests import Arguments, Dispatcher, Field, Response, declare
 from afed_lightning.federation.transport import LocalTransport, Transport
 from afed_lightning.learners.evaluation import axes_for
 from afed_lightning.metrics.comparison import auc_variance, comparison, placements_of
@@ -40,8 +40,6 @@ OUTSIDE_PRIVACY = (
     "These metrics are exact, and outside the guarantee of differential privacy, which covers only what training "
     "released."
 )
-#: Under privacy, the share of the budget that `SchemaContext` divides. A label and groups take a fraction of it.
-_SCHEMA_SHARE = 1.0
 
 
 @dataclass(frozen=True)
@@ -69,28 +67,17 @@ class Reading:
     def arguments(self, **more: Any) -> dict[str, Any]:
         return {"reading": asdict(self), **more}
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        parts: dict[str, Any] = {
-            name: stored.get(name) and Label.from_json(stored[name]) for name in ("label", "decisions")
-        }
-        parts["grouping"] = Grouping.from_json(stored["grouping"])
-        for name, kind in (("weight", Weight), ("control", Attribute)):
-            parts[name] = stored.get(name) and kind(**with_notation(stored[name]))
-        return cls(**stored | parts)
+
+_parsed = TypeAdapter(Reading).validate_python
 
 
 def _shapes(arguments: Arguments, which: int) -> dict[str, tuple[int, ...]]:
     """Of the sums of the first set of decisions, which is paired with any second, or of the second alone."""
-    reading = Reading.from_json(arguments["reading"])
+    reading = _parsed(arguments["reading"])
     if which == len(reading.scored):
         return {}
     bins = len(arguments.get("edges", ())) + 1 if reading.scored[which] else 0
     return shapes(reading.axes.dimensions, len(reading.scored) - which, bins, reading.calibrated)
-
-
-def _score_shape(arguments: Arguments, scope: Scope) -> tuple[int, ...]:
-    return 3, len(arguments["edges"]) + 1
 
 
 _WHEN, _COUNTS = "An audit or an evaluation", "Rows by group, stratum, label and decision"
@@ -100,7 +87,7 @@ BIN_SCORES = declare(
     weight=Field(
         "Rows by label and band of score. The bands can be narrow enough to show a score.",
         unit=UNIT,
-        shape=_score_shape,
+        shape=lambda arguments, _: (3, len(arguments["edges"]) + 1),
     ),
 )
 COUNT_DECISIONS = declare(
@@ -132,17 +119,9 @@ def by_use(**columns: str | Sequence[str | None] | None) -> dict[str, list[str]]
     return {use: names for use, given in listed.items() if (names := [*dict.fromkeys(filter(None, given))])}
 
 
-def schema_context(transport: Transport, data: DataConfig, privacy: PrivacyConfig) -> SchemaContext:
-    """For inferring a label and groups. Refuses what privacy does not cover."""
-    return SchemaContext(transport, replace(data, quantiles="grid"), privacy.epsilon is not None, share=_SCHEMA_SHARE)
-
-
-def budget_left(transport: Transport) -> float | None:
-    """The share of the privacy budget that is not yet spent, or None without differential privacy."""
-    if not (privacy := transport.report().get("privacy")):
-        return None
-    # The report rounds each share.
-    return 1 - 1e-6 - sum(release["share"] for release in privacy["releases"])
+def schema_context(transport: Transport, config: Config) -> SchemaContext:
+    """For inferring a label and groups. With no training to pay for, each takes about a tenth of a privacy budget."""
+    return SchemaContext(transport, replace(config.data, quantiles="grid"), config.privacy.epsilon is not None, share=1)
 
 
 def request_evaluation(
@@ -152,8 +131,9 @@ def request_evaluation(
     *,
     edges: np.ndarray = EDGES[1:-1],
     capacity: float | None = None,
-    against: tuple[str, str] | None = None,
-    share: float | None = None,
+    against: str | None = None,
+    gap: str = "dp_gap",
+    spend: float = 1,
 ) -> dict[str, Any]:
     """The evaluation of the sites' rows, with `warnings`. It is of those that have a label, or of all if none has.
 
@@ -163,40 +143,42 @@ def request_evaluation(
         limits: Each gets a verdict.
         edges: Those of the scores' histogram.
         capacity: The share of rows that the decisions were made to select.
-        against: In a comparison, the other's name and the gap that the verdict weighs.
-        share: Under differential privacy, the share of the budget to spend.
+        against: In a comparison, the other's name.
+        gap: The gap that its verdict weighs.
+        spend: Under differential privacy, the share to spend of the budget that is left.
     """
     axes, left_out, variance = reading.axes, [0, 0], None
-    if share is None:
+    privacy = transport.report().get("privacy")
+    if privacy is None:
         response = transport.request(COUNT_DECISIONS, reading.arguments(edges=edges))
         by_site = {site: response["by_site"][site] for site in sorted(response["by_site"], key=natural)}
         totals, left_out = Totals.of(axes, response["sums"], by_site), response["left_out"].tolist()
         other = Totals.of(axes, response.get("other", {}))
     else:
-        arguments = reading.arguments(share=share)
+        # The report rounds each share, so a millionth is held back.
+        left = 1 - 1e-6 - sum(release["share"] for release in privacy["releases"])
+        arguments = reading.arguments(share=spend * left)
         counts = transport.request(COUNT_PRIVATELY, arguments)["counts"]
         totals = Totals.noisy(axes, counts, transport.noise(COUNT_PRIVATELY, arguments)["counts"])
         other = totals.swapped()
     if not any(totals.rows):
-        causes = " privacy.epsilon may be too small for so few rows." * (share is not None)
-        if causes and reading.decisions:
-            causes += " Decisions that are not written as the label is need --selected."
-        raise InputError(f"There are no rows to measure.{causes}")
+        cause = " privacy.epsilon may be too small for so few rows, or a column of decisions may need --selected."
+        raise InputError(f"There are no rows to measure.{cause if totals.noise else ''}")
 
     evaluation = evaluate(totals, limits, "these rows", capacity)
     if against:
         if (placed := placements_of(totals, other)) is not None:
             variance = transport.request(COMPARE_SCORES, reading.arguments(placed=placed))["moments"]
-        name, gap = against
-        compared = comparison(totals, other, ("The challenger", repr(name)), gap, variance)
-        evaluation["against"] = {"name": name, "kind": "column" if reading.decisions else "run"} | compared
+        compared = comparison(totals, other, ("The challenger", repr(against)), gap, variance)
+        evaluation["against"] = {"name": against, "kind": "column" if reading.decisions else "run"} | compared
     return evaluation | {"warnings": [*_warnings(evaluation, reading, totals, *left_out)]}
 
 
-def finished(evaluation: dict[str, Any], transport: Transport, *warnings: str) -> dict[str, Any]:
-    """With these `warnings` first, and with the transport's report: who is `missing`, and the `privacy` spent."""
-    evaluation = evaluation | transport.report()
-    return evaluation | {"warnings": [*missing_sites(evaluation), *warnings, *evaluation["warnings"]]}
+def finished(evaluation: dict[str, Any], context: SchemaContext, notes: Sequence[str]) -> dict[str, Any]:
+    """With all warnings and these `notes`, and with the transport's report: who is `missing`, and what was spent."""
+    report = context.transport.report()
+    warnings = [*missing_sites(report), *context.warnings, *evaluation["warnings"], *notes]
+    return evaluation | report | {"warnings": warnings}
 
 
 def without_folders(notes: Iterable[str], *paths: object) -> list[str]:
@@ -248,48 +230,41 @@ def _small_groups(attribute: str, by_group: list[dict[str, Any]]) -> str | None:
     )
 
 
-class CountingSite(ColumnStatistics, ABC):
+class CountingSite(ColumnStatistics):
     """A part for a `Dispatcher`. Of its rows it holds only the columns that say how to count them.
+
+    It counts the decisions of up to two sources: the `models` that have scored the rows, and then a column.
 
     Args:
         rows: The rows, or their path.
         data: The columns' roles.
         name: A real site's name. All its rows are then counted as that site's.
         privacy: With an `epsilon`, no row's reading depends on another row, and none ends the job.
+        decisions: The column of decisions, if there is one.
     """
 
-    def __init__(self, rows: Rows, data: DataConfig, name: str | None, privacy: PrivacyConfig | None) -> None:
+    def __init__(
+        self, rows: Rows, data: DataConfig, name: str | None, privacy: PrivacyConfig | None, decisions: str | None
+    ) -> None:
         super().__init__(name=name or "here", real=name is not None)
-        self.source, self.privacy = source_of(rows), privacy or PrivacyConfig()
+        self.source, self.privacy, self.decisions = source_of(rows), privacy or PrivacyConfig(), decisions
         self.data = replace(data, site=None if name else data.site, drop=[], quantiles="grid")
         self.private = self.privacy.epsilon is not None
-        #: What the readers passed over. A note may quote a cell, so it stays here.
-        self.notes: list[str] = []
+        #: All that the job may ask.
+        self.requests = [*requests.FOR_OUTCOMES, COUNT_DECISIONS]
+        if self.private:
+            self.requests = [*requests.FOR_PRIVATE_OUTCOMES, COUNT_PRIVATELY]
         #: The columns that the job uses, by what they are for. A request may read them in no other way.
         self.columns: Mapping[str, list[str]] = {}
+        #: Each model's decisions on all rows, with no labels or groups yet. A row with no decision has `MISSING`.
+        self.models: list[ScoredRows] = []
+        #: The scores that go with the column of decisions.
+        self.scores: np.ndarray | None = None
+        #: The site of all rows, if they do not name their own.
+        self.site = name
+        #: What the readers passed over. A note may quote a cell, so it stays here.
+        self.notes: list[str] = []
         self._last: tuple[Reading, np.ndarray] | None = None
-
-    @property
-    def requests(self) -> list[Request]:
-        """All that the job may ask."""
-        if self.private:
-            return [*requests.FOR_PRIVATE_OUTCOMES, COUNT_PRIVATELY]
-        return [*requests.FOR_OUTCOMES, COUNT_DECISIONS]
-
-    @abstractmethod
-    def decided(self, reading: Reading) -> list[ScoredRows]:
-        """Each set of decisions on all rows, with no labels or groups yet. A row with no decision has `MISSING`."""
-
-    @abstractmethod
-    def decision_sets(self) -> tuple[list[bool], bool]:
-        """Whether each set of decisions has scores, and whether one of them is a column."""
-
-    def sites(self) -> np.ndarray | None:
-        """The name of each row's site, if the rows have any."""
-        table = self.rows.table
-        return (
-            np.full(len(table), self.name) if self.real else Membership(Grouping([], []), self.data.site).sites(table)
-        )
 
     def shown_notes(self) -> list[str]:
         """For a result on rows in this process. Notes are exact, so a private result has none."""
@@ -297,7 +272,7 @@ class CountingSite(ColumnStatistics, ABC):
 
     def bin_scores(self, reading: _Reading, edges: _Edges) -> Response:
         """[label + 1, bins], with the rows that have no label last."""
-        [rows, *_], _ = self._rows(Reading.from_json(reading))
+        [rows, *_], _ = self._rows(_parsed(reading))
         assert rows.score is not None
         known = ~np.isnan(rows.score)
         cell = np.where(rows.label < 0, 2, rows.label.clip(max=1)), np.searchsorted(edges, rows.score, side="right")
@@ -305,14 +280,13 @@ class CountingSite(ColumnStatistics, ABC):
         return {"weight": tabulate(cell, (3, len(edges) + 1), weight)}
 
     def count_decisions(self, reading: _Reading, edges: _Edges) -> Response:
-        self._last = read, _ = Reading.from_json(reading), edges
+        read = _parsed(reading)
         (rows, *others), kept = self._rows(read)
-        options = (read.axes, edges, read.calibrated)
-        sites, by_site = self.sites(), {}
-        if sites is not None:
-            codes, names = pd.factorize(sites[kept])
-            members = zip(map(str, names), by_value(codes, len(names)), strict=True)
-            by_site = {site: count_site(rows[members], *options) for site, members in members if site}
+        self._last, options = (read, edges), (read.axes, edges, read.calibrated)
+        sites = None if self.real else Membership(read.grouping, self.data.site).sites(self.rows.table)
+        codes, names = pd.factorize(np.full(len(rows), self.site or "", object) if sites is None else sites[kept])
+        members = dict(zip(names, by_value(codes, len(names)), strict=True))
+        by_site = {site: count_site(rows[members[site]], *options) for site in names if site}
         unscored = 0 if rows.score is None else np.count_nonzero(np.isnan(rows.score) & (rows.label >= 0))
         return {
             "sums": count(rows.paired_with(*others) if others else rows, *options),
@@ -324,23 +298,25 @@ class CountingSite(ColumnStatistics, ABC):
     def compare_scores(
         self, reading: _Reading, placed: Annotated[np.ndarray, Array(float, 2, 2, BINS, low=0, high=1)]
     ) -> Response:
-        (rows, other), _ = self._rows(Reading.from_json(reading))
+        (rows, other), _ = self._rows(_parsed(reading))
         return {"moments": auc_variance(rows, other, placed)}
 
     def count_privately(self, reading: _Reading) -> Response:
         """Each row adds 1 to one count at most."""
-        self._last = read, _ = Reading.from_json(reading), EDGES[1:-1]
+        read = _parsed(reading)
+        self._last = read, EDGES[1:-1]
         (rows, *others), _ = self._rows(read)
         rows = replace(rows.paired_with(*others) if others else rows, score=None, weight=None, unit=None)
         return {"counts": count(rows, read.axes)["counts"][ROWS]}
 
     def admit_count_decisions(self, reading: dict[str, Any], edges: np.ndarray = EDGES) -> None:
-        read, (scored, has_column) = Reading.from_json(reading), self.decision_sets()
-        if list(read.scored) != scored or bool(read.decisions) != has_column or not read.axes.classes:
+        read = _parsed(reading)
+        scored = [True] * len(self.models) + ([self.scores is not None] if self.decisions else [])
+        if list(read.scored) != scored or bool(read.decisions) != bool(self.decisions) or not read.axes.classes:
             raise BadRequest("It names other decisions or scores than the job has.")
-        parts = {"Label": [read.label], "Groups": read.grouping.attributes, "Weight": [read.weight]}
-        for use, given in (parts | {"Strata": [read.control]}).items():
-            self.require_agreed(use, [part.column for part in given if part])  # type: ignore[attr-defined]
+        self.require_agreed("Groups", [attribute.column for attribute in read.grouping.attributes])
+        for use, part in (("Label", read.label), ("Weight", read.weight), ("Strata", read.control)):
+            self.require_agreed(use, [part.column] if part else [])
         if len({len(outcome.classes) for outcome in (read.label, read.decisions) if outcome}) > 1:
             raise BadRequest("The label and the decisions have different classes.")
         if read.threshold is not None and not (scored[0] and 0 < read.threshold < 1 and len(read.axes.classes) == 2):
@@ -350,17 +326,15 @@ class CountingSite(ColumnStatistics, ABC):
         if self.private and (read.weight or read.control):
             raise BadRequest("Weights and strata are not counted under differential privacy.")
 
-    admit_count_privately = admit_count_decisions
-
-    def admit_bin_scores(self, reading: dict[str, Any], edges: np.ndarray) -> None:
-        self.admit_count_decisions(reading, edges)
-        if not self.decision_sets()[0][0]:
-            raise BadRequest("The job has no scores.")
+    admit_bin_scores = admit_count_privately = admit_count_decisions
 
     def admit_compare_scores(self, reading: dict[str, Any], placed: np.ndarray) -> None:
         self.admit_count_decisions(reading)
-        if self.decision_sets()[0] != [True, True] or len(Reading.from_json(reading).axes.classes) != 2:
+        if len(self.models) != 2 or len(_parsed(reading).axes.classes) != 2:
             raise BadRequest("The job does not compare two models' scores of two classes.")
+
+    def admit_sum_weights(self, weight: dict[str, Any], **_: Any) -> None:
+        self.require_agreed("Weight", [weight["column"]])
 
     def require_agreed(self, use: str, columns: Iterable[str]) -> None:
         if further := {*map(name_key, columns)} - {*map(name_key, self.columns.get(use, []))}:
@@ -379,20 +353,23 @@ class CountingSite(ColumnStatistics, ABC):
         table, label = self.rows.table, reading.label
         if label and self.private and label.others == "refused":
             label = replace(label, others="missing")
-        columns = {
+        columns: dict[str, Any] = {
             "label": label.read(table[label.column]) if label else np.full(len(table), MISSING),
             "group": reading.grouping.read(table)[0],
             "weight": reading.weight and reading.weight.read(table),
             "stratum": reading.control and reading.control.strata(table),
             "unit": _units(table[self.data.unit]) if self.data.unit else None,
         }
-        first, *others = decided = self.decided(reading)
+        decided = list(self.models)
+        if self.decisions and reading.decisions:
+            predicted = read_decisions(table[self.decisions], reading.decisions, reading.label)
+            decided.append(ScoredRows(predicted, predicted, predicted[:, None], self.scores))
         kept = np.all([rows.predicted[:, 0] != MISSING for rows in decided], axis=0)
-        if (threshold := reading.threshold) is not None and first.score is not None:
+        if reading.threshold is not None:
             # By way of its logit, a threshold is rounded as a score that equals it was.
-            cut = probabilities(np.log(np.array([threshold / (1 - threshold)])))
-            first = replace(first, predicted=(first.score > cut)[:, None])
-        return [replace(rows, **columns)[kept] for rows in (first, *others)], kept  # type: ignore[arg-type]
+            cut = probabilities(np.log([reading.threshold / (1 - reading.threshold)]))
+            decided[0] = replace(decided[0], predicted=(decided[0].score > cut)[:, None])
+        return [replace(rows, **columns)[kept] for rows in decided], kept
 
 
 def _units(column: Column) -> np.ndarray:

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from afed_lightning.config import Config
 from afed_lightning.config.layers import to_layer
 from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
 from afed_lightning.data.images.store import Progress
@@ -172,7 +173,7 @@ class Model:
         from afed_lightning.runs.monitoring import EvaluationSite, evaluate_sites
 
         config = resolve({"data": data, "privacy": dict(privacy or {})})
-        evaluated = self.evaluated(budget, share, threshold, against, selected)
+        evaluated = self.evaluated(config, budget, share, threshold, against, selected)
         site = EvaluationSite(rows, config.data, privacy=config.privacy, against=evaluated.column)
         transport = Privacy(config).simulated(Dispatcher(site))
         site.score(evaluated.predictors)
@@ -181,6 +182,7 @@ class Model:
 
     def evaluated(
         self,
+        config: Config,
         budget: float | None = None,
         share: float | None = None,
         threshold: float | None = None,
@@ -188,25 +190,29 @@ class Model:
         selected: Any = None,
     ) -> "Evaluated":
         """What `evaluate` asks with these arguments, checked before any row is read or any site is asked."""
-        from afed_lightning.runs.monitoring import Evaluated, Incumbent
+        from afed_lightning.runs.counting import OUTSIDE_PRIVACY
+        from afed_lightning.runs.monitoring import Evaluated
 
-        predictor, incumbent, stored = self.predictor.within(budget), None, [self._stored | {"budget": budget}]
-        predictor.check_movable(share, threshold)
-        if isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file():
-            incumbent = Incumbent(against, selected=resolve({"data.positive": selected}).data.positive)
-        elif selected is not None:
-            raise InputError("--selected is for a column of decisions, which --against must name.")
+        predictors, stored, name = [self.predictor.within(budget)], [self._stored | {"budget": budget}], None
+        predictors[0].check_movable(share, threshold)
+        is_column = isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file()
+        if selected is not None and not (is_column and len(self.classes) == 2):
+            raise InputError("--selected is for a column of decisions that --against names, and for two classes.")
+        if is_column:
+            name, selected = str(against), resolve({"data.positive": selected}).data.positive
         elif against is not None:
             other = against if isinstance(against, Model) else load(against)
-            this, that = ([*map(sorted, m.predictor.schema.outcome.keys)] for m in (self, other))
-            if this != that and not (len(this) == len(that) == 2 and this[1] == that[1]):
-                raise InputError(
-                    f"The two models cannot be compared: {self.name!r} predicts {listing(self.classes)}, and "
-                    f"{other.name!r} predicts {listing(other.classes)}."
-                )
-            incumbent, stored = Incumbent(other.name, other.predictor), [*stored, other._stored | {"budget": None}]
-        private, notes = bool(self._summary.get("privacy")), self.rule_notes(budget)
-        return Evaluated(predictor, stored, share, threshold, incumbent, self._unit, private, notes)
+            self._check_comparable(other)
+            predictors.append(other.predictor)
+            stored.append(other._stored | {"budget": None})
+            name = other.name
+
+        notes, exact = self.rule_notes(budget), config.privacy.epsilon is None
+        if exact and self._unit and not config.data.unit:
+            notes.append(f"The intervals count rows. To count units as training did, set data.unit to {self._unit!r}.")
+        if exact and self._summary.get("privacy"):
+            notes.append(f"{OUTSIDE_PRIVACY} Give privacy.epsilon to add noise to them.")
+        return Evaluated(predictors, stored, share, threshold, name, selected, notes)
 
     def importance(self) -> list[dict[str, Any]]:
         """`{column, share}` for each input, largest first. Empty for images, and for a model of format 1."""
@@ -224,6 +230,15 @@ class Model:
     def cautions(self, budget: float | None = None) -> list[str]:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
         return cautions(self._summary) if self._summary and budget is None else []
+
+    def _check_comparable(self, other: "Model") -> None:
+        """Their classes must stand for the same values. Of two classes, it is enough that the positive ones do."""
+        this, that = ([*map(sorted, model.predictor.schema.outcome.keys)] for model in (self, other))
+        if this != that and not (len(this) == len(that) == 2 and this[1] == that[1]):
+            raise InputError(
+                f"The two models cannot be compared: {self.name!r} predicts {listing(self.classes)}, and "
+                f"{other.name!r} predicts {listing(other.classes)}."
+            )
 
     def _columns(self, chunk: Chunk, logit: np.ndarray, margin: np.ndarray) -> dict[str, pd.Series]:
         index, score = chosen(margin).astype(np.intp), probabilities(logit)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,12 +21,12 @@ from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.placement.rows import RowTable
 from afed_lightning.data.placement.splits import first_of_units
-from afed_lightning.data.predictions import infer_decisions, read_decisions
+from afed_lightning.data.predictions import infer_decisions
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.data.table import Table
 from afed_lightning.errors import InputError
 from afed_lightning.federation.arguments import Array, BadRequest
-from afed_lightning.federation.requests import Dispatcher, Field, Request, Response, declare
+from afed_lightning.federation.requests import Dispatcher, Field, Response, declare
 from afed_lightning.federation.transport import LocalTransport, Transport, add
 from afed_lightning.learners.predictor import Predictor
 from afed_lightning.metrics.counter import ScoredRows
@@ -34,10 +35,8 @@ from afed_lightning.metrics.scores import chosen
 from afed_lightning.runs.counting import (
     BIN_SCORES,
     COMPARE_SCORES,
-    OUTSIDE_PRIVACY,
     CountingSite,
     Reading,
-    budget_left,
     by_use,
     finished,
     request_evaluation,
@@ -74,41 +73,24 @@ class StoredModel(TypedDict):
 
 
 @dataclass(frozen=True)
-class Incumbent:
-    """What a model is compared with."""
-
-    #: A run's, or the column's.
-    name: str
-    #: None for a column of decisions.
-    predictor: Predictor | None = None
-    #: That column's values that select, if it is not written as the label is.
-    selected: str | list[str] | None = None
-
-
-@dataclass(frozen=True)
 class Evaluated:
-    """What is asked of a model, beyond the `data.*` keys. `Model.evaluated` makes one."""
+    """What is asked of a model, beyond the config's keys. `Model.evaluated` makes one."""
 
-    predictor: Predictor
-    #: The model and any that it is compared with, each as a `StoredModel`.
+    #: The model, and any that it is compared with. `stored` has each as a `StoredModel`.
+    predictors: list[Predictor]
     stored: list[dict[str, Any]]
     share: float | None
     threshold: float | None
-    against: Incumbent | None
-    #: The run's `data.unit`, whether it was trained under differential privacy, and notes on the rule in force.
-    unit: str | None
-    private: bool
+    #: The name of the other model, or else of a column of decisions and its values that select.
+    against: str | None
+    selected: str | list[str] | None
+    #: What the result should say of the model.
     notes: list[str]
-
-    @property
-    def predictors(self) -> list[Predictor]:
-        other = self.against.predictor if self.against else None
-        return [self.predictor, other] if other else [self.predictor]
 
     @property
     def column(self) -> str | None:
         """The column of decisions that the model is compared with."""
-        return self.against.name if self.against and not self.against.predictor else None
+        return self.against if len(self.predictors) == 1 else None
 
 
 def columns_used(schemas: Sequence[Schema], data: DataConfig, against: str | None) -> dict[str, list[str]]:
@@ -128,75 +110,57 @@ def columns_used(schemas: Sequence[Schema], data: DataConfig, against: str | Non
 
 def evaluate_sites(transport: Transport, evaluated: Evaluated, config: Config) -> dict[str, Any]:
     """The sites already have the models. `config.data` may name other groups, strata and weights than training did."""
-    schema, decision, against = evaluated.predictor.schema, evaluated.predictor.decision, evaluated.against
-    context = schema_context(transport, config.data, config.privacy)
+    predictor, context = evaluated.predictors[0], schema_context(transport, config)
+    schema, decision = predictor.schema, predictor.decision
     drifts, lacking = _request_drift(transport, schema, context.private)
-    trained, reading = _readings(context, evaluated, lacking)
+    as_trained, reading = _readings(context, evaluated, lacking)
 
     def count_scores(edges: np.ndarray) -> np.ndarray:
         if context.private:
             raise InputError("--share needs the scores, which are not counted under privacy.epsilon. Use --threshold.")
         return transport.request(BIN_SCORES, reading.arguments(edges=edges))["weight"].sum(0)
 
-    if moved := evaluated.predictor.moved(evaluated.share, evaluated.threshold, count_scores):
+    if moved := predictor.moved(evaluated.share, evaluated.threshold, count_scores):
         decision, reading = moved, replace(reading, threshold=moved.threshold)
         context.warnings += moved.notes
 
-    # The limits are about the model's own groups and strata, so other ones take a second count.
-    twice = bool(decision.limits) and (reading.grouping, reading.control) != (trained.grouping, trained.control)
-    share = (left := budget_left(transport)) and left / (1 + twice)
-    options: dict[str, Any] = {"capacity": decision.share, "share": share}
-    judged = request_evaluation(transport, trained, decision.limits, **options)["limits"] if twice else []
-    gap = next((limit["figure"] for limit in decision.limits if not twice), f"{evaluated.stored[0]['fairness']}_gap")
-    evaluation = request_evaluation(
-        transport,
-        reading,
-        [] if twice else decision.limits,
-        against=(against.name, gap) if against else None,
-        **options,
-    )
-    if judged:
+    limits, fields = decision.limits, dict[str, Any](drift=drifts)
+    count = partial(request_evaluation, transport, capacity=decision.share)
+    if limits and reading != as_trained:
+        # The limits are about the model's own groups and strata, which then take a count of their own.
         opening = f"On the model's own groups, by {' + '.join(schema.sensitive)}"
-        evaluation["limits"] = [limit | {"message": f"{opening}. {limit['message']}"} for limit in judged]
-    if evaluated.unit and not config.data.unit and not context.private:
-        advice = f"To count units as training did, set data.unit to {evaluated.unit!r}."
-        evaluation["warnings"].append(f"The intervals count rows. {advice}")
-    if evaluated.private and not context.private:
-        evaluation["warnings"].append(f"{OUTSIDE_PRIVACY} Give privacy.epsilon to add noise to them.")
-    return finished(evaluation | {"drift": drifts}, transport, *evaluated.notes, *context.warnings)
+        judged = count(as_trained, limits, spend=0.5)["limits"]
+        limits, fields["limits"] = [], [limit | {"message": f"{opening}. {limit['message']}"} for limit in judged]
+    gap = limits[0]["figure"] if limits else f"{evaluated.stored[0]['fairness']}_gap"
+    return finished(count(reading, limits, against=evaluated.against, gap=gap) | fields, context, evaluated.notes)
 
 
 def _readings(context: SchemaContext, evaluated: Evaluated, lacking: Mapping[str, bool]) -> tuple[Reading, Reading]:
     """With the model's own groups and strata, and with those that were asked for."""
-    schema, data, against = evaluated.predictor.schema, context.data, evaluated.against
-    kept = {}
+    schema, data = evaluated.predictors[0].schema, context.data
     for key in _OPTIONAL:
-        column = getattr(schema, key)
-        kept[key] = None if context.private or lacking[key] else column
-        if column and not kept[key] and not getattr(data, key):
+        if (part := getattr(schema, key)) and (context.private or lacking[key]):
+            schema = replace(schema, **{key: None})  # type: ignore[arg-type]
             cause = "privacy.epsilon does not cover" if context.private else "Some or all of the rows lack the column"
-            context.warnings.append(f"{cause} {column.column!r}, so they are evaluated without data.{key}.")
-    weight = data.weight or (kept["weight"] and kept["weight"].column)
+            if not getattr(data, key):
+                context.warnings.append(f"{cause} {part.column!r}, so the rows are evaluated without data.{key}.")
+    weight = data.weight or (schema.weight.column if schema.weight else None)
     context = replace(context, data=replace(data, weight=weight, sensitive=data.sensitive or schema.sensitive))
 
-    decisions = None
-    if against and not against.predictor:
-        decisions = replace(schema.outcome, column=against.name)
-        if against.selected is not None:
-            decisions = infer_decisions(context, against.name, against.selected)
-        if len(decisions.classes) != len(schema.classes):
-            raise InputError(f"--selected gives two classes, but the model has {len(schema.classes)}.")
-    scored = (True, against.predictor is not None) if against else (True,)
-    weights = infer_weight(context, training=False)
-    trained = reading = Reading(schema.outcome, schema.grouping, decisions, weights, kept["control"], scored)
+    decisions = replace(schema.outcome, column=evaluated.column) if evaluated.column else None
+    if evaluated.column and evaluated.selected is not None:
+        decisions = infer_decisions(context, evaluated.column, evaluated.selected)
 
-    divided, control = {*map(name_key, data.groups | data.cuts)}, name_key(data.control or "")
+    grouping, control = schema.grouping, schema.control
+    divided, named = {*map(name_key, data.groups | data.cuts)}, name_key(data.control or "")
     same = [*map(name_key, context.data.sensitive)] == [*map(name_key, schema.sensitive)]
-    if not same or divided - {control} or (data.separate and not schema.grouping.separate):
-        reading = replace(reading, grouping=infer_groups(context))
-    if data.control and (control in divided or not trained.control or control != name_key(trained.control.column)):
-        reading = replace(reading, control=infer_control(context))
-    return replace(trained, control=trained.control or reading.control), reading
+    if not same or divided - {named} or (data.separate and not grouping.separate):
+        grouping = infer_groups(context)
+    if data.control and (named in divided or not control or named != name_key(control.column)):
+        control = infer_control(context)
+    scored = (True, False) if decisions else (True,) * len(evaluated.predictors)
+    reading = Reading(schema.outcome, grouping, decisions, infer_weight(context, training=False), control, scored)
+    return replace(reading, grouping=schema.grouping, control=schema.control or control), reading
 
 
 def _request_drift(
@@ -266,15 +230,11 @@ class EvaluationSite(CountingSite):
         against: str | None = None,
         columns: Mapping[str, list[str]] | None = None,
     ) -> None:
-        super().__init__(rows, data, name, privacy)
-        self._backbone, self._against, self.columns = backbone, against, columns or {}
+        super().__init__(rows, data, name, privacy, against)
+        self.requests += [ADOPT_MODELS, COUNT_INPUTS, *([] if self.private else [BIN_SCORES, COMPARE_SCORES])]
+        self._backbone, self.columns = backbone, columns or {}
         self._predictors: list[Predictor] = []
-        self._scored: list[ScoredRows] = []
         self._inputs: dict[str, np.ndarray] = {}
-
-    @property
-    def requests(self) -> list[Request]:
-        return [ADOPT_MODELS, COUNT_INPUTS, *super().requests, *([] if self.private else [BIN_SCORES, COMPARE_SCORES])]
 
     def dimensions(self) -> dict[str, int]:
         watched = _watched(self._predictors[0].schema) if self._predictors else {}
@@ -288,36 +248,30 @@ class EvaluationSite(CountingSite):
             schemas = [predictor.schema for predictor in self._opened(models)]
         except InputError as error:
             raise BadRequest(f"Its model cannot be opened: {error}") from None
-        if len({len(schema.classes) for schema in schemas}) > 1 or (self._against and len(schemas) > 1):
+        if len({len(schema.classes) for schema in schemas}) > 1 or (self.decisions and len(schemas) > 1):
             raise BadRequest("Its models cannot be compared.")
-        for use, names in columns_used(schemas, self.data, self._against).items():
+        for use, names in columns_used(schemas, self.data, self.decisions).items():
             self.require_agreed(use, names)
 
     def score(self, predictors: list[Predictor]) -> None:
         """Score the rows with each model. The first is the one that is evaluated."""
         self._predictors, schema = predictors, predictors[0].schema
+        self.site = self.site or predictors[0].site
         self.data = replace(self.data, site=None if self.real else self.data.site or schema.site)
-        used = columns_used([schema], self.data, self._against)
-        kept = [name for use, names in used.items() if use not in ("Inputs", "Images") for name in names]
-        kept += filter(None, [self.data.site])
-        self._scored, self._inputs, tables, within_cap = [], {}, [], self._within_cap(schema)
+        within_cap, tables = self._within_cap(schema), []
+        self.models, self._inputs = [], {}
         for predictor in predictors:
             parts, start = [], 0
             for chunk in self._chunks(predictor.schema):
                 logit, margin = predictor.score(chunk)
-                predicted = np.where(chunk.usable, chosen(margin), -1).astype(np.int8)
+                predicted = np.where(chunk.usable, chosen(margin), MISSING).astype(np.int8)
                 counted = np.ones(len(logit), bool) if within_cap is None else within_cap[start : start + len(logit)]
                 parts.append(ScoredRows.of(predicted, predicted, predicted, logit)[counted])
                 start += len(logit)
-                if predictor is predictors[0]:
-                    self._require(table := chunk.table.take(counted))
-                    cells = {key: table.raw(key) for key in map(name_key, kept) if key in table.cells}
-                    tables.append(
-                        replace(table, cells=cells, names={key: table.names[key] for key in cells}, kept=None)
-                    )
-                    self._inputs = add(self._inputs, {k: c.tally(table[k]) for k, c in _watched(schema).items()})
+                if not self.models:
+                    tables.append(self._take_in(chunk.table.take(counted), schema))
                     self.notes += [note for note in chunk.notes if note not in self.notes]
-            self._scored.append(ScoredRows.joined(parts))
+            self.models.append(ScoredRows.joined(parts))
         self.look_at(RowTable.of(replace(Table.join(tables), isolated=self.private)), self.data)
         if not self.private and schema.outcome.others != "missing":
             self._check_spelling(schema.outcome)
@@ -332,35 +286,17 @@ class EvaluationSite(CountingSite):
         if not self._predictors or not _watched(self._predictors[0].schema).keys() >= {*columns}:
             raise BadRequest("It names a column that is no input of the model.")
 
-    def decision_sets(self) -> tuple[list[bool], bool]:
-        return [True] * len(self._scored) + [False] * bool(self._against), bool(self._against)
-
-    def decided(self, reading: Reading) -> list[ScoredRows]:
-        if not (self._against and reading.decisions):
-            return self._scored
-        predicted = read_decisions(self.rows.table[self._against], reading.decisions, reading.label)
-        return [*self._scored, ScoredRows(predicted, predicted, predicted[:, None])]
-
-    def sites(self) -> np.ndarray | None:
-        sites, given = super().sites(), self._predictors[0].site
-        return np.full(len(self.rows), given) if sites is None and given else sites
-
     def own_evaluation(self, **options: Any) -> dict[str, Any]:
-        reading, predictor = self._last and self._last[0], self._predictors[0]
-        judged = reading and reading.threshold is None and reading.grouping == predictor.schema.grouping
-        against = (self._against or "the other model", "dp_gap") if len(self.decision_sets()[0]) > 1 else None
-        limits, capacity = predictor.decision.limits if judged else [], predictor.decision.share
-        drifts, _ = _request_drift(LocalTransport(Dispatcher(self)), predictor.schema, private=False)
-        return super().own_evaluation(limits=limits, capacity=capacity, against=against) | {"drift": drifts}
+        schema, decision = self._predictors[0].schema, self._predictors[0].decision
+        if self._last and self._last[0].threshold is None and self._last[0].grouping == schema.grouping:
+            options |= {"limits": decision.limits, "capacity": decision.share}
+        against = "the other model" if len(self.models) > 1 else self.decisions
+        drifts, _ = _request_drift(LocalTransport(Dispatcher(self)), schema, private=False)
+        return super().own_evaluation(against=against, **options) | {"drift": drifts}
 
     def _opened(self, models: list[StoredModel]) -> list[Predictor]:
-        options = {"site": self.name, "backbone": self._backbone}
-        return [
-            Predictor.of(model["record"], model["weights"], fairness=model["fairness"], **options).within(
-                model["budget"]
-            )
-            for model in models
-        ]
+        open_here = partial(Predictor.of, site=self.name, backbone=self._backbone)
+        return [open_here(m["record"], m["weights"], fairness=m["fairness"]).within(m["budget"]) for m in models]
 
     def _chunks(self, schema: Schema) -> Iterator[Chunk]:
         """Labels are asked for, since a folder of images may hold them in its layout. They are read when counting."""
@@ -378,9 +314,12 @@ class EvaluationSite(CountingSite):
 
     def _check_spelling(self, outcome: Label) -> None:
         """A label whose other values are negative would read a site that writes it otherwise as all negative."""
-        column, (names, source) = self.rows.table[outcome.column], self.sources()
+        column = self.rows.table[outcome.column]
         known = replace(outcome, others="missing").read(column) != MISSING
         unknown = ~known & (replace(outcome, others="negative").read(column) != MISSING)
+        if not unknown.any():
+            return
+        names, source = self.sources()
         for index in np.setdiff1d(source[unknown], source[known]):
             if len(values := column.spellings(unknown & (source == index))) > 1:
                 raise InputError(
@@ -388,14 +327,22 @@ class EvaluationSite(CountingSite):
                     f"{listing(outcome.classes)}. Write it there as it was written in training."
                 )
 
-    def _require(self, table: Table) -> None:
-        """Rows as `predict` takes them, with neither label nor group, still have drift."""
-        data, schema = self.data, self._predictors[0].schema
+    def _take_in(self, table: Table, schema: Schema) -> Table:
+        """Count a chunk's inputs, and return it with only the columns that say how to count its decisions."""
+        data = self.data
+        # Rows as `predict` takes them, with neither label nor group, still have drift.
         for name in data.sensitive or (schema.sensitive if schema.label in table else []):
             purpose = "a sensitive column; --data.sensitive names another"
             table.require(name, purpose, [column.name for column in schema.inputs])
         named = {f"data.{key}": getattr(data, key) for key in ("unit", *_OPTIONAL)}
-        named |= {"data.site": data.site != schema.site and data.site, "--against; nor is it a run": self._against}
+        named |= {"data.site": None if data.site == schema.site else data.site}
+        named |= {"--against; nor is it a run": self.decisions}
         for purpose, column in named.items():
             if column:
                 table.require(column, purpose)
+        self._inputs = add(self._inputs, {name: column.tally(table[name]) for name, column in _watched(schema).items()})
+
+        used = columns_used([schema], data, self.decisions) | by_use(Site=data.site)
+        kept = [name_key(name) for use in used.keys() - {"Inputs", "Images"} for name in used[use] if name in table]
+        cells, names = {key: table.raw(key) for key in kept}, {key: table.names[key] for key in kept}
+        return replace(table, cells=cells, names=names, kept=None)

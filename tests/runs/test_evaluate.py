@@ -59,7 +59,8 @@ def run(verb, runs, name, *options, rows="new.csv"):
 
 
 def at_sites(model, keys=(), frames=None, **asked):
-    config, evaluated = resolve(dict(keys)), model.evaluated(**asked)
+    config = resolve(dict(keys))
+    evaluated = model.evaluated(config, **asked)
     columns = columns_used([predictor.schema for predictor in evaluated.predictors], config.data, evaluated.column)
     frames = frames or dict(list(NEW.groupby("region")))
     sites = Sites(
@@ -79,6 +80,7 @@ def test_a_models_own_weights_and_strata_are_used_where_the_rows_have_them(runs)
     rates = rows.pivot_table("selected", "sex", "kind") @ rows.kind.value_counts(normalize=True)
     assert found["conditional_gap"] == found["limits"][0]["value"] == pytest.approx(np.ptp(rates))
     assert found["dp_gap"] == pytest.approx(np.ptp(rows.groupby("sex").selected.mean()))
+    assert at_sites(model)[0] == found
     unweighted = model.evaluate(NEW.drop(columns="w"))
     assert ("effective_rows" in unweighted, "without data.weight" in unweighted["warnings"][0]) == (False, True)
     with pytest.raises(InputError, match="row 3: 'w' is '-1'"):
@@ -101,7 +103,7 @@ def test_a_site_refuses_a_model_or_a_count_that_goes_beyond_the_job(runs):
     reading, edges = Reading(schema.outcome, schema.grouping), np.array([0.2, 0.7])
     site.admit("count_decisions", reading.arguments(edges=edges))
     for name, arguments, said in [
-        ("adopt_models", {"models": load(runs / "survey").evaluated().stored}, "uses the column 'w'"),
+        ("adopt_models", {"models": load(runs / "survey").evaluated(resolve({})).stored}, "uses the column 'w'"),
         (
             "count_decisions",
             Reading(replace(schema.outcome, column="debt"), schema.grouping).arguments(edges=edges),

@@ -158,8 +158,8 @@ def test_a_private_model_names_a_large_drift_and_says_that_exact_figures_are_out
 
 def test_a_site_that_is_sent_the_model_as_bytes_gives_the_same_metrics(run):
     rows, config = NEW[NEW.office == "east"], resolve({"data.sensitive": "race"})
-    evaluated = load(run).evaluated(budget=0.05)
-    columns = columns_used([evaluated.predictor.schema], config.data, None)
+    evaluated = load(run).evaluated(config, budget=0.05)
+    columns = columns_used([evaluated.predictors[0].schema], config.data, None)
     sites = Sites(site := EvaluationSite(rows, config.data, "east", columns=columns))
     sites.broadcast(ADOPT_MODELS, {"models": evaluated.stored})
     found = evaluate_sites(sites, evaluated, config)
