@@ -31,7 +31,6 @@ ROWS_PER_CELL = 3
 MOST_COLUMN_UNKNOWNS, MOST_UNKNOWNS = 1500, 2200
 #: A column of categories keeps this many of them for each bin that a number gets.
 _CATEGORIES_PER_BIN = 16
-_PAIR_BINS = 8
 _ROWS_AT_ONCE = 2**14
 
 
@@ -199,8 +198,10 @@ class Layout:
 
 
 def coarse(schema: Schema, position: int, fewest: int) -> Term:
-    """An input in the few bins with which it joins a pair."""
-    return binned(position, schema.inputs[position], _PAIR_BINS, _PAIR_BINS, fewest)
+    """An input in the few bins with which it joins a pair: about the fourth root of the rows, from 8 to 12."""
+    column = schema.inputs[position]
+    bins = min(max(int(sum(column.counts) ** 0.25), 8), 12)
+    return binned(position, column, bins, bins, fewest)
 
 
 def pair(first: Term, second: Term, rows: np.ndarray, fewest: int) -> Term:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from afed_lightning.learners.additive.layout import Layout
 from afed_lightning.learners.additive.private import PrivateScorecardServer, PrivateServer
 from afed_lightning.learners.additive.server import ScorecardServer
 from afed_lightning.learners.base import Learner, Server, Worker
+from afed_lightning.learners.user_metrics import check_metrics
 from afed_lightning.privacy.coverage import check_sizes
 
 #: Past these, even two bins for each column leave the server too many unknowns to solve for.
@@ -35,8 +37,12 @@ class AdditiveLearner(Learner):
 
     def __post_init__(self) -> None:
         method = "scorecard" if self._is_scorecard else "Under privacy.epsilon the model"
-        for name in self.code.given:
+        for name in sorted(set(self.code.given) - {"metrics"}):
             raise InputError(f"{method} is additive and trains no network, so it takes no `{name}=`.")
+        if self.code.metrics:
+            check_metrics(self.code.metrics)
+            if self.config.privacy.epsilon is not None:
+                raise InputError("privacy.epsilon does not cover `metrics=`: nothing bounds what a row adds to them.")
 
     def configured(self, profile: DataProfile) -> Config:
         check_sizes(self.config, profile)
@@ -66,6 +72,8 @@ class AdditiveLearner(Learner):
     def _solver(self) -> _Solver:
         """One row can change XᵀWX and the choice of pairs by a lot, so Newton's method has no private form."""
         if self.config.privacy.epsilon is None:
-            return _Solver(ScorecardServer, site.ScorecardSite, site.REQUESTS)
-        server = PrivateScorecardServer if self._is_scorecard else PrivateServer
-        return _Solver(server, private_site.PrivateSite, private_site.REQUESTS)
+            server = partial(ScorecardServer, metrics=self.code.metrics)
+            worker = partial(site.ScorecardSite, metrics=self.code.metrics)
+            return _Solver(server, worker, site.REQUESTS)
+        noisy = PrivateScorecardServer if self._is_scorecard else PrivateServer
+        return _Solver(noisy, private_site.PrivateSite, private_site.REQUESTS)

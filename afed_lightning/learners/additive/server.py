@@ -1,6 +1,7 @@
 """The server's half of a scorecard without differential privacy: Newton's method, the pairs and the limits."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -23,7 +24,8 @@ from afed_lightning.learners.additive.layout import MOST_UNKNOWNS, ROWS_PER_CELL
 from afed_lightning.learners.additive.newton import Posterior, Prior, newton_step, pair_evidence
 from afed_lightning.learners.additive.scorecard import Scorecard, costs_of, plain_threshold, share_for_rare
 from afed_lightning.learners.base import Server
-from afed_lightning.learners.evaluation import axes_of
+from afed_lightning.learners.evaluation import HELD_OUT, axes_of
+from afed_lightning.learners.user_metrics import request_metrics
 from afed_lightning.metrics.confusion import ConfusionCounts
 from afed_lightning.metrics.evaluation import overall
 from afed_lightning.metrics.rates import point_estimates
@@ -36,7 +38,7 @@ _ROUGH, _CONVERGED = 0.02, 0.002
 _LEAST_EVIDENCE = 3.0
 _REFITTING_STEPS = 2
 #: With fewer training rows than this for each cell, the directions fit them better than they would new rows.
-_ROWS_TO_TRUST = 30
+_ROWS_TO_TRUST = 25
 _WITHOUT = (
     "Each line is the scorecard with no limit and one column left out, on the training rows. The other columns' points "
     "were fitted again in a few steps, with the same bins and pairs. Train with data.drop to confirm a choice."
@@ -59,8 +61,9 @@ class _Fit(NamedTuple):
 class ScorecardServer(Server):
     """Each round is one exchange and one Newton step. `train.rounds` is only a cap."""
 
-    def __init__(self, config: Config, profile: DataProfile, transport: Transport) -> None:
+    def __init__(self, config: Config, profile: DataProfile, transport: Transport, metrics: Mapping[str, Any]) -> None:
         super().__init__(config, profile, transport)
+        self._metrics = metrics
         self.schema, self._by_label = profile.schema, profile.totals[0].sum(0)
         self._rows = int(self._by_label.sum())
         self._adopt(Layout.of(self.schema, config))
@@ -90,7 +93,7 @@ class ScorecardServer(Server):
     def _step(self) -> RoundOutcome:
         fit = self.fit
         trials = fit.unknowns[:, None] + np.outer(fit.step, _LENGTHS)
-        sums = self._newton_sums(self.prior.points(trials))
+        sums = self._newton_sums(points := self.prior.points(trials))
         failures, cells = unreached(self.transport), len(self.layout)
         if best := np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision)):
             self.fit = fit._replace(step=_LENGTHS[best] * fit.step)
@@ -104,7 +107,11 @@ class ScorecardServer(Server):
             added = bool(fit.wants_pairs) and progress < _ROUGH and self._add_pairs()
             if progress < _CONVERGED and not added:
                 self.fit = self.fit._replace(unknowns=trials[:, 0] + step, last_hessian=sums["hessian"])
-        metrics = {f"validation_{name}": value for name, value in point_estimates(sums["validation"]).items()}
+        metrics = point_estimates(sums["validation"])
+        if self._metrics:
+            self.transport.broadcast(site.ADOPT_POINTS, {"risk": points[:, 0], "directions": points[:, :0]})
+            metrics |= request_metrics(self.transport, self._metrics, "validation", Decision())
+        metrics = {f"validation_{name}": value for name, value in metrics.items()}
         return RoundOutcome(metrics | {"loss": float(sums["loss"][0] / self._rows), "cells": cells}, failures)
 
     def state(self) -> State:
@@ -146,6 +153,10 @@ class ScorecardServer(Server):
         if self.schema.groups:
             decision = self._limited(decision, posterior)
         self.transport.broadcast(site.ADOPT_POINTS, {"risk": risk, "directions": self.scorecard.directions})
+        if metrics := self._metrics:
+            self._report["metrics"] = {
+                split: request_metrics(self.transport, metrics, split, decision) for split in HELD_OUT
+            }
         return decision
 
     def saved(self, decision: Decision) -> tuple[dict[str, Any], dict[str, Any]]:

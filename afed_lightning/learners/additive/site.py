@@ -4,7 +4,7 @@ Each row's part of a sum is rounded to a whole number of units first, so the tot
 rows are spread over sites and processes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Annotated, Any
@@ -23,6 +23,7 @@ from afed_lightning.learners.additive.layout import Design, Layout, Term, coarse
 from afed_lightning.learners.additive.scorecard import Scorecard
 from afed_lightning.learners.base import Predictions, Worker
 from afed_lightning.learners.evaluation import COUNT_PREDICTIONS
+from afed_lightning.learners.user_metrics import metric_states
 from afed_lightning.metrics.scores import BINS, score_bin
 
 #: The units of a row's weight, of its residual and loss, and of a continuous feature, which is also kept within ±16.
@@ -69,7 +70,7 @@ NEWTON_SUMS = declare(
 PAIR_SUMS = declare(
     "pair_sums",
     "Once, to choose a scorecard's pairs",
-    rows=Field("For pairs of columns in about 8 bins each, its training rows in each cell.", shape=_pair_shape),
+    rows=Field("For pairs of columns in about 10 bins each, its training rows in each cell.", shape=_pair_shape),
     residuals=Field(
         "Their labels less their scores, summed by cell. For a cell that holds one row, this shows that row's label.",
         unit=_FINE,
@@ -124,9 +125,11 @@ REQUESTS = (
 class ScorecardSite(Worker):
     """The sites that one process holds, with a method for each request. `points` is [cells], or [cells, tables]."""
 
-    def __init__(self, config: Config, dataset: Callable[[], LocalDataset], name: str) -> None:
+    def __init__(
+        self, config: Config, dataset: Callable[[], LocalDataset], name: str, metrics: Mapping[str, Any]
+    ) -> None:
         super().__init__(dataset, name)
-        self._config = config
+        self._config, self._metrics = config, metrics
         self._owners: dict[str, str] = {}
         self._leverage: np.ndarray | None = None
         self._cache: dict[Split, list[tuple[np.ndarray, Design]]] = {}
@@ -252,6 +255,10 @@ class ScorecardSite(Worker):
 
     def adopt_points(self, risk: _Points, directions: _Tables) -> None:
         self._scorecard = Scorecard(self.layout, risk, directions)
+
+    def metric_states(self, split: Split, decision: dict[str, Any]) -> Response:
+        predictions = self.predict(split, [Decision(**decision)])
+        return {"states": {self.name: metric_states(self._metrics, predictions, self.dataset())}}
 
     def admit_count_predictions(self, decision: dict[str, Any]) -> None:
         try:

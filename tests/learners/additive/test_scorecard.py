@@ -241,3 +241,23 @@ def test_fit_predict_and_export_import_no_torch_and_two_processes_give_the_same_
     two = [*fitting, "--fabric.devices=2", "--fabric.accelerator=cpu", f"--out={tmp_path / 'two'}"]
     subprocess.run([sys.executable, "-m", "afed_lightning", *two], check=True, timeout=300)
     assert (tmp_path / "two/model.safetensors").read_bytes() == (tmp_path / "one/model.safetensors").read_bytes()
+
+
+def test_a_users_metric_reaches_the_history_and_the_summary(tmp_path):
+    from torchmetrics.classification import BinaryAccuracy
+
+    result = train(tmp_path, data=loans(600), metrics={"right": BinaryAccuracy()})
+    np.testing.assert_allclose(result.history.validation_right, result.history.validation_accuracy, atol=1e-6)
+    assert result.summary["test"]["metrics"]["right"] == pytest.approx(result.summary["test"]["accuracy"])
+
+
+def test_a_limit_holds_on_new_rows_where_noise_would_flatter_it(tmp_path):
+    """Thirty categories of pure noise seem to give the group away on a few hundred training rows."""
+
+    def noisy(rows, seed):
+        noise = np.random.default_rng([seed, 1]).integers(30, size=(rows, 4)).astype(str)
+        return loans(rows, seed).drop(columns="height").join(pd.DataFrame(noise).radd("kind ").add_prefix("x"))
+
+    new = noisy(10_000, 99)
+    models = (train(tmp_path / str(seed), ALL_ROWS, data=noisy(800, seed)).model for seed in range(6))
+    assert np.mean([gap(model.predict(new).prediction, new.sex) for model in models]) < 0.07
