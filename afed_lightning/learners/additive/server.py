@@ -93,8 +93,9 @@ class ScorecardServer(Server):
     def _step(self) -> RoundOutcome:
         fit = self.fit
         trials = fit.unknowns[:, None] + np.outer(fit.step, _LENGTHS)
-        sums = self._newton_sums(points := self.prior.points(trials))
-        failures, cells = unreached(self.transport), len(self.layout)
+        points = self.prior.points(trials)
+        sums = self._newton_sums(points)
+        outcome = RoundOutcome(self._record(points[:, 0], sums), unreached(self.transport))
         if best := np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision)):
             self.fit = fit._replace(step=_LENGTHS[best] * fit.step)
         else:
@@ -107,12 +108,16 @@ class ScorecardServer(Server):
             added = bool(fit.wants_pairs) and progress < _ROUGH and self._add_pairs()
             if progress < _CONVERGED and not added:
                 self.fit = self.fit._replace(unknowns=trials[:, 0] + step, last_hessian=sums["hessian"])
+        return outcome
+
+    def _record(self, risk: np.ndarray, sums: Response) -> dict[str, Any]:
+        """For the history: the table that this round tried, at the plain threshold."""
         metrics = point_estimates(sums["validation"])
         if self._metrics:
-            self.transport.broadcast(site.ADOPT_POINTS, {"risk": points[:, 0], "directions": points[:, :0]})
+            self.transport.broadcast(site.ADOPT_POINTS, {"risk": risk, "directions": np.empty((len(risk), 0))})
             metrics |= request_metrics(self.transport, self._metrics, "validation", Decision())
-        metrics = {f"validation_{name}": value for name, value in metrics.items()}
-        return RoundOutcome(metrics | {"loss": float(sums["loss"][0] / self._rows), "cells": cells}, failures)
+        record = {f"validation_{name}": value for name, value in metrics.items()}
+        return record | {"loss": float(sums["loss"][0] / self._rows), "cells": len(risk)}
 
     def state(self) -> State:
         pairs = {

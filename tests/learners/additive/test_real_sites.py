@@ -26,4 +26,6 @@ def test_real_sites_with_too_few_rows_for_the_cells_send_no_sums(tmp_path):
         coordinator.process.join(120)
     assert coordinator.process.exitcode == 2
     assert "more than a third" in " ".join((tmp_path / "output-4").read_text("utf-8").split())
-    assert "newton_sums" not in (tmp_path / "north/joint/answers.jsonl").read_text()
+    responses = str(offices.log("north", "answer"))
+    assert "count_rows" in responses
+    assert "newton_sums" not in responses
