@@ -1,10 +1,11 @@
-"""Adult across real sites on loopback, under `budget`.
+"""Adult across real sites on loopback.
 
+    python benchmarks/sites.py against CHECKOUT         speed and round trips, as ratios to that checkout of 5b6c84f
     python benchmarks/sites.py job [--key=value ...]    five sites against the simulation, through the commands
     python benchmarks/sites.py scale                    seconds a round and exchanges, for 3, 5 and 20 sites
     python benchmarks/sites.py delay                    five sites, with 50 ms added to each round trip
 
-The last two take 20 rounds, unless they are given --train.rounds.
+All but the first train `budget`. The last two take 20 rounds, unless they are given --train.rounds.
 """
 
 import asyncio
@@ -33,6 +34,7 @@ JOB = [
     "--wandb.mode=disabled",
 ]
 BUDGET = ["--method.budget=0.02"]
+HERE = Path(__file__).resolve().parents[1]
 
 
 def deal(folder: Path, count: int) -> list[str]:
@@ -61,11 +63,12 @@ def commands(folder: Path, sites: list[str], flags: list[str], delay: float = 0)
     ]
 
 
-def run_commands(commands: list[list[str]]) -> tuple[float, float]:
+def run_commands(commands: list[list[str]], checkout: Path = HERE) -> tuple[float, float]:
     """Seconds on the clock and on the processors, from the first start to the last exit."""
     started, before = time.perf_counter(), os.times()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    processes = [subprocess.Popen([sys.executable, "-m", "afed_lightning", *words], **quiet) for words in commands]
+    environment = os.environ | {"PYTHONPATH": f"{checkout}{os.pathsep}{checkout / 'callbacks'}"}
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": checkout, "env": environment}
+    processes = [subprocess.Popen([sys.executable, "-m", "afed_lightning", *words], **options) for words in commands]
     assert not any([process.wait() for process in processes])  # noqa: C419
     return time.perf_counter() - started, sum(os.times()[2:4]) - sum(before[2:4])
 
@@ -73,7 +76,7 @@ def run_commands(commands: list[list[str]]) -> tuple[float, float]:
 def run_forked(commands: list[list[str]]) -> None:
     """Forks share their imports, so twenty sites fit in one machine's memory."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["afed_lightning.jobs.tasks.fit", "afed_lightning.jobs.join", "torch._dynamo"])
+    context.set_forkserver_preload(["afed_lightning.jobs.tasks.fit", "afed_lightning.learners.neural.site"])
     processes = [context.Process(target=quietly, args=(words,)) for words in commands]
     for process in processes:
         process.start()
@@ -119,6 +122,30 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
+def measured(name: str, checkout: Path, flags: list[str], delay: float) -> tuple[float, int]:
+    """The seconds and the round trips of one job at five sites, start-up included."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        seconds, processors = run_commands(commands(folder, deal(folder, 5), flags, delay), checkout)
+        log = (folder / "site0/joint/answers.jsonl").read_text().splitlines()
+        round_trips = sum(json.loads(line)["event"] in ("answer", "unmask", "end") for line in log)
+        test = json.loads((folder / "real/summary.json").read_text())["test"]
+    print(
+        f"{name}, {delay * 1000:g} ms added: {seconds:.1f} s ({processors:.1f} CPU s), {round_trips} round trips, "
+        f"accuracy {test['accuracy']:.2%}, dp_gap {test['dp_gap']:.4f}",
+        flush=True,
+    )
+    return seconds, round_trips
+
+
+def against(checkout: str) -> None:
+    scorecard, _ = measured("scorecard", HERE, [*BUDGET, "--method.name=scorecard"], 0.05)
+    before, trips_before = measured("5b6c84f's budget", Path(checkout).resolve(), BUDGET, 0.05)
+    _, trips = measured("budget", HERE, BUDGET, 0)
+    print(f"The scorecard is {before / scorecard:.1f} times as fast as 5b6c84f's budget (at least 10 is wanted).")
+    print(f"budget takes {trips / trips_before:.1%} of 5b6c84f's round trips (at most 55% is wanted).")
+
+
 def job(*flags: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, settings = Path(name), list(flags or BUDGET)
@@ -127,8 +154,8 @@ def job(*flags: str) -> None:
         seconds = {"simulated": run_commands(simulated), "real": run_commands(commands(folder, sites, settings))}
         for run, (clock, processors) in seconds.items():
             test = json.loads((folder / run / "summary.json").read_text())["test"]
-            figures = f"accuracy {test['accuracy']:.2%}, dp_gap {test['dp_gap']:.4f}"
-            print(f"{run}: {clock:.1f} s ({processors:.1f} CPU s), {figures}")
+            metrics = f"accuracy {test['accuracy']:.2%}, dp_gap {test['dp_gap']:.4f}"
+            print(f"{run}: {clock:.1f} s ({processors:.1f} CPU s), {metrics}")
         print(f"real sites take {seconds['real'][0] / seconds['simulated'][0]:.2f}× as long")
 
 
@@ -138,7 +165,7 @@ def rounds(count: int, delay: float = 0, *flags: str) -> None:
         run_forked(commands(folder, deal(folder, count), [*BUDGET, "--train.rounds=20", *flags], delay))
         log = pd.read_json(folder / "site0/joint/answers.jsonl", lines=True, convert_dates=["time"])
         responses, history = log[log.event == "answer"], pd.read_csv(folder / "real/history.csv")
-        training = responses.request.isin(["train", "validate", "save_state"]).to_numpy().nonzero()[0]
+        training = responses.question.isin(["train", "validate", "save_state"]).to_numpy().nonzero()[0]
         print(
             f"{count} sites, {delay * 1000:g} ms added: {history.seconds.median():.3f} s a round; "
             f"{len(responses)} exchanges ({training[0]} for the columns, {len(training)} in {len(history)} rounds, "
@@ -148,7 +175,8 @@ def rounds(count: int, delay: float = 0, *flags: str) -> None:
 
 if __name__ == "__main__":
     part, *flags = sys.argv[1:] or ["job"]
-    if part == "job":
-        job(*flags)
-    for count, delay in {"job": [], "scale": [(3, 0), (5, 0), (20, 0)], "delay": [(5, 0.05)]}[part]:
-        rounds(count, delay, *flags)
+    if part in ("against", "job"):
+        {"against": against, "job": job}[part](*flags)
+    else:
+        for count, delay in {"scale": [(3, 0), (5, 0), (20, 0)], "delay": [(5, 0.05)]}[part]:
+            rounds(count, delay, *flags)

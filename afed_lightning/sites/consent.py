@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from afed_lightning.data.spelling import counted
 from afed_lightning.federation.requests import Request, Response
 from afed_lightning.sites.job import Job, Refusal
 
@@ -49,7 +50,7 @@ class Consent:
 
     def describe(self) -> Iterator[str]:
         """What will leave the site, in lines for whoever decides."""
-        noise = ", with noise" * self.job.private
+        noise = ", with noise" if self.job.private else ""
         headings = {
             "sum": f"Leaves only inside a secure sum over at least {self.job.min_sites} sites{noise}:",
             "site": f"Seen by the coordinator under this site's name, with a count under {SMALL_COUNT} rounded:",
@@ -84,7 +85,7 @@ class Consent:
             )
         if rows is not None and rows < _USUAL_ROWS:
             yield (
-                f"This site has {rows} row{'s' * (rows != 1)}, below the usual floor of {_USUAL_ROWS}. Its part of a "
+                f"This site has {counted(rows, 'row')}, below the usual floor of {_USUAL_ROWS}. Its part of a "
                 "sum says much about each person."
             )
         if sites > job.min_sites and not self.same_sites:

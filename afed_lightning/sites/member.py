@@ -44,7 +44,7 @@ class Member:
         self.address, self.folder, self.wait, self.say = address, folder, wait, say
         self._key, self.roster, self.site = keys.open_site(folder, roster)
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
-        self._session = ""
+        self._session, self._joined = "", False
 
     def take_part(self, decide: Decide, log: ResponseLog) -> None:
         """Returns when the job is done. All the work is done on the calling thread."""
@@ -59,7 +59,8 @@ class Member:
                 self._serve(self._await_offer(), decide, log)
             except BaseException as error:
                 declined = isinstance(error, InputError)
-                log.write("leave", reason=_reason(error), fault_in_rows=declined and not isinstance(error, Refusal))
+                fault_in_rows = self._joined and declined and not isinstance(error, Refusal)
+                log.write("leave", reason=_reason(error), fault_in_rows=fault_in_rows)
                 self._send(step="leave", reason=_reason(error), declined=declined)
                 raise
 
@@ -72,6 +73,7 @@ class Member:
         signed_key = sign_sum_key(self._key, job.id, policy_filter.masker.public_key, consent.same_sites)
         while True:
             self._send(step="ready", signed_key=signed_key)
+            self._joined = True
             self.say("Joined.")
             if self._serve_session(policy_filter):
                 log.write("end", job=job.id)

@@ -4,6 +4,7 @@ Each kind of job is run once and what a site is sent is recorded. The record is 
 """
 
 import math
+import shutil
 from contextlib import suppress
 from functools import cache
 from pkgutil import resolve_name
@@ -55,6 +56,7 @@ def recorded(tmp_path_factory):
 
     @cache
     def record(name):
+        shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
         model = record("scorecard")[2] / "run" if "{model}" in JOBS[name] else None
         with Rehearsal(folder / name, ("north", "south"), (400, 400)) as offices:
@@ -72,7 +74,9 @@ def recorded(tmp_path_factory):
 
         def site(*extra_rows):
             path = folder / name / f"rows-{len(list((folder / name).iterdir()))}.csv"
-            pd.concat([pd.read_csv(offices.files / "north.csv"), pd.DataFrame(extra_rows)]).to_csv(path, index=False)
+            text = (offices.files / "north.csv").read_text()
+            extra = pd.DataFrame(extra_rows, columns=text.partition("\n")[0].split(","))
+            path.write_text(text + extra.to_csv(index=False, header=False))
             kind = resolve_name(f"afed_lightning.jobs.tasks.{TASKS[job.kind]}")
             config = site_config(job.settings, {"data.path": str(path), "data.drop": []}, kind.extras)
             task = kind(job, "north", config, folder / name)

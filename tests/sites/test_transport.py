@@ -18,6 +18,7 @@ from afed_lightning.config.serve import ServeConfig
 from afed_lightning.errors import InputError, TrainingError
 from afed_lightning.federation.wire import from_bytes
 from afed_lightning.sites import keys
+from afed_lightning.sites.cell import identity_of
 from afed_lightning.sites.hub import Hub
 from afed_lightning.sites.job import Job
 from afed_lightning.sites.roster import pem
@@ -65,7 +66,7 @@ def test_masked_responses_differ_between_equal_runs_while_the_sum_is_exact(toys,
 
     def record(hub, peer, content):
         if content:
-            received[-1].append((peer, from_bytes(content)))
+            received[-1].append((identity_of(peer), from_bytes(content)))
         receive(hub, peer, content)
 
     monkeypatch.setattr(Hub, "receive", record)
