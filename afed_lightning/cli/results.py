@@ -24,7 +24,6 @@ from afed_lightning.terminal import make_console
 _USUAL = ("accuracy", "balanced_accuracy", "auc")
 _FOR_A_RARE_OUTCOME = ("precision", "recall", "auc", "selection_rate", "balanced_accuracy", "accuracy")
 _HEADINGS = {"selection_rate": "selected", "true_positive_rate": "positives selected", "base_rate": "positive"}
-_HEADINGS |= {"mean_score": "mean score"}
 _NEVER_DEFINED = (NO_LABEL, NO_GROUPS, NO_POSITIVE)
 _MOST_GROUPS = 12
 _SCORECARD = (
@@ -186,7 +185,7 @@ def _groups(evaluation: dict[str, Any]) -> Table:
     names = ["precision" if is_rare(evaluation) else "accuracy", "selection_rate", "true_positive_rate"]
     names += ["base_rate", "mean_score"] if evaluation.get("mean_score") is not None else []
     names = [name for name in names if any(row.get(name) is not None for row in rows)]
-    groups = table("group", "rows", *(_HEADINGS.get(name, name) for name in names))
+    groups = table("group", "rows", *(_HEADINGS.get(name, name.replace("_", " ")) for name in names))
     for part in (rows, no_group):
         # A mean score is a probability, to be read against the share of positives beside it.
         _add_rows(groups, [[_group(r), f"{r['rows']:,}", *(number("rate", r.get(n)) for n in names)] for r in part])

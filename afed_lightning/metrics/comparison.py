@@ -166,7 +166,7 @@ def _gap_gradient(name: str, confusion: ConfusionCounts, axes: Axes) -> tuple[np
     else:
         slope[ends] = _rate_gradient(SELECTED, gap.among, gap.binary.weights[ends, None])
     slope[ends] *= np.reshape([1 / most, -least / most**2] if name == "dp_ratio" else [-1, 1], (2, 1, 1, 1))
-    by_cell = slope[np.ix_([*gap.part_of_group, -1], range(slope.shape[1]), gap.is_class, gap.is_class)]
+    by_cell = slope[[*gap.part_of_group, -1]][:, :, gap.is_class][..., gap.is_class]
     return by_cell, max(sum(_pairs_within_reach(other.rates, most - least) for other in gaps), 1)
 
 

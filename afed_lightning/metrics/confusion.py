@@ -134,5 +134,7 @@ class ConfusionCounts:
             # Noise adds to the variance as a further design effect, here at a rate that is kept clear of 0 and 1.
             rate, cells = (hit + 1) / (total + 2), among.sum((-2, -1))[..., None]
             noise = self.noise * cells / 2 * (rate**2 + (1 - rate) ** 2) / (total * rate * (1 - rate))
-            rows = np.minimum(total / (squares / total + noise), np.einsum("...lp,glp->...g", among, self.rows))
+            rows = np.minimum(
+                total / (squares / total + np.nan_to_num(noise)), np.einsum("...lp,glp->...g", among, self.rows)
+            )
             return wilson(hit / total, rows, comparisons)

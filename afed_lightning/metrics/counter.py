@@ -15,7 +15,7 @@ from afed_lightning.metrics.confusion import ROWS, ConfusionCounts, Grouping, ta
 from afed_lightning.metrics.scores import BANDS, BINS, EDGES, ScoreSums, probabilities
 
 #: Fractions travel as integers in these units, so their sums are exact in any order. Weights have a mean of about 1.
-UNIT, _SQUARES_UNIT = 2.0**-32, 2.0**-20
+UNIT, _SQUARES_UNIT = 2.0**-32, 2.0**-24
 #: Under privacy, rows are taken to be there only if their count is this many standard deviations clear of 0.
 _CLEAR_OF_NOISE = 4
 
@@ -319,7 +319,9 @@ class Totals:
 
 def _whole(values: np.ndarray, units: Sequence[float]) -> np.ndarray:
     """[sums, rows] as integers. Rounding each row makes a sum the same however the rows are spread over sites."""
-    return np.rint(values / np.array(units)[:, None]).astype(np.int64)
+    whole = np.rint(values / np.array(units)[:, None]).astype(np.int64)
+    # A row that has any weight keeps some, or its square would vanish and leave an interval with no width.
+    return np.maximum(whole, values > 0)
 
 
 def _union(names: Sequence[Any], others: Sequence[Any]) -> list[Any]:

@@ -159,7 +159,7 @@ def _standardised(confusion: ConfusionCounts, present: np.ndarray, comparisons: 
         return "no stratum has rows of every group"
     cells, shares = np.ix_(present, shares > 0), shares[shares > 0]
     rate = confusion.sums[WEIGHT, ..., 1].sum(-1)[cells] / weight[cells]
-    rows = weight[cells] ** 2 / squares[cells].clip(min=1e-100)
+    rows = weight[cells] ** 2 / squares[cells]
     # Half a row on either side gives a variance to a stratum in which everyone or nobody is selected.
     smoothed = (rate * rows + 0.5) / (rows + 1)
     mean, variance = smoothed @ shares, (smoothed * (1 - smoothed) / rows) @ shares**2

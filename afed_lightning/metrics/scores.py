@@ -96,7 +96,7 @@ class ScoreSums(NamedTuple):
         sums, histogram, calibration = cls(), confusion.scores.get("histogram"), confusion.scores.get("calibration")
         if histogram is not None and histogram[:, group].sum(1).all():
             by_label, weight = confusion.totals[:, group].sum(-1), histogram[:, group].sum(1)
-            auc, rows = _auc(histogram[:, group], weight * by_label[WEIGHT] / by_label[SQUARES].clip(min=1e-300))
+            auc, rows = _auc(histogram[:, group], weight * by_label[WEIGHT] / by_label[SQUARES])
             sums = sums._replace(pairs=weight.prod(), concordant=weight.prod() * auc, auc_rows=rows)
         if calibration is not None:
             _, weight, score, label = calibration[:, group]

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -5,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from afed_lightning.metrics.comparison import _reach, compare
 from afed_lightning.metrics.counter import Axes, ScoredRows, Totals, count
+from afed_lightning.metrics.scores import chosen
 
 NAMES = ("The new model", "the old one")
 
@@ -122,3 +125,21 @@ def test_three_classes_and_separate_attributes_are_compared_by_the_class_and_the
     assert against["verdict"] == "better"
     assert low < -0.2 < high < low + 0.12
     assert [swaps["changed"] for swaps in against["swaps"]] == np.bincount(group, biased != label).tolist()
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_few_rows_give_finite_metrics_within_their_intervals():
+    """Empty groups, one label, no label, weights of 0 and of very different sizes, units, and two or three classes."""
+    rng = np.random.default_rng(0)
+    for _ in range(120):
+        size, classes, groups = rng.choice([1, 2, 5, 30]), rng.choice([2, 2, 3]), rng.choice([0, 2, 3])
+        label = rng.integers(-1, rng.choice([0, 1, classes, classes]), size=size)
+        columns = {"weight": rng.choice([0, 1e-7, 1, 40], size), "unit": rng.integers(9, size=size)}
+        columns["stratum"], group = rng.integers(3, size=size), rng.integers(groups + 1, size=size)
+        logits = rng.normal(size=(2, size) if classes == 2 else (2, size, classes)).round() * 30
+        models = [ScoredRows.of(label, group, chosen(logit), logit, **columns) for logit in logits]
+        named = Axes([*"abc"[:groups]], [*range(classes)], [*"xyz"], weight_scale=rng.choice([1e-9, 1, 1e16]))
+        against = json.loads(json.dumps(compare(named, *models, NAMES), allow_nan=False))
+        for metrics in (against, against["differences"], *against["by_group"]):
+            for name, interval in metrics["intervals"].items():
+                assert interval is None or interval[0] - 1e-9 <= metrics[name] <= interval[1] + 1e-9, name
