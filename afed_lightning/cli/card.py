@@ -21,7 +21,9 @@ def main(argv: list[str]) -> None:
         _read_text(Path(options.intended_use_file).expanduser()) if options.intended_use_file else options.intended_use
     )
     page = card_page(run, text or "", options.baseline and Path(options.baseline).expanduser())
-    out = output_path(options.out or run / "card.html", [options.intended_use_file], [run, options.baseline], kind="page")
+    out = output_path(
+        options.out or run / "card.html", [options.intended_use_file], [run, options.baseline], kind="page"
+    )
     write_text(out, page)
     print(printable(f"Card: {out}"))
 

@@ -73,7 +73,7 @@ def with_metrics(row: Row, config: Config, summary: dict[str, Any]) -> Row:
     test, validation, whole = point["test"] or {}, point["validation"] or {}, summary["test"] or {}
     # A user's metrics are measured only at the point of a front that the run saved.
     saved = point is summary or point is point_within(gap_front(summary), summary["budget"]["limit"])
-    metrics = {}
+    metrics: Row = {}
     for split in _SPLITS:
         values = {name: value if saved else None for name, value in (summary[split] or {}).get("metrics", {}).items()}
         values |= {name: (point[split] or {}).get(name) for name in _METRICS}

@@ -11,17 +11,19 @@ import pandas as pd
 
 from afed_lightning.config.layers import Layer
 from afed_lightning.formats import FORMAT, upgraded_keys
+from afed_lightning.methods import registry
 from afed_lightning.reports.results import read_results
 from afed_lightning.runs.identity import PLACEMENT, flat_keys
 from afed_lightning.runs.resolve import all_keys, resolve
 from afed_lightning.sweeps.design import Design, drop_overridden, read_design
 from afed_lightning.sweeps.folder import SweepFolder
+from afed_lightning.sweeps.plan import with_limited_baselines
 
 
 def former_defaults(folder: SweepFolder) -> dict[str, Any] | None:
     """The sweep's first `format`, the keys `given` for all methods, and by label the `entries`' former defaults."""
     manifest = folder.read()
-    kept = manifest.kept_defaults and {"format": 1} | manifest.kept_defaults
+    kept: dict[str, Any] | None = manifest.kept_defaults and {"format": 1, **manifest.kept_defaults}
     if manifest.format == FORMAT or not folder.results.exists():
         return kept
     design, results = read_design([folder.design]), read_results(folder.results)
@@ -44,9 +46,16 @@ def former_defaults(folder: SweepFolder) -> dict[str, Any] | None:
     return kept
 
 
-def keep_defaults(design: Design, kept: dict[str, Any]) -> None:
+def keep_defaults(design: Design, kept: dict[str, Any], within: float) -> None:
     """Put the former defaults under whatever the user has asked for since."""
     design.kept_defaults = kept
+    design.options.within = within if design.options.within is None else design.options.within
+    if [entry.label for entry in design.entries if entry.optional] == list(registry.COMPARED):
+        # The default comparison had no scorecard, whose runs would add to the privacy that the sweep has spent.
+        design.entries = [entry for entry in design.entries if entry.method != "scorecard"]
+    # Format 1 had no baseline that trains alone under a limit.
+    if kept["format"] > 1:
+        design.entries = list(with_limited_baselines(design))
     for entry in design.entries:
         former = kept["entries"].get(entry.label)
         if former is None or former["method"] != entry.method:

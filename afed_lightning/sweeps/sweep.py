@@ -110,7 +110,7 @@ def sweep(
             GPU, or else one a core.
         progress: Whether to print progress and the ranking.
     """
-    given = {"out": out, "methods": methods, "seeds": seeds, "grid": grid, "tune": tune}
+    given: dict[str, Any] = {"out": out, "methods": methods, "seeds": seeds, "grid": grid, "tune": tune}
     given |= {"within": within, "rank_by": rank_by}
     overrides = {key: value for key, value in given.items() if value is not None}
     if not callable(loggers):
@@ -139,14 +139,10 @@ def prepare(sources: Sequence[Source], inputs: Inputs) -> tuple[Plan, SweepFolde
     name = design.options.name = design.options.name or (Path(out).resolve().name if out else Path(origin).stem)
 
     folder = SweepFolder(Path(out or Path("sweeps", slug(name) or "sweep")).expanduser())
-    kept = former_defaults(folder)
-    if kept and design.options.within is None:
-        design.options.within = folder.read().within
-    # Format 1 had no baseline that trains alone under a limit.
-    if not kept or kept["format"] > 1:
+    if kept := former_defaults(folder):
+        keep_defaults(design, kept, folder.read().within)
+    else:
         design.entries = list(with_limited_baselines(design))
-    if kept:
-        keep_defaults(design, kept)
     plan = make_plan(design, inputs)
     for run in plan.runs:
         wandb_settings.check_ready(run.config.wandb)

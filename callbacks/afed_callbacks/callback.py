@@ -19,7 +19,7 @@ class Callback:
     def on_client_dropped(self, run: "Run", site: str, reason: str) -> None:
         """A site raised, sent non-finite numbers or dropped out, and is left out of this round, for this `reason`."""
 
-    def on_round_end(self, run: "Run", record: dict[str, float | None]) -> None:
+    def on_round_end(self, run: "Run", record: dict[str, Any]) -> None:
         """`record` is this round's row of `history.csv`."""
 
     def on_snapshot(self, run: "Run", snapshot: "Snapshot") -> None:

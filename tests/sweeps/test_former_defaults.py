@@ -83,3 +83,8 @@ def test_a_format_2_sweep_repeats_no_run_when_a_default_has_changed_since(tmp_pa
     assert new_runs([{"resume": stored}], rows) == {}
     (added,) = new_runs([{"resume": stored, "seeds": [0, 1], "methods": ["fedreg"]}], rows).values()
     assert added.server.lr == RunFolder(stored / "runs/fedreg-lam-0.2-seed-0").config().server.lr != 0.123
+
+
+def test_the_default_comparison_in_an_earlier_formats_folder_gains_no_scorecard(old, inputs):
+    added = {config.method.name for config in new_runs([KEYS, {"seeds": [0], "out": old}], inputs).values()}
+    assert added == {"fedavg", "afed_g", "fedgft"}
