@@ -18,7 +18,7 @@ class DataConfig(Section):
         "table", "A known data set, or your own `table` or `images`."
     )
     path: str | None = setting(None, "A file, or a folder with one file a site.")
-    test_path: str | None = setting(None, "Test rows kept apart, laid out like `data.path`.")
+    test_path: str | None = setting(None, "Separate test rows, laid out like `data.path`.")
     label: str | None = setting(None, "The column to predict.")
     positive: str | list[str] | None = setting(
         None, "The label value that counts as selected, several, or a comparison such as '>0'. Else each is a class."

@@ -241,7 +241,7 @@ class _Reading:
             if self.progress:
                 self.progress("Decoding images", self._done, total)
             broken = [Path(part[i]).name for i in np.flatnonzero(~usable)]
-            notes = [f"{counted(len(broken), 'image')} cannot be read: {listing(broken)}."] * bool(broken)
+            notes = [f"{counted(len(broken), 'image')} cannot be read: {listing(broken)}."] if broken else []
             rows = np.arange(len(table))
             yield self._chunk(table.take((rows >= start) & (rows < start + step)), pixels, usable, notes)
 

@@ -115,12 +115,14 @@ class Preprocessor(ColumnStatistics, Placement):
         else:
             rows.counted = ~np.isin(_file_names(raw), copies.get(self.name, []))[raw.table.origin]
         # Under cross-validation every row is tested once, whichever split the data set puts it in.
-        if not (pooled := data.fold or data.test_site):
+        pooled = data.fold or data.test_site
+        if not pooled:
             rows.split = raw.split.copy()
         # A split that the data set brings is not drawn again.
-        validation, test = data.validation * (VALIDATION not in rows.split), data.test * (TEST not in rows.split)
+        validation = 0 if VALIDATION in rows.split else data.validation
+        test = 0 if pooled or TEST in rows.split else data.test
         site = None if self.private else data.site
-        self.look_at(rows, replace(data, site=site, validation=validation, test=0 if pooled else test))
+        self.look_at(rows, replace(data, site=site, validation=validation, test=test))
         if data.unit and (most := self.config.privacy.unit_rows):
             names = np.array(["" if self.real else file.site or "" for file in raw.table.files])
             sites = np.unique(names, return_inverse=True)[1][raw.table.origin]
@@ -141,7 +143,8 @@ class Preprocessor(ColumnStatistics, Placement):
             # The server may learn nothing of this, so only the site is told.
             names, source = self.sources()
             for name, members in zip(names, by_value(source, len(names)), strict=True):
-                if len(values := set(column.spellings(members)) - {""}) > 1 and not (rows.label[members] == 1).any():
+                values = set(column.spellings(members)) - {""}
+                if len(values) > 1 and not (rows.label[members] == 1).any():
                     shown = listing(sorted(values))
                     self.warn(
                         f"At {name!r} the label has {shown}, and never {outcome.classes[1]!r}. Is it written otherwise?"
@@ -255,22 +258,23 @@ class Preprocessor(ColumnStatistics, Placement):
     def admit_adopt_schema(self, schema: dict[str, Any], groups: list[int]) -> None:
         adopted, data = Schema.from_json(schema), self.raw.data
         self.admit_sum_features(schema["pictures"], backbone=bool(adopted.backbone))
+        weight, control, base = adopted.weight, adopted.control, adopted.base
         named = [
             adopted.label,
             *adopted.sensitive,
-            *(part and part.column for part in (adopted.weight, adopted.control)),
+            weight and weight.column,
+            control and control.column,
+            base and base.name,
         ]
-        agreed = [data.label, *data.sensitive, data.weight, data.control, self.config.model.base]
-        if [name_key(name or "") for name in [*named, adopted.base and adopted.base.name]] != [
-            name_key(name or "") for name in agreed
-        ]:
+        if _keys(named) != _keys([data.label, *data.sensitive, data.weight, data.control, self.config.model.base]):
             raise BadRequest("It has another label, group, weight, control or base column than the job.")
         shape = len(adopted.groups), len(adopted.classes)
         if shape != (self._dimensions["groups"], self._dimensions["classes"]) or len(groups) not in (0, shape[0]):
             raise BadRequest("It has other groups or classes than were broadcast.")
-        apart = [data.label, data.unit, data.time, data.weight, self.config.data.site, *data.drop]
-        barred = {name_key(name) for name in [*apart, *([] if data.sensitive_as_feature else data.sensitive)] if name}
-        for column in [*adopted.inputs, *filter(None, [adopted.base])]:
+        barred = _keys([data.label, data.unit, data.time, data.weight, self.config.data.site, *data.drop])
+        if not data.sensitive_as_feature:
+            barred += _keys(data.sensitive)
+        for column in [*adopted.inputs, base] if base else adopted.inputs:
             if name_key(column.name) in barred:
                 raise BadRequest(f"The job does not take the column {column.name[:80]!r} as an input.")
             if not (3 <= column.slots <= limits.CATEGORIES + 2 and len(column.counts or []) in (0, column.slots)):
@@ -296,8 +300,8 @@ class Preprocessor(ColumnStatistics, Placement):
 
     def _unreadable(self, number: int, column: Input, values: np.ndarray) -> np.ndarray:
         """Note which rows hold something other than a number or a date."""
-        if not (odd := np.isnan(values)).any():
-            return odd
+        if not np.isnan(values).any():
+            return np.zeros(len(values), bool)
         text = self.column(column.name)
         odd = unreadable(text, values) & self.rows.counted
         self._review["unreadable"][number] = odd.sum()
@@ -332,6 +336,10 @@ class Preprocessor(ColumnStatistics, Placement):
             "digests": digests,
             "notes": {} if self.real else {self.name: self.notes},
         }
+
+
+def _keys(names: list[Any]) -> list[str]:
+    return [name_key(name or "") for name in names]
 
 
 def _file_names(raw: RawData) -> list[str]:

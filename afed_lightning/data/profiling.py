@@ -22,7 +22,7 @@ from afed_lightning.data.columns.weights import infer_weight
 from afed_lightning.data.dataset import DataProfile
 from afed_lightning.data.images import depth
 from afed_lightning.data.images.encoder import Encoder, encoder_of
-from afed_lightning.data.placement.partition import TEST_SET, client_names
+from afed_lightning.data.placement.partition import BY_FUNCTION, TEST_SET, client_names
 from afed_lightning.data.placement.rows import TRAIN
 from afed_lightning.data.spelling import commonest, listing, name_key, natural, value_key
 from afed_lightning.errors import InputError
@@ -72,7 +72,7 @@ def infer_schema(transport: Transport, config: Config) -> DataProfile:
     if context.private:
         sites = sites or client_names(config.partition.clients)
         trains = np.array([value_key(site) != value_key(data.test_site or "") for site in sites])
-        sizes, by_site, digests = trains * max(totals[TRAIN].sum() // trains.sum(), 1), {}, []
+        sizes, by_site, digests = np.where(trains, max(rows // trains.sum(), 1), 0), {}, []
         context.warnings += checks.of_noisy_counts(noisy_totals, noise, schema)
     else:
         review = context.request(requests.REVIEW_ROWS)
@@ -114,8 +114,10 @@ def _with_inputs(
     inference: Inference, schema: Schema, names: list[str], roles: dict[str, str], base: str | None
 ) -> tuple[Schema, dict[str, str]]:
     """A table's schema, and the roles of all its columns that are no inputs."""
+    roles = {name: role for name, role in roles.items() if name != BY_FUNCTION}
+    names = [name for name in names if name not in roles and name != BY_FUNCTION]
     reserved = [name for name, role in roles.items() if role in ("label", "sensitive attribute", "site")]
-    fitted = {column.name: column for column in inference.inputs([n for n in names if n not in roles], reserved, base)}
+    fitted = {column.name: column for column in inference.inputs(names, reserved, base)}
     roles = inference.roles | roles
     if base:
         if not isinstance(scores := fitted.pop(base, None), Numeric):

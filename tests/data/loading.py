@@ -30,17 +30,17 @@ class Wire(Transport):
 
     def __init__(self, sources, real=False, **keys):
         super().__init__()
-        self.holders = [
+        self.workers = [
             Preprocessor(*configured(source, **keys), name=f"holder {i}", real=real) for i, source in enumerate(sources)
         ]
-        self.config, self.sent = self.holders[0].config, []
+        self.config, self.sent = self.workers[0].config, []
 
     def broadcast(self, broadcast, arguments):
         self.exchange(broadcast, arguments, None)
 
     def exchange(self, request, arguments, sites):
         asked = to_bytes(arguments)
-        responses = [to_bytes(respond(holder, request.name, from_bytes(asked))) for holder in self.holders]
+        responses = [to_bytes(respond(holder, request.name, from_bytes(asked))) for holder in self.workers]
         self.sent.append((request, arguments, responses))
         return combine(request, map(from_bytes, responses))
 

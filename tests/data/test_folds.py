@@ -82,6 +82,7 @@ def test_a_function_deals_the_rows(tmp_path):
     dataset = load_dataset(config, InMemory(partition=lambda rows: np.where(rows.day < 30, "early", "late")))
     assert ((sites_of(dataset).site == "early") == (frame.day < 30)).all()
     assert not said(dataset, "no effect")
+    assert not said(load_dataset(config, InMemory(partition=lambda rows: rows["job title"])), "a copy of")
     with pytest.raises(InputError, match="a site for each of the 500 rows"):
         load_dataset(config, InMemory(partition=lambda rows: 3))
     with pytest.raises(InputError, match="Pass it to `fit` again"):

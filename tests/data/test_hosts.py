@@ -51,7 +51,7 @@ def test_hosts_agree_with_one_process(keys, tmp_path, monkeypatch):
     assert found.warnings == whole.warnings
     np.testing.assert_array_equal(found.counts, whole.counts)
 
-    parts = [holder.dataset for holder in transport.holders]
+    parts = [holder.dataset for holder in transport.workers]
     assert [[site for site in part.held if site != "test set"] for part in parts] == [
         ["site5"],
         *[["site0", "site10", "site15"]] * 2,
@@ -66,7 +66,7 @@ def test_processes_that_share_one_table_count_it_once():
     alone = load(FRAME, {"by": "cell"}, site=None)
     found, transport = surveyed([FRAME, FRAME], partition={"by": "cell"})
     assert found.digest == alone.digest
-    assert [list(holder.dataset.held) for holder in transport.holders] == [alone.sites] * 2
+    assert [list(holder.dataset.held) for holder in transport.workers] == [alone.sites] * 2
 
 
 def test_two_versions_of_one_site_are_refused(tmp_path):

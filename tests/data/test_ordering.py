@@ -29,7 +29,7 @@ def test_an_empty_list_orders_bands_and_numbers(bands):
     dataset = with_values([*bands[::-1], "exempt"], [])
     level = column(dataset, "level")
     assert (level.categories, level.ordered) == ([*bands, "exempt"], len(bands))
-    assert said(dataset, "stand apart: 'exempt'")
+    assert said(dataset, "left unordered: 'exempt'")
 
 
 def test_a_list_gives_the_order_and_may_hold_values_that_no_row_has():

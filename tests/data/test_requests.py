@@ -56,7 +56,7 @@ def honest():
 
 def site_before(honest, name):
     """A site that has had every request before the last of this name, and that one's arguments."""
-    site = Wire([PATIENTS[:300]], real=True, site=None, unit="patient").holders[0]
+    site = Wire([PATIENTS[:300]], real=True, site=None, unit="patient").workers[0]
     last = max(i for i, (sent, _) in enumerate(honest) if sent == name)
     for sent, arguments in honest[:last]:
         respond(site, sent, from_bytes(to_bytes(arguments)))

@@ -37,7 +37,7 @@ def test_real_sites_scale_their_weights_by_one_mean():
     frame = surveyed()
     wire = Wire([frame[:200].assign(w=lambda rows: rows.w * 1e-9), frame[200:]], real=True, weight="w")
     infer_schema(wire, wire.config)
-    datasets = [site.dataset for site in wire.holders]
+    datasets = [site.dataset for site in wire.workers]
     trained = [dataset.weights[rows["train"]] for dataset in datasets for rows in dataset.held.values()]
     assert np.concatenate(trained).mean() == pytest.approx(1, abs=1e-12)
     assert trained[0].max() < 1e-7

@@ -45,6 +45,7 @@ class Sites:
         self.unlike: dict[str, list[str]] = {name: [] for name, kept in zip(names, large, strict=True) if kept}
 
     def compare_numbers(self, column: Numeric, values: np.ndarray, slot: Any, unreadable: np.ndarray) -> None:
+        """Flag the sites that have words in place of numbers, other numeric codes, or other units."""
         if not column.counts:
             return
         here, rest = self._counts(slot, column.counts[:-1])
@@ -70,15 +71,14 @@ class Sites:
         """Rows by [site, slot]: all of each site's, and the other sites' training rows, in the slots of `joint`."""
         shape, known = (len(self.unlike) + 1, len(joint)), slot < len(joint)
         cell = self._site * len(joint) + slot
-        here, trained = (
-            np.bincount(cell[rows], minlength=math.prod(shape)).reshape(shape)
-            for rows in (known, known & self._training)
-        )
+        here = np.bincount(cell[known], minlength=math.prod(shape)).reshape(shape)
+        trained = np.bincount(cell[known & self._training], minlength=math.prod(shape)).reshape(shape)
         return here, np.maximum(joint - trained, 0)
 
     def _note(self, column: str, unlike: np.ndarray) -> None:
         for columns in compress(self.unlike.values(), unlike):
-            columns += [column] * (column not in columns)
+            if column not in columns:
+                columns.append(column)
 
 
 def _other_codes(here: np.ndarray, rest: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -114,27 +114,25 @@ def _other_units(
 ) -> np.ndarray:
     """Which sites use other units, from each row's value and site, and from the counts that `_other_codes` takes."""
     # Zero is the same in every unit.
-    rest = rest * np.append(True, edges != 0)
-    rows = np.flatnonzero(np.abs(values) > 0)
-    by_site = pd.Series(values[(rows := rows[:: 1 + len(rows) // _MOST_ROWS])]).groupby(site[rows])
-    low, median, high = (
-        by_site.quantile(q).where(by_site.size() >= _FEWEST).reindex(range(len(here))).to_numpy()
-        for q in (0.1, 0.5, 0.9)
-    )
-    starts, ends = np.append(-np.inf, edges), np.append(edges, np.inf)
+    nonzero = np.append(True, edges != 0)
+    here, rest, rows = here * nonzero, rest * nonzero, np.flatnonzero(np.abs(values) > 0)
+    sample = rows[:: 1 + len(rows) // _MOST_ROWS]
+    by_site = pd.Series(values[sample]).groupby(site[sample])
+    enough, every_site = by_site.size() >= _FEWEST, range(len(here))
+    low, median, high = (by_site.quantile(q)[enough].reindex(every_site).to_numpy() for q in (0.1, 0.5, 0.9))
 
     def beyond(counts: np.ndarray, factor: float) -> np.ndarray:
         """The larger of the shares of these rows that lie this far below a site's range, and this far above it."""
-        sides = (ends <= (low / factor)[:, None], starts > (high * factor)[:, None])
-        return np.maximum(*((counts * side).sum(1) for side in sides)) / np.maximum(counts.sum(1), 1)
+        below = counts * (np.append(edges, np.inf) <= low[:, None] / factor)
+        above = counts * (np.append(-np.inf, edges) > high[:, None] * factor)
+        return np.maximum(below.sum(1), above.sum(1)) / np.maximum(counts.sum(1), 1)
 
-    usual = np.append(edges[0], edges)[(rest.cumsum(1) >= rest.sum(1, keepdims=True) / 2).argmax(1)]
-    scaled = np.maximum(abs(median), abs(usual)) >= _LEAST_FACTOR * np.minimum(abs(median), abs(usual))
-    # The second rule finds several sites with the same units, each of which has the others among its `rest`.
-    apart = ((beyond(rest, 1) >= 0.85) & scaled) | (
-        (beyond(rest + here * np.append(True, edges != 0), 10) >= 0.45) & (low > 0)
-    )
-    return np.asarray(apart & (high > low) & (rest.sum(1) >= _FEWEST))
+    middle_slot = (rest.cumsum(1) >= rest.sum(1, keepdims=True) / 2).argmax(1)
+    smaller, larger = np.sort(np.abs([median, np.append(edges[0], edges)[middle_slot]]), axis=0)
+    unlike_the_rest = (beyond(rest, 1) >= 0.85) & (larger >= _LEAST_FACTOR * smaller)
+    # This finds several sites with the same units, each of which has the others among its `rest`.
+    far_from_most = (beyond(here + rest, 10) >= 0.45) & (low > 0)
+    return np.asarray((unlike_the_rest | far_from_most) & (high > low) & (rest.sum(1) >= _FEWEST))
 
 
 def advice(column: str, attributes: Sequence[Attribute]) -> str:

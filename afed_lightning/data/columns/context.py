@@ -56,7 +56,7 @@ class SchemaContext:
     @property
     def hidden_by_noise(self) -> str:
         """To follow a message that something was not found."""
-        return " privacy.epsilon may be too small for so few rows: raise it, or add rows." * self.private
+        return " privacy.epsilon may be too small for so few rows: raise it, or add rows." if self.private else ""
 
     def request(self, request: Request, **arguments: Any) -> Response:
         return self.transport.request(request, arguments)

@@ -236,8 +236,9 @@ def _by_values(context: SchemaContext, names: list[str]) -> dict[str, Attribute]
         attributes[name] = _merge(context, name, values, merged, value_key)
         unnamed = columns[name].filled - spellings.total()
         if unnamed > 0 and attributes[name].rest is None and name != data.control:
+            about = "about " if context.private else ""
             context.warnings.append(
-                f"{name!r} has values too rare to be named, in {'about ' * context.private}{counted(unnamed, 'row')}. "
+                f"{name!r} has values too rare to be named, in {about}{counted(unnamed, 'row')}. "
                 "They count towards no gap, unless data.groups lists them or has a group that takes the rest."
             )
     return attributes

@@ -148,7 +148,7 @@ class Inference:
             return "too thinly spread for privacy.epsilon" if context.private else "empty"
         if len(values) == 1 and not gaps:
             nearly = context.private or len(histogram.values) > 1
-            return f"the same in {'nearly ' * nearly}every row"
+            return "the same in nearly every row" if nearly else "the same in every row"
 
         bins = min(data.bins, _MOST_PRIVATE_BINS) if context.private else data.bins
         edges = quantiles.bin_edges(values, counts, bins)
@@ -188,7 +188,7 @@ class Inference:
             return f"no value is in {fewest} training rows" if hashed.filled > na else "empty"
         counts = [named[key] for key in categories]
         # An `NA` that is a value, but a rare one, is encoded as missing.
-        missing = gaps + named["na"] * ("na" not in categories)
+        missing = gaps if "na" in categories else gaps + named["na"]
         others = max(self.rows - sum(counts) - missing, 0)
         if hashed.distinct == 1 and not gaps and not context.private:
             return "the same in every row"

@@ -65,11 +65,8 @@ class Label:
 
     def __post_init__(self) -> None:
         sign, bound = self.comparison or (">", 0)
-        if not (
-            2 <= len(self.keys) == len(self.classes) <= _MOST_CLASSES
-            and sign in tuple(_SIGNS)
-            and isinstance(bound, int | float)
-        ):
+        compares = sign in tuple(_SIGNS) and isinstance(bound, int | float)
+        if not (compares and 2 <= len(self.keys) == len(self.classes) <= _MOST_CLASSES):
             raise ValueError("a label's classes, keys and comparison do not fit together")
 
     def read(self, column: Column) -> np.ndarray:
@@ -94,6 +91,7 @@ class Label:
 
 
 def is_comparison(positive: str | list[str] | None) -> bool:
+    """Whether `data.positive` is written like `>0`."""
     return isinstance(positive, str) and bool(_COMPARISON.fullmatch(positive))
 
 
@@ -159,43 +157,18 @@ def _check_sites_agree(
     context: SchemaContext, role: Role, values: dict[str, str], chosen: list[str], answers: bool
 ) -> None:
     """Refuse a site that has its own words for the label, which would be read as negative or as further classes."""
-    name, keys = str(context.data.label), list(values)
-    if len(keys) > (_MOST_CLASSES if chosen else 4) or (not chosen and _declared(context)):
-        return
-    response = context.request(requests.PAIR_LABELS, column=name, keys=keys, answers=answers)
-    together = response["together"] * (1 - np.eye(len(keys), dtype=int))
-    pairs = [(keys[i], keys[j]) for i, j in np.argwhere(np.triu(together))]
-
-    def merit(pair: tuple[str, str]) -> tuple[int, bool]:
-        return together[keys.index(pair[0]), keys.index(pair[1])], bool(
-            _obvious_positive([_key(k, True) for k in pair])
-        )
-
-    if chosen:
-        # The usual values are those that stand beside a selected one. If every site has two, only the commonest do.
-        beside = [sorted((pair for pair in pairs if key in pair), key=merit) for key in chosen]
-        usual = {
-            *chosen,
-            *(key for some in beside for pair in some[0 if response["varied"][0] else -1 :] for key in pair),
-        }
-        if not any(beside):
-            return
-    elif response["varied"][0] or not 2 <= len(pairs) < len(keys):
-        # Real classes meet: some site has three of them, or each two are together at some site.
-        return
-    else:
-        usual = set(max(pairs, key=merit))
-    if usual >= set(keys) and len(keys) > 2:
+    name, usual = str(context.data.label), _usual_values(context, list(values), chosen, answers)
+    if not usual or (usual >= values.keys() and len(values) > 2):
         return
     sites = context.request(requests.FIND_OTHER_LABELS, column=name, keys=sorted(usual), answers=answers)["sites"]
-    refused = sorted((site for site, share in sites.items() if share == "all" or not chosen), key=natural)
     if not sites:
         return
+    refused = [site for site, share in sites.items() if share == "all" or not chosen]
     # A real site shows its values itself.
-    odd = f", {listing(values[key] for key in keys if key not in usual)}," if context.transport.simulated else ""
+    odd = f", {listing(values[key] for key in values if key not in usual)}," if context.transport.simulated else ""
     problem = (
-        f"At {listing(refused or sorted(sites, key=natural))} the {role.noun} {name!r} has other values{odd} than "
-        f"the usual {listing(values[key] for key in keys if key in usual)}."
+        f"At {listing(sorted(refused or sites, key=natural))} the {role.noun} {name!r} has other values{odd} than "
+        f"the usual {listing(values[key] for key in values if key in usual)}."
     )
     fix = f"Write it in one way at every site, or list every value that is selected in {role.key}."
     if refused:
@@ -203,6 +176,26 @@ def _check_sites_agree(
         raise InputError(f"{problem} {fix}{classes}")
     selected = listing(values[key] for key in chosen)
     context.warnings.append(f"{problem} Only {selected} counts as selected there too. Is that right? If not: {fix}")
+
+
+def _usual_values(context: SchemaContext, keys: list[str], chosen: list[str], answers: bool) -> set[str]:
+    """The values in which most sites write the label, judged by which occur together. Empty if that cannot be told."""
+    if len(keys) > (_MOST_CLASSES if chosen else 4) or (not chosen and _declared(context)):
+        return set()
+    response = context.request(requests.PAIR_LABELS, column=context.data.label, keys=keys, answers=answers)
+    together, varied = response["together"], response["varied"].any()
+    sites = {(keys[i], keys[j]): together[i, j] for i, j in np.argwhere(np.triu(together, 1))}
+    # The commonest pair comes last. Of equally common ones, an obvious pair such as yes and no does.
+    pairs = sorted(sites, key=lambda pair: (sites[pair], bool(_obvious_positive([_key(key, True) for key in pair]))))
+    if not chosen:
+        # Real classes meet: some site has three of them, or each two are together at some site.
+        return set(pairs[-1]) if not varied and 2 <= len(pairs) < len(keys) else set()
+    usual: set[str] = set()
+    for key in chosen:
+        beside = [pair for pair in pairs if key in pair]
+        # If every site has two values, only the commonest partner of a selected one is usual.
+        usual.update(*(beside if varied else beside[-1:]))
+    return usual | set(chosen) if usual else usual
 
 
 def _declared(context: SchemaContext) -> bool:
@@ -279,8 +272,9 @@ def _chosen(
         positive = [positive] if key_of(positive) in values else [*map(str.strip, positive.strip("[]").split(","))]
     absent = [value for value in positive if key_of(value) not in values]
     if absent:
-        compares = absent[0].startswith(tuple("<>≤≥"))
-        hint = nearest(absent[0], values.values()) + " A comparison takes a plain number, as in '>=2500.5'." * compares
+        hint = nearest(absent[0], values.values())
+        if absent[0].startswith(tuple("<>≤≥")):
+            hint += " A comparison takes a plain number, as in '>=2500.5'."
         title = f"the {role.noun} {context.data.label!r}"
         problem = f"{role.key} has {listing(absent)}, but {title} has {listing(values.values())}.{hint}"
         if len(absent) == len(positive):

@@ -48,7 +48,9 @@ def in_order(column: Categorical, listed: list[str], warnings: list[str]) -> Cat
     assert column.counts is not None
     *named, rare, missing = column.counts
     if rest := [key for key in column.categories if key not in keys]:
-        warnings.append(f"{name!r} has values with no place in data.ordered, which stand apart: {listing(rest)}.")
+        warnings.append(
+            f"{name!r} has values with no place in data.ordered, which are left unordered: {listing(rest)}."
+        )
     if rare and not listed:
         warnings.append(
             f"{name!r} has values too rare to be named, in {counted(rare, 'training row')}. They have no place in its "

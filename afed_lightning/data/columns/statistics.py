@@ -157,12 +157,13 @@ class ColumnStatistics:
                 len(present) >= ENOUGH_ROWS and np.ptp(present) + 1 <= 1.1 * len(present) and not (present % 1).any()
             )
             if dense and len(pd.unique(present)) == len(present):
-                return np.array([1, 1, 1]) * rows.training.sum()
+                return np.full(3, rows.training.sum())
             if len(present) >= 0.95 * rows.counted.sum():
-                return np.array([1, 0, 0]) * rows.training.sum()
+                return np.array([rows.training.sum(), 0, 0])
         filled, distinct = self._variety(self.column(name), rows.training)
         unique = distinct > filled / 2 and (distinct > limits.CODES or distinct == filled)
-        return np.array([1, unique or bool(ID_NAME.search(name) and distinct > MOST_NAMED_CODES), 0]) * filled
+        named_so = ID_NAME.search(name) and distinct > MOST_NAMED_CODES
+        return np.array([filled, filled if unique or named_so else 0, 0])
 
     def _variety(self, column: Column, among: np.ndarray) -> tuple[int, int]:
         """The filled cells among these rows, where a unit's repeats count once, and the distinct ones."""

@@ -11,6 +11,8 @@ from afed_lightning.errors import InputError
 
 #: The site of the rows in `data.test_path`, if they name none while the training rows do.
 TEST_SET = "test set"
+#: The site column that a function in `partition.by` fills.
+BY_FUNCTION = "partition.by"
 
 
 def client_names(count: int) -> list[str]:

@@ -14,6 +14,7 @@ from afed_lightning.data import limits, readers
 from afed_lightning.data.cells.numbers import read_numbers
 from afed_lightning.data.images.store import cache_folder
 from afed_lightning.data.placement import splits
+from afed_lightning.data.placement.partition import BY_FUNCTION
 from afed_lightning.data.placement.rows import OPEN, TEST
 from afed_lightning.data.raw import WHITE_OR_NOT, InMemory, RawData, with_defaults
 from afed_lightning.data.readers.header import Expected
@@ -74,7 +75,7 @@ def partitioned(raw: RawData, given: InMemory) -> RawData:
     """With a site column that the user's function fills."""
     if given.partition is None:
         raise InputError("partition.by was a Python function, which is not stored. Pass it to `fit` again.")
-    table, column = raw.table, "partition.by"
+    table, column = raw.table, BY_FUNCTION
     whole = isinstance(given.rows, pd.DataFrame) and len(given.rows) == len(table)
     sites = np.asarray(given.partition(given.rows.copy() if whole else table.to_pandas()), object)
     if sites.shape != (len(table),):
