@@ -63,11 +63,13 @@ def register(name: str) -> Callable[[M], M]:
 
 
 def _add(name: str, method: M) -> M:
+    from afed_lightning.learners.neural.method import mistakes
+
     for key in ("trade_off", "sweep"):
         if isinstance(vars(method).get(key), str | tuple | list | dict) and not getattr(method.Settings, key):
             raise InputError(f"{method.__name__} sets `{key}`, which belongs on its `Settings` class. Move it there.")
     hides = f"AFed now ships a method named {name!r}. Yours is used in its place; rename yours to have both."
-    for sentence in [*method.mistakes(), *([hides] if name in _NEWLY_SHIPPED else [])]:
+    for sentence in [*mistakes(method), *([hides] if name in _NEWLY_SHIPPED else [])]:
         warnings.warn(sentence, stacklevel=2)
     _registered[name] = method
     return method

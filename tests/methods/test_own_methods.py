@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from afed_lightning import Field, InputError, Method, MethodConfig, measurement, register
+from afed_lightning import ClientUpdate, Field, InputError, Method, MethodConfig, measurement, register
 from afed_lightning.learners.neural import measurements
-from afed_lightning.learners.neural.protocol import ClientUpdate
+from afed_lightning.learners.neural.method import mistakes
 from afed_lightning.methods import registry
 from afed_lightning.methods.fedprox import FedProx
 from tests.training import orchestrator, train
@@ -63,7 +63,7 @@ def test_what_would_be_ignored_gets_a_warning_and_still_trains(members, said):
 def test_helpers_and_shipped_methods_get_no_warning():
     register("tidy")(type("Tidy", (FedProx,), {"rate": 0.1, "distance": print, "loss": print, "losses": print}))
     neural = [name for name, settings in registry.loaded().items() if settings.learner == "neural"]
-    assert not [sentence for name in neural for sentence in registry.method_of(name).mistakes()]
+    assert not [sentence for name in neural for sentence in mistakes(registry.method_of(name))]
 
 
 @pytest.mark.parametrize("name", ["scaffold", "qffl", "scorecard"])

@@ -69,7 +69,7 @@ class Classifier(nn.Module):
                     "Use the run folder that `afed join` wrote at a site."
                 )
             if isinstance(extractor, Mapping):
-                extractor = extractor[list(extractor)[_position(site, [*map(str, extractor)])]]
+                extractor = list(extractor.values())[_position(site, [*map(str, extractor)])]
             sizes, whole = ModelConfig(**record["model"]), bool(record.get("whole_model"))
             hidden = sizes.hidden if len(schema.shape) == 1 and extractor is None else []
             if decision.folds * (1 + len(hidden)) > len(weights):
@@ -84,8 +84,8 @@ class Classifier(nn.Module):
         except (KeyError, TypeError, ValueError, IndexError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"model.json and model.safetensors do not describe one model: {cause}") from error
-        for name in (name for name, weight in weights.items() if not weight.isfinite().all()):
-            raise InputError(f"model.safetensors is damaged: {name} holds values that are not finite numbers.")
+        if damaged := [name for name, weight in weights.items() if not weight.isfinite().all()]:
+            raise InputError(f"model.safetensors is damaged: {damaged[0]} holds values that are not finite numbers.")
         return cls(nets, decision)
 
 
@@ -135,11 +135,9 @@ def check_rule(decision: Decision, groups: int, classes: int) -> None:
         raise ValueError("the threshold is not between 0 and 1")
     if decision.budget is not None or decision.front:
         gains = torch.tensor([point["gains"] for point in decision.front], dtype=torch.float64)
-        shape = (groups, 2) if classes == 2 else (groups, classes, classes)
-        if (
-            gains.shape[1:] != ((len(decision.sites), *shape) if decision.sites else shape)
-            or not gains.isfinite().all()
-        ):
+        shape: tuple[int, ...] = (groups, 2) if classes == 2 else (groups, classes, classes)
+        shape = (len(decision.sites), *shape) if decision.sites else shape
+        if gains.shape[1:] != shape or not gains.isfinite().all():
             raise ValueError("the front does not hold a finite gain for each group and label")
 
 

@@ -15,7 +15,7 @@ from torch.func import functional_call, vmap
 from torch.optim import Optimizer
 
 from afed_lightning.errors import InputError
-from afed_lightning.learners.neural.method import Method
+from afed_lightning.learners.neural.method import Method, overrides
 from afed_lightning.learners.neural.networks import Networks, Tensors, part
 from afed_lightning.learners.neural.optimizers import MOMENTS, OPTIMIZERS, fresh_moments, kind_of, lift_squares
 from afed_lightning.learners.neural.protocol import Batch, Objective, Scored
@@ -70,17 +70,15 @@ class Client(LightningModule):
         `train.schedule` scales their learning rates. Each site keeps the moments of Adam, RMSprop and SGD between
         rounds, and any other optimizer begins each round anew.
         """
-        return [
-            OPTIMIZERS[objective.optimizer](
-                [
-                    {"params": weights, "lr": lr}
-                    for lr in dict.fromkeys(objective.rates.values())
-                    if (weights := self._parameters_at(objective, lr))
-                ],
-                weight_decay=0 if number else self.method.config.train.weight_decay,
-            )
-            for number, objective in enumerate(self._all_objectives)
-        ]
+        optimizers: list[Optimizer] = []
+        for objective in self._all_objectives:
+            by_rate: dict[float, list[Tensor]] = defaultdict(list)
+            for network, lr in objective.rates.items():
+                by_rate[lr].extend(self.nets.get_submodule(network).parameters())
+            groups = [{"params": weights, "lr": lr} for lr, weights in by_rate.items()]
+            decay = 0 if optimizers else self.method.config.train.weight_decay
+            optimizers.append(OPTIMIZERS[objective.optimizer](groups, weight_decay=decay))
+        return optimizers
 
     def training_step(self, batch: Batch, batch_idx: int) -> Any:
         """Take a step on each of `self.objectives`.
@@ -102,8 +100,10 @@ class Client(LightningModule):
             # G's loss passes through D, whose gradients are not wanted.
             self.manual_backward(terms["loss"].sum(), inputs=list(leaves.values()))
             self._adjust({name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None})
-            for name, sites, weight in [] if self._alone else self._stepped[objective.name]:
-                weight.grad = None if (gradient := leaves[name].grad) is None else gradient[sites]
+            if not self._alone:
+                for name, sites, weight in self._stepped[objective.name]:
+                    gradient = leaves[name].grad
+                    weight.grad = None if gradient is None else gradient[sites]
             self._optimizers[objective.name].step()
             for leaf in leaves.values():
                 leaf.grad = None
@@ -149,6 +149,7 @@ class Client(LightningModule):
                 "For a learning rate schedule, set train.schedule."
             )
         self._kinds = dict(zip(names, map(kind_of, optimizers), strict=True))
+        self._moments = {name: MOMENTS[kind] for name, kind in self._kinds.items()}
         self._optimizers = dict(zip(names, fabric.setup(self, *optimizers)[1:], strict=True))
         self._autocast = fabric.autocast
         self.weights: Tensors = self.nets.state_dict()
@@ -207,7 +208,8 @@ class Client(LightningModule):
             for name in dict.fromkeys(chain(*logs)):
                 values = torch.stack([logged[name] for logged in logs if name in logged])
                 total = values.sum(0)
-                sums.setdefault(name, total.new_zeros(sites, *total.shape[0 if self._alone else 1 :]))[:active] += total
+                shape = total.shape if self._alone else total.shape[1:]
+                sums.setdefault(name, total.new_zeros(sites, *shape))[:active] += total
                 steps[name][:active] += len(values)
         return {name: total / steps[name].view(-1, *[1] * (total.dim() - 1)) for name, total in sums.items()}
 
@@ -228,10 +230,6 @@ class Client(LightningModule):
             self.log("loss", returned)
         return dict(self._logged)
 
-    def _parameters_at(self, objective: Objective, lr: float) -> list[Tensor]:
-        networks = [self.nets.get_submodule(name) for name, rate in objective.rates.items() if rate == lr]
-        return [weight for network in networks for weight in network.parameters()]
-
     def _losses(self, objective: Objective, batch: Batch) -> Tensors:
         """Each site's terms. A lone site runs the networks as they are, which suits any module and any loss."""
         if self._alone:
@@ -250,7 +248,7 @@ class Client(LightningModule):
     def _adjust(self, gradients: Tensors) -> None:
         """Clip each site's gradient and apply the method's hook, in place, which keeps the memory layout."""
         most = self.method.config.train.gradient_clip_val
-        if not (most or self.method.overrides("transform_gradients")):
+        if not (most or overrides(type(self.method), "transform_gradients")):
             return
 
         def adjusted(gradients: Tensors, state: Tensors) -> Tensors:
@@ -282,14 +280,16 @@ class Client(LightningModule):
             self._leaves[objective.name], self._stepped[objective.name] = leaves, stepped
             self._point_optimizer(objective, decay)
         yield
-        for objective in [] if self._alone else self.objectives:
-            for name, sites, _ in self._stepped[objective.name] if MOMENTS[self._kinds[objective.name]] else []:
-                steps = self.state[f"{name}/step"][sites]
-                steps[1:] = steps[0]
+        # The optimizer counted the steps of only the first site in each run.
+        for objective in self.objectives:
+            if self._moments[objective.name] and not self._alone:
+                for name, sites, _ in self._stepped[objective.name]:
+                    steps = self.state[f"{name}/step"][sites]
+                    steps[1:] = steps[0]
 
     def _equal_steps(self, objective: Objective, weight: str, active: int) -> list[slice]:
         """Runs of sites that have taken equally many steps, since an optimizer keeps one count for each tensor."""
-        if not MOMENTS[self._kinds[objective.name]]:
+        if not self._moments[objective.name]:
             return [slice(active)]
         changes = self.state[f"{weight}/step"][:active].diff().nonzero()[:, 0] + 1
         return [slice(*ends) for ends in pairwise([0, *changes.tolist(), active])]
@@ -299,10 +299,9 @@ class Client(LightningModule):
         for group, (lr, names) in zip(optimizer.param_groups, self._groups[objective.name], strict=True):
             group["params"], group["lr"] = [weight for name, _, weight in stepped if name in names], lr * decay
         optimizer.state.clear()
-        kept = MOMENTS[self._kinds[objective.name]]
-        for name, sites, weight in stepped if kept else []:
-            moments = {moment: self.state[f"{name}/{moment}"][sites] for moment in kept}
-            optimizer.state[weight] = moments if self._alone else moments | {"step": moments["step"][0]}
+        for name, sites, weight in stepped:
+            if moments := {moment: self.state[f"{name}/{moment}"][sites] for moment in self._moments[objective.name]}:
+                optimizer.state[weight] = moments if self._alone else moments | {"step": moments["step"][0]}
 
 
 def working_copy(stack: Tensor) -> Tensor:

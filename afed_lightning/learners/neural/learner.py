@@ -38,20 +38,23 @@ class NeuralLearner(Learner):
     method: Callable[[], "type[Method[Any]]"]
 
     def __post_init__(self) -> None:
-        code, name, personal = self.code, self.config.method.name, self.config.model.personal
-        by_site = isinstance(code.extractor, Mapping)
-        if (personal or by_site) and self.method().pooled:
-            raise InputError(f"{name} pools all rows in one place, so no site can keep a part of the model.")
-        if not code.given:
-            return
+        if isinstance(extractors := self.code.extractor, Mapping):
+            # Sites' names are text, whatever the column held.
+            by_name = {str(site): module for site, module in extractors.items()}
+            object.__setattr__(self, "code", replace(self.code, extractor=by_name))
+        if (self.config.model.personal or isinstance(extractors, Mapping)) and self.method().pooled:
+            raise InputError(f"{self.config.method.name} pools all rows, so no site can keep a part of the model.")
+        if self.code.given:
+            self._check_code()
+
+    def _check_code(self) -> None:
         from torch import nn
 
         from afed_lightning.learners.neural.client import Client
 
-        for module in [
-            code.model,
-            *(code.extractor.values() if isinstance(code.extractor, Mapping) else [code.extractor]),
-        ]:
+        code, name, personal = self.code, self.config.method.name, self.config.model.personal
+        extractors = code.extractor.values() if isinstance(code.extractor, Mapping) else [code.extractor]
+        for module in (code.model, *extractors):
             if not isinstance(module, nn.Module | None):
                 raise InputError(f"A model or an extractor must be a torch.nn.Module, not a {type(module).__name__}.")
         if code.client is not None and not (isinstance(code.client, type) and issubclass(code.client, Client)):
@@ -69,21 +72,16 @@ class NeuralLearner(Learner):
         """`train.stack` and `train.threads` follow fixed rules and are saved, so a run repeats exactly."""
         train, table = self.config.train, len(profile.schema.shape) == 1
         stackable = table and self.code.extractor is None and self.code.model is None
-        covered = map(str, self.code.extractor) if isinstance(self.code.extractor, Mapping) else profile.sites
-        if missing := sorted(set(profile.sites) - set(covered)):
+        if isinstance(self.code.extractor, Mapping) and (missing := sorted(profile.sites - self.code.extractor.keys())):
             raise InputError(f"extractor= lacks {listing(missing)}. The sites are {listing(profile.sites)}.")
         if train.patience and not profile.totals[1].any():
-            raise InputError(
-                "train.patience judges rounds on validation rows, and there are none. Raise data.validation."
-            )
+            raise InputError("train.patience needs validation rows, and there are none. Raise data.validation.")
         if train.stack and not stackable:
             raise InputError(
                 "train.stack serves tables and frozen backbones, with the built-in extractor. Leave it out."
             )
         if train.augment and table:
-            raise InputError(
-                "train.augment changes images, so it serves no table and no frozen backbone. Leave it out."
-            )
+            raise InputError("train.augment changes images, so it serves no table or frozen backbone. Leave it out.")
 
         width = min(train.batch_size or np.inf, np.median(profile.sizes))
         faster = train.participation * len(profile.sites) >= 3 and width <= _WIDEST_STACKED_BATCH
@@ -109,7 +107,7 @@ class NeuralLearner(Learner):
     def server(self, profile: DataProfile, transport: Transport, runtime: Any) -> Server:
         from afed_lightning.learners.neural.server import NeuralServer
 
-        return NeuralServer(self.config, profile, transport, self.method(), runtime.device, self.code)
+        return NeuralServer(self, profile, transport, runtime.device)
 
     def worker(
         self, dataset: Callable[[], LocalDataset], name: str, runtime: Any, folder: Path | None = None
@@ -118,7 +116,7 @@ class NeuralLearner(Learner):
 
         if self.method().pooled and runtime.world_size > 1:
             raise InputError(f"{self.config.method.name} pools all rows in one place, so it runs on one host.")
-        return NeuralWorker(runtime, self.config, self.method(), dataset, name, self.code, folder)
+        return NeuralWorker(self, dataset, name, runtime, folder)
 
     def _least_weights(self) -> int:
         """The shared weights that the config alone implies, whatever the width of the rows."""

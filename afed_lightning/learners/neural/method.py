@@ -1,4 +1,4 @@
-"""The base class of every method. On its own it is FedAvg."""
+"""The base class of every neural method, which on its own is FedAvg, and the networks that a run begins with."""
 
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
@@ -135,42 +135,12 @@ class Method(Generic[S]):
     @classmethod
     def reweights(cls) -> bool:
         """Whether a site's weight in the average may be other than its share of the rows."""
-        return cls.weigh is not Method.weigh
+        return overrides(cls, "weigh")
 
     @classmethod
     def needs_latent(cls, config: Config) -> bool:
         """Whether it uses the extractor's output or the label head's layers, so that it cannot train a whole model."""
-        return cls.networks is not Method.networks
-
-    @classmethod
-    def overrides(cls, hook: str) -> bool:
-        """Whether this hook differs from FedAvg's. The hooks that do not are never called client by client."""
-        return getattr(cls, hook) is not getattr(Method, hook)
-
-    @classmethod
-    def mistakes(cls) -> list[str]:
-        """A sentence for each thing in a user's class that looks meant for AFed, and that AFed would ignore."""
-        shipped = [base for base in cls.__mro__ if base.__module__.startswith("afed_lightning.")]
-        known = {name for name in dir(shipped[0]) if not name.startswith("_")}
-        added = {name: value for base in cls.__mro__ if base not in shipped for name, value in vars(base).items()}
-        sentences = []
-        for name in (name for name in added if name not in known and not name.startswith("_")):
-            hooks = [
-                hook
-                for hook in sorted(known - added.keys())
-                if callable(getattr(cls, hook)) == callable(getattr(cls, name))
-            ]
-            meant = get_close_matches(name, hooks, 1, 0.8) or [hook for hook in hooks if hook.startswith(f"{name}_")]
-            if name in ("defaults", "closes", "many_classes", "many_groups"):
-                sentences.append(f"{cls.__name__}.{name} is ignored: it belongs on the `Settings` class.")
-            elif meant:
-                sentences.append(f"{cls.__name__}.{name} is no hook, so AFed never uses it. Did you mean {meant[0]}?")
-        if ignored := [key for key in cls.Settings.defaults if key not in get_args(Kind)]:
-            sentences.append(
-                f"{cls.Settings.__name__}.defaults has {ignored[0]!r}, which is ignored. Its keys are kinds of data "
-                f"({', '.join(get_args(Kind))}), as in {{'table': {{'train.optimizer': 'sgd'}}}}."
-            )
-        return sentences
+        return overrides(cls, "networks")
 
     # The client's hooks.
 
@@ -183,13 +153,14 @@ class Method(Generic[S]):
             **self.networks(),
         )
         trained = {name for phase in self.phases() for objective in phase.objectives for name in objective.rates}
+        added = dict(list(nets.named_children())[2:])
+        idle = [name for name in added.keys() - trained if any(w.requires_grad for w in added[name].parameters())]
         # A method that has an `update` may train a network on the server.
-        for name, network in list(nets.named_children())[2:] if not self.overrides("update") else []:
-            if name not in trained and any(weight.requires_grad for weight in network.parameters()):
-                raise InputError(
-                    f"Nothing trains the network {name!r} of {self.config.method.name}. Give it a learning rate in "
-                    "`rates`, or freeze it with `requires_grad_(False)`."
-                )
+        if idle and not overrides(type(self), "update"):
+            raise InputError(
+                f"Nothing trains the network {min(idle)!r} of {self.config.method.name}. Give it a learning rate in "
+                "`rates`, or freeze it with `requires_grad_(False)`."
+            )
         return nets
 
     def networks(self) -> dict[str, nn.Module]:
@@ -376,12 +347,37 @@ class Method(Generic[S]):
         return at_share(decision.share, histogram.sum((0, 1)).numpy(), selected)
 
 
+def overrides(method: type[Method[Any]], hook: str) -> bool:
+    """Whether this hook differs from FedAvg's."""
+    return getattr(method, hook) is not getattr(Method, hook)
+
+
+def mistakes(method: type[Method[Any]]) -> list[str]:
+    """A sentence for each thing in a user's class that looks meant for AFed, and that AFed would ignore."""
+    shipped = [base for base in method.__mro__ if base.__module__.startswith("afed_lightning.")]
+    known = {name for name in dir(shipped[0]) if not name.startswith("_")}
+    defined = {name for base in method.__mro__ if base not in shipped for name in vars(base) if name[0] != "_"}
+    sentences = []
+    for name in sorted(defined - known):
+        is_function = callable(getattr(method, name))
+        hooks = sorted(hook for hook in known - defined if callable(getattr(method, hook)) == is_function)
+        meant = get_close_matches(name, hooks, 1, 0.8) or [hook for hook in hooks if hook.startswith(f"{name}_")]
+        if name in ("defaults", "closes", "many_classes", "many_groups"):
+            sentences.append(f"{method.__name__}.{name} is ignored: it belongs on the `Settings` class.")
+        elif meant:
+            sentences.append(f"{method.__name__}.{name} is no hook, so AFed never uses it. Did you mean {meant[0]}?")
+    if ignored := [key for key in method.Settings.defaults if key not in get_args(Kind)]:
+        sentences.append(
+            f"{method.Settings.__name__}.defaults has {ignored[0]!r}, which is ignored. Its keys are kinds of data "
+            f"({', '.join(get_args(Kind))}), as in {{'table': {{'train.optimizer': 'sgd'}}}}."
+        )
+    return sentences
+
+
 def first_networks(method: Method[Any], code: UserCode, device: torch.device, site: str) -> Networks:
     """A site's networks before the first round, which are the same wherever they are made."""
     config, shape = method.config, method.schema.shape
-    custom = code.extractor
-    if isinstance(custom, Mapping):
-        custom = next(module for name, module in custom.items() if str(name) == site)
+    custom = code.extractor[site] if isinstance(code.extractor, Mapping) else code.extractor
     if (backbone := method.schema.backbone) and not backbone.frozen:
         if custom is not None or code.model is not None:
             raise InputError("A backbone that is fine-tuned is the extractor, so leave out your own, or freeze it.")

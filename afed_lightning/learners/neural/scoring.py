@@ -39,19 +39,21 @@ class Scorer:
     def validate(self) -> Response:
         """The fields of `VALIDATE`, through the client's own validation step."""
         counts, logged = self.client.validate(scored for _, scored in self._score())
-        rows, unit = self.rows, VALIDATE.fields["logged"].unit
-        logit = torch.cat([scored.logit for scored in self._scored]) if self._scored else None
-        wrong = rows.y if logit is None else self.method.predicted(logit) != rows.y
-        cells, size = (2 * rows.slot + wrong).numpy(force=True), 2 * len(rows.sizes)
-        plain = np.bincount(cells, minlength=size).reshape(-1, 2)
-        weighted = np.bincount(cells, rows.weight.numpy(force=True), size).reshape(-1, 2)
-        accuracy = weighted[:, 0] / weighted.sum(1).clip(min=1e-300)
-        response = {
-            "counts": counts.numpy(force=True),
-            "by_site": dict(zip(rows.sizes, zip(*plain.T.tolist(), accuracy.tolist(), strict=True), strict=True)),
-        }
+        unit = VALIDATE.fields["logged"].unit
         sums = {name: np.rint(pair / unit).astype(np.int64) for name, pair in logged.items()}
-        return response | ({"logged": sums} if sums else {})
+        return {"counts": counts.numpy(force=True), "by_site": self._accuracies()} | ({"logged": sums} if sums else {})
+
+    def _accuracies(self) -> dict[str, list[float]]:
+        """For each site, its rows that are predicted rightly, those that are not, and its weighted accuracy."""
+        rows, sites = self.rows, len(self.rows.sizes)
+        predicted = torch.cat([rows.y[:0], *(self.method.predicted(scored.logit) for scored in self._scored)])
+        cells = (2 * rows.slot + (predicted != rows.y)).numpy(force=True)
+        counts = np.bincount(cells, minlength=2 * sites).reshape(sites, 2).tolist()
+        weights = np.bincount(cells, rows.weight.numpy(force=True), 2 * sites).reshape(sites, 2).tolist()
+        return {
+            site: [*count, right / (right + wrong or 1)]
+            for site, count, (right, wrong) in zip(rows.sizes, counts, weights, strict=True)
+        }
 
     @torch.no_grad()
     def predict(self, decisions: Sequence[Decision]) -> Predictions:

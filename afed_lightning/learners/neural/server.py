@@ -6,12 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from afed_lightning.config import Config
 from afed_lightning.data.dataset import DataProfile, Split
 from afed_lightning.data.spelling import listing
 from afed_lightning.diagnostics import Diagnostic
@@ -21,17 +20,20 @@ from afed_lightning.federation.loop import RoundOutcome, State, unreached
 from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import Request, Response
 from afed_lightning.federation.transport import Transport
-from afed_lightning.learners.base import Server, UserCode
+from afed_lightning.learners.base import Server
 from afed_lightning.learners.neural import measurements, requests
 from afed_lightning.learners.neural.classifier import weights_to_save
 from afed_lightning.learners.neural.measurements import Measurement
-from afed_lightning.learners.neural.method import Method, first_networks, personal_names
+from afed_lightning.learners.neural.method import first_networks, mistakes, personal_names
 from afed_lightning.learners.neural.networks import Tensors, part
 from afed_lightning.learners.neural.optimizers import ServerOptimizer
 from afed_lightning.learners.neural.protocol import UNIT, RoundResults, RowFunction
 from afed_lightning.metrics.counter import Totals
 from afed_lightning.metrics.evaluation import site_accuracies
 from afed_lightning.metrics.rates import point_estimates
+
+if TYPE_CHECKING:
+    from afed_lightning.learners.neural.learner import NeuralLearner
 
 logger = logging.getLogger(__name__)
 
@@ -40,26 +42,12 @@ _PERSONAL = "/personal"
 
 
 class NeuralServer(Server):
-    """Runs a `Method`'s server hooks in each round.
-
-    Args:
-        config: The run's settings.
-        profile: The result of schema inference.
-        transport: The way to the sites.
-        method: The run's method.
-        device: Where the global model is kept.
-        code: The caller's modules and metrics.
-    """
+    """Runs a `Method`'s server hooks in each round, with the global model on `device`."""
 
     def __init__(
-        self,
-        config: Config,
-        profile: DataProfile,
-        transport: Transport,
-        method: type[Method[Any]],
-        device: torch.device,
-        code: UserCode,
+        self, learner: "NeuralLearner", profile: DataProfile, transport: Transport, device: torch.device
     ) -> None:
+        config, method, code = learner.config, learner.method(), learner.code
         super().__init__(config, profile, transport)
         self._code, self._positions = code, {site: position for position, site in enumerate(self.sites)}
         counts = profile.counts[:, 0]
@@ -75,11 +63,9 @@ class NeuralServer(Server):
         self.metrics = code.metrics
         self._broadcast_weights: torch.Tensor | None = None
         if not transport.simulated:
-            trained = [
-                name for phase in self.method.phases() for objective in phase.objectives for name in objective.rates
-            ]
+            trained = [name for phase in self.method.phases() for step in phase.objectives for name in step.rates]
             requests.check_size(sum(weight.numel() for weight in part(self.weights, *trained).values()))
-        self.warnings += method.mistakes()
+        self.warnings += mistakes(method)
         if self.personal and (idle := [site for site, size in zip(self.sites, profile.sizes, strict=True) if not size]):
             self.warnings.append(f"With no training rows, the personal parts of {listing(idle)} are never trained.")
         self.start()
@@ -145,9 +131,8 @@ class NeuralServer(Server):
         # The worst of only those sites that share their accuracy would mislead.
         complete = len(by_site) + len(self.transport.absent) >= len(self.sites)
         metrics: dict[str, Any] = point_estimates(response["counts"])
-        metrics |= site_accuracies(
-            accuracy for right, wrong, accuracy in by_site.values() if complete and right + wrong
-        )
+        accuracies = [accuracy for right, wrong, accuracy in by_site.values() if right + wrong]
+        metrics |= site_accuracies(accuracies if complete else [])
         means = {name: total / rows if rows else math.nan for name, (total, rows) in logged.items()}
         return {f"validation_{name}": value for name, value in metrics.items()} | self.validation_metrics() | means
 

@@ -1,9 +1,11 @@
 """The sites that one process holds, with a handler for each request in `requests.py`."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import torch
@@ -12,7 +14,6 @@ from lightning.fabric import Fabric
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from afed_lightning.config import Config
 from afed_lightning.data.dataset import SPLITS, LocalDataset, Split
 from afed_lightning.errors import InputError
 from afed_lightning.fairness.decision import Decision
@@ -21,7 +22,7 @@ from afed_lightning.federation.randomness import stream
 from afed_lightning.federation.requests import REQUESTS, Response
 from afed_lightning.federation.transport import combine
 from afed_lightning.files import replacing
-from afed_lightning.learners.base import Predictions, UserCode, Worker
+from afed_lightning.learners.base import Predictions, Worker
 from afed_lightning.learners.neural.classifier import check_rule
 from afed_lightning.learners.neural.client import Client
 from afed_lightning.learners.neural.measurements import MEASUREMENTS
@@ -32,6 +33,11 @@ from afed_lightning.learners.neural.requests import LEAST_FACTOR, TRAIN, VALIDAT
 from afed_lightning.learners.neural.rows import SplitRows, pooled
 from afed_lightning.learners.neural.scoring import Scorer
 from afed_lightning.learners.neural.training import Round, SiteTrainer
+
+if TYPE_CHECKING:
+    from afed_lightning.learners.neural.learner import NeuralLearner
+
+logger = logging.getLogger(__name__)
 
 Numbers = Annotated[np.ndarray, Array(float, ...)]
 Mask = Annotated[np.ndarray, Array(bool, ...)]
@@ -44,28 +50,24 @@ class NeuralWorker(Worker):
     """Trains and scores the sites of one process. It has a `SiteTrainer` for each architecture, so usually one.
 
     Args:
-        fabric: The process's Fabric.
-        config: The run's settings.
-        method: The run's method.
+        learner: The run's settings, its method and the caller's code.
         dataset: Gives the encoded rows, once the schema has been inferred.
         name: The real site's name, or the process's.
-        code: The caller's modules and metrics.
+        fabric: The process's Fabric.
         folder: Where a real site saves its state. In a simulation that goes into the server's checkpoint.
     """
 
     def __init__(
         self,
-        fabric: Fabric,
-        config: Config,
-        method: type[Method[Any]],
+        learner: "NeuralLearner",
         dataset: Callable[[], LocalDataset],
         name: str,
-        code: UserCode,
+        fabric: Fabric,
         folder: Path | None,
     ) -> None:
         super().__init__(dataset, name)
-        self._fabric, self._config, self._method, self._code, self._folder = fabric, config, method, code, folder
-        self.metrics = code.metrics
+        self._config, self._method, self._code = learner.config, learner.method(), learner.code
+        self._fabric, self._folder, self.metrics = fabric, folder, learner.code.metrics
         self.trainers: list[SiteTrainer] = []
         self._weights: Tensors | None = None
 
@@ -86,11 +88,9 @@ class NeuralWorker(Worker):
                 "This job's model has a rule for each site that was there at the start, so none can join later."
             )
         if self._folder:
-            # A real site chooses its own threads, and sets up its process here.
-            threads = self._config.train.threads or (
-                1 if self._config.data.kind == "table" else torch.get_num_threads()
-            )
-            torch.backends.cudnn.deterministic = True
+            # A real site chooses its own threads.
+            usual = 1 if self._config.data.kind == "table" else torch.get_num_threads()
+            threads, torch.backends.cudnn.deterministic = self._config.train.threads or usual, True
         torch.set_num_threads(threads)
 
         # A site that came after schema inference is numbered after the others.
@@ -99,18 +99,18 @@ class NeuralWorker(Worker):
         self._by_site = isinstance(self._code.extractor, Mapping) and bool(held)
         self.trainers, self._weights = [], None
         self.scorers: dict[Split, list[Scorer]] = {split: [] for split in SPLITS}
-        for alike in [{site: position} for site, position in held.items()] if self._by_site else [held]:
-            nets = first_networks(method, self._code, self._fabric.device, next(iter(alike), sites[0]))
+        architectures = [{site: position} for site, position in held.items()] if self._by_site else [held]
+        for positions in architectures:
+            nets = first_networks(method, self._code, self._fabric.device, next(iter(positions), sites[0]))
             self.client: Client = (self._code.client or Client)(nets, method)
             self.client.join(self._fabric)
-            rows = {split: SplitRows(dataset, split, alike, self.client) for split in SPLITS}
-            self.trainers.append(
-                SiteTrainer(self.client, rows["train"], personal_names(method, self._code, nets), stack)
-            )
+            rows = {split: SplitRows(dataset, split, positions, self.client) for split in SPLITS}
+            trainer = SiteTrainer(self.client, rows["train"], personal_names(method, self._code, nets), stack)
+            self.trainers.append(trainer)
             for split in SPLITS:
-                self.scorers[split].append(Scorer(self.trainers[-1], rows[split]))
+                self.scorers[split].append(Scorer(trainer, rows[split]))
         if self._folder:
-            self._load(_saved_state(self._folder))
+            self._load_state(self._folder)
 
     def admit_model(self, weights: dict[str, np.ndarray]) -> None:
         self._require_start()
@@ -187,21 +187,21 @@ class NeuralWorker(Worker):
         if self._folder:
             _save_state(self._folder, round, self.trainers[0].state)
             return {}
-        blocks = [
-            _block(list(trainer.slots), {self._prefix(trainer) + name: stack for name, stack in trainer.state.items()})
-            for trainer in self.trainers
-            if trainer.slots and trainer.state
-        ]
-        return {"state": {block["sites"][0]: block for block in blocks}}
+        blocks = {}
+        for trainer in self.trainers:
+            if trainer.state and (sites := list(trainer.slots)):
+                blocks[sites[0]] = _block(sites, {self._prefix(trainer) + k: v for k, v in trainer.state.items()})
+        return {"state": blocks}
 
     def restore(self, round: Count, state: Annotated[dict[str, Any], SIMULATED]) -> None:
         """`state` has a row for each site of the federation."""
-        if self._folder:
-            self._load(_saved_state(self._folder, round))
-        for trainer in self.trainers if state else []:
-            rows = [0] if self._by_site else list(trainer.rows.positions.values())
-            for name, stack in trainer.state.items() if rows else []:
-                stack.copy_(torch.as_tensor(state[self._prefix(trainer) + name])[rows])
+        if self._folder and not self._load_state(self._folder, round) and round and self.trainers[0].personal:
+            logger.warning("Warning: %s has no saved state, so this site's personal parts begin anew.", self._folder)
+        for trainer in self.trainers:
+            if state and trainer.slots:
+                rows = [0] if self._by_site else list(trainer.rows.positions.values())
+                for name, stack in trainer.state.items():
+                    stack.copy_(torch.as_tensor(state[self._prefix(trainer) + name])[rows])
         self._forget_scores()
 
     def best_round(self, round: Count, final: bool) -> None:
@@ -210,7 +210,6 @@ class NeuralWorker(Worker):
         self._forget_scores()
 
     def personal_weights(self) -> dict[str, np.ndarray]:
-        """At a real site, the parts of its model that it has kept to itself."""
         return {name: value.numpy(force=True) for name, value in self.trainers[0].personal_weights(0).items()}
 
     def adopt_method(self, method: Method[Any]) -> None:
@@ -252,9 +251,15 @@ class NeuralWorker(Worker):
             for scorer in scorers:
                 scorer.use(self._weights or {})
 
-    def _load(self, state: Tensors) -> None:
-        for name, stack in self.trainers[0].state.items() if state else []:
-            stack.copy_(state[name])
+    def _load_state(self, folder: Path, round: int | None = None) -> bool:
+        """Take in the state after this round, or else the latest. Returns whether there was one."""
+        for path in [*folder.glob(f"state-{round}.safetensors"), *_state_files(folder)]:
+            with suppress(SafetensorError):
+                saved = load(path.read_bytes())
+                for name, stack in self.trainers[0].state.items():
+                    stack.copy_(saved[name])
+                return True
+        return False
 
     def _tensors(self, arrays: Mapping[str, Any]) -> Tensors:
         return {name: self.client.as_tensor(array) for name, array in arrays.items()}
@@ -271,16 +276,6 @@ def _save_state(folder: Path, round: int, state: Tensors) -> None:
             scratch.write_bytes(save({name: value.cpu().contiguous() for name, value in state.items()}))
     for earlier in _state_files(folder)[_CHECKPOINTS:]:
         earlier.unlink()
-
-
-def _saved_state(folder: Path, round: int | None = None) -> Tensors:
-    """The state after this round, or else the latest. With none, the site goes on from a fresh state."""
-    for path in [*folder.glob(f"state-{round}.safetensors"), *_state_files(folder)]:
-        try:
-            return load(path.read_bytes())
-        except SafetensorError:
-            continue
-    return {}
 
 
 def _state_files(folder: Path) -> list[Path]:

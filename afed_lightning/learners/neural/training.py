@@ -15,6 +15,7 @@ from afed_lightning.federation.requests import Response
 from afed_lightning.federation.transport import combine
 from afed_lightning.learners.neural.client import Client, working_copy
 from afed_lightning.learners.neural.matmuls import fast_matmuls
+from afed_lightning.learners.neural.method import overrides
 from afed_lightning.learners.neural.networks import Tensors, part
 from afed_lightning.learners.neural.protocol import ClientUpdate, LocalRound
 from afed_lightning.learners.neural.requests import TRAIN
@@ -64,11 +65,16 @@ class SiteTrainer:
         self._shared = [name for name in self._trained if name not in personal]
         self._parameters = [name for name in self._shared if name in client.trainable]
         parameters = {name: self._trained[name] for name in self._parameters}
-        fresh = {name: client.as_tensor(value) for name, value in self.method.initial_state(parameters).items()}
+        # A plain 0 becomes a float, so that a later fraction is not cut off.
+        fresh = {
+            name: client.as_tensor(float(value) if isinstance(value, int) else value)
+            for name, value in self.method.initial_state(parameters).items()
+        }
         fresh |= self.method.remember(self._trained)
         self._visible = ["counts", "site", *fresh]
         fresh |= client.fresh_moments() | {f"{name}/personal": client.weights[name] for name in personal}
         if personal and self.method.config.train.patience:
+            # `/round` is the last round in which the site trained.
             fresh |= {f"{name}/best": client.weights[name] for name in personal} | {"/round": client.as_tensor(0)}
         copy = working_copy if stack else torch.clone
         #: What each site keeps between rounds, [sites, ...].
@@ -124,12 +130,8 @@ class SiteTrainer:
         index = client.as_tensor(slots)
         # Training works on a copy of the state, so a site that fails is left as it was.
         state = {name: _select(value, index) for name, value in (self.state | self._constants).items()}
-        start = {
-            name: state[f"{name}/personal"]
-            if name in self.personal
-            else round.weights[name].expand(len(sites), *like.shape)
-            for name, like in self._trained.items()
-        }
+        weights = round.weights | {name: state[f"{name}/personal"] for name in self.personal}
+        start = {name: weights[name].expand(len(sites), *like.shape) for name, like in self._trained.items()}
         client.load_sites(start, state, self._visible)
         if len(sites) == 1:
             _seed_torch(stream(seed, round.number, f"torch/{sites[0]}"), client.device)
@@ -145,7 +147,7 @@ class SiteTrainer:
                 reports |= client.train_phase(phase.objectives, batches, round.briefing, round.decay)
 
         update = ClientUpdate(change={name: client.stack[name] - start[name] for name in self._shared})
-        if method.overrides("client_update"):
+        if overrides(type(method), "client_update"):
             update = self._client_updates(sites, start, update.change, round)
         response = self._sums(update, reports, self._shares[slots], [round.factors.get(site, 1) for site in sites])
         self._keep(sites, index, update.state, round)
@@ -170,14 +172,12 @@ class SiteTrainer:
             updates.append(vars(self.method.client_update(local)))
         if unknown := updates[0]["state"].keys() - self._visible:
             raise KeyError(f"client_update returned the state {min(unknown)!r}, which initial_state did not begin")
-        return ClientUpdate(
-            **{
-                kind: {
-                    name: torch.stack([client.as_tensor(update[kind][name]) for update in updates]) for name in first
-                }
-                for kind, first in updates[0].items()
-            }
-        )
+
+        def stacked(kind: str) -> Tensors:
+            names = updates[0][kind]
+            return {name: torch.stack([client.as_tensor(update[kind][name]) for update in updates]) for name in names}
+
+        return ClientUpdate(stacked("change"), stacked("sums"), stacked("state"))
 
     def _evaluate(
         self, site: str, number: int, start: Tensors, state: Tensors, round: Round, trained: bool = False
