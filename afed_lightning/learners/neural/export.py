@@ -4,6 +4,7 @@ import io
 import warnings
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import onnx
 import torch
@@ -87,7 +88,8 @@ def _traced(module: nn.Module, example: dict[str, Tensor], outputs: list[str]) -
     traced = io.BytesIO()
     try:
         # Tracing passes over the branches that the networks take by a batch's size, which `torch.export` refuses.
-        with warnings.catch_warnings(action="ignore"):
+        # On a failure torch prints the whole graph, and has no setting against that.
+        with warnings.catch_warnings(action="ignore"), patch.object(torch._C, "_jit_onnx_log", create=True):
             torch.onnx.export(
                 module.eval(),
                 tuple(example.values()),

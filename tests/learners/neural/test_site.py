@@ -15,6 +15,8 @@ from afed_lightning.federation.wire import from_bytes, to_bytes
 from afed_lightning.jobs.runner import run_job
 from afed_lightning.methods import registry
 from afed_lightning.runs.resolve import resolve
+from tests.sites.consortium import succeed
+from tests.sites.rehearsal import Rehearsal
 from tests.training import SMALL, applicants, train
 
 ROWS = applicants((150, 90, 61))
@@ -75,6 +77,18 @@ def test_a_personal_part_is_in_no_message_and_is_the_simulations(tmp_path):
         assert all(np.array_equal(weight, simulated[name][position]) for name, weight in kept.items())
     with pytest.raises(InputError, match="never left their sites"):
         load(tmp_path / "run")
+
+
+def test_each_site_ends_a_job_with_a_whole_model_whose_head_is_its_own(tmp_path):
+    with Rehearsal(tmp_path) as offices:
+        keys = "--method.name=qffl", "--model.personal=label_head", "--train.patience=2", "--train.gradient_clip_val=1"
+        succeed(offices.fit(*keys), *offices.join_all())
+    shared = load_file(tmp_path / "run" / "model.safetensors")
+    north, south = (load_file(tmp_path / site / "joint" / "model.safetensors") for site in ("north", "south"))
+    assert {name for name in north if np.array_equal(north[name], south[name])} == set(shared) < set(north)
+    assert load(tmp_path / "north" / "joint").predict(offices.rows).score.notna().all()
+    log = (tmp_path / "north" / "joint" / "answers.jsonl").read_text().splitlines()
+    assert ["hand_over" in line for line in log if "label_head." in line] == [True]
 
 
 def test_a_site_refuses_what_the_job_would_never_send(tmp_path, monkeypatch):
