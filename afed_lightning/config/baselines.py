@@ -53,7 +53,7 @@ class _PlainStepsConfig(FedAvgConfig):
     """For the methods whose equations take the clients' steps to be plain SGD."""
 
     defaults: ClassVar = {
-        "table": {"train.optimizer": "sgd", "train.lr": 0.2, "train.local_steps": 10},
+        "table": {"train.optimizer": "sgd", "train.lr": 0.3, "train.local_steps": 10},
         "images": IMAGES | {"train.optimizer": "sgd", "train.lr": 0.05},
         "features": LOCAL_FEATURES | {"train.optimizer": "sgd", "train.lr": 0.05},
     }

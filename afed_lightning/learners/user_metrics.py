@@ -78,7 +78,7 @@ def request_metrics(
         return {}
     in_force = asdict(replace(decision, front=[decision.point] if decision.front else []))
     by_process = transport.request(METRIC_STATES, {"split": split, "decision": in_force})["states"].values()
-    values = {}
+    values: dict[str, float | None] = {}
     for name, original in metrics.items():
         metric = _fresh(original)
         for state in metric.metric_state:

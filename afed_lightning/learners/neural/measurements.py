@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from annotated_types import Interval
@@ -61,8 +61,11 @@ def measurement(
         name = function.__name__ if shipped else f"own_{function.__name__}"
         # A user's annotations were not written as a schema, so they are not held to be one.
         request = partial(declare, when=when, via="measure", takes=partial(function, None, None) if shipped else None)
-        summed = {key: field if field.shape is None else _by_cell(field) for key, field in fields.items()}
-        per_site = by_site and request(f"{name}_by_site", **{k: replace(f, seen=by_site) for k, f in summed.items()})
+        summed: dict[str, Any] = {
+            key: field if field.shape is None else _by_cell(field) for key, field in fields.items()
+        }
+        by_name: dict[str, Any] = {key: replace(field, seen=by_site) for key, field in summed.items()}
+        per_site = request(f"{name}_by_site", **by_name) if by_site else None
         declared = Measurement(function, request(name, **summed), per_site, whole)
         MEASUREMENTS.update({request.name: declared for request in declared.requests})
         return declared

@@ -79,9 +79,9 @@ class Scorer:
             for name, result in function(self.client.nets, scored).items():
                 if isinstance(result, Bins):
                     values = torch.ones_like(scored.y) if result.weight is None else result.weight
-                    index, each = cells[piece] * result.size + result.bin, (result.size,)
+                    index, each = cells[piece] * result.size + result.bin, [result.size]
                 else:
-                    values, index, each = result, cells[piece], tuple(result.shape[1:])
+                    values, index, each = result, cells[piece], list(result.shape[1:])
                 if values.is_floating_point():
                     fractions.add(name)
                     values = (values.double() / UNIT).round()

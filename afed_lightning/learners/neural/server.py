@@ -300,7 +300,8 @@ class NeuralServer(Server):
 
     def _in_site_order(self, blocks: dict[str, Any]) -> Tensors:
         """Join blocks of `sites` and their `stacks`. Each name gets a row for each of the sites that have it."""
-        stacks, positions = defaultdict(list), defaultdict(list)
+        stacks: dict[str, list[np.ndarray]] = defaultdict(list)
+        positions: dict[str, list[int]] = defaultdict(list)
         for block in blocks.values():
             places = [self._positions.get(site, -1) for site in block["sites"]]
             for name, stack in block["stacks"].items():
