@@ -154,7 +154,7 @@ class _Run(Callback):
         if not run.config.resume:
             run.request_snapshot()
 
-    def on_round_end(self, run: Run, record: dict[str, object]) -> None:
+    def on_round_end(self, run: Run, record: dict[str, float | None]) -> None:
         """The history names those who missed a round. The summary's `missing` is for what follows the rounds."""
         self.sites.forget_missing()
 

@@ -1,1 +1,1 @@
-"""What protects an answer on its way out of a site: noise, its accounting, and secure sums."""
+"""What protects a response on its way out of a site: noise, its accounting, and secure sums."""

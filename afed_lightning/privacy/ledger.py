@@ -105,8 +105,8 @@ class Ledger:
             self._check(book, spent)
             if self._key not in self._took_part:
                 self._add_rows(self._key)
-            terms = {"job": self._job, "epsilon": budget.epsilon, "delta": budget.delta, "unit": budget.unit}
-            book["jobs"][self._key] = terms | {"share": spent, "files": entry["files"]}
+            spending = {"job": self._job, "epsilon": budget.epsilon, "delta": budget.delta, "unit": budget.unit}
+            book["jobs"][self._key] = spending | {"share": spent, "files": entry["files"]}
 
     def _check(self, book: Book, share: float) -> None:
         for limit in self.limits:
@@ -134,7 +134,7 @@ class Ledger:
                 # Unknown rows may be anyone's. But an entry of format 2 would have adopted these if they were its own.
                 matches = np.array([stored is not None or not entry["files"]])
             else:
-                matches = np.isin(self._rows, stored).any(axis=1)
+                matches = np.asarray(np.isin(self._rows, stored).any(axis=1))
                 for people in self._rows.T[2:]:
                     matches = np.isin(people, people[matches])
             self._took_part[key] = matches
@@ -189,8 +189,8 @@ def fingerprints(tables: Iterable[Table], units: Sequence[str]) -> np.ndarray:
         cells = {key: _hashed_cells(table[key]) for key in table.cells}
         by_name, by_position = np.zeros((2, len(table)), np.uint64)
         for position, (key, hashes) in enumerate(cells.items()):
-            by_name += _mixed(hashes ^ _hash(key)) * (hashes != 0)
-            by_position += _mixed(hashes ^ np.uint64(position)) * (hashes != 0)
+            by_name += np.where(hashes, _mixed(hashes ^ _hash(key)), 0)
+            by_position += np.where(hashes, _mixed(hashes ^ np.uint64(position)), 0)
         ids = [cells.get(name_key(unit), 0 * by_name) for unit in units]
         parts.append(np.stack([by_name, by_position, *(np.where(hashes, hashes, by_name) for hashes in ids)], axis=1))
     return np.concatenate(parts)

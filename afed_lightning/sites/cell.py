@@ -4,6 +4,8 @@ By default a cell relays between peers, believes their headers, decodes objects,
 sends. `is_plain` turns all of that off.
 """
 
+# ruff: noqa: E402
+
 import ipaddress
 import json
 import logging
@@ -12,11 +14,13 @@ import re
 import secrets
 import socket
 import ssl
+import sys
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -30,9 +34,29 @@ from afed_lightning.sites.roster import Roster, identity, pem
 # gRPC reads this as it loads. Otherwise it prints a line for each failed handshake.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
+
+def _import_lazily(name: str) -> None:
+    """Make a package's modules importable, but run its `__init__` only if one of that file's names is used."""
+    if name in sys.modules or not (spec := find_spec(name)) or not (loader := spec.loader):
+        return
+    package = sys.modules[name] = module_from_spec(spec)
+
+    def load(attribute: str) -> object:
+        del package.__getattr__
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    package.__getattr__ = load  # type: ignore[method-assign, assignment]
+
+
+# FLARE's own imports its whole runtime, which takes a tenth of a scorecard's job.
+_import_lazily("nvflare")
+
+from nvflare.fuel.f3 import communicator
 from nvflare.fuel.f3.cellnet.core_cell import CoreCell
 from nvflare.fuel.f3.cellnet.defs import Encoding, MessageHeaderKey, MessagePropKey, MessageType
 from nvflare.fuel.f3.comm_config import CommConfigurator
+from nvflare.fuel.f3.drivers.grpc_driver import GrpcDriver
 from nvflare.fuel.f3.message import Message
 from nvflare.fuel.f3.sfm import conn_manager
 from nvflare.fuel.f3.stats_pool import StatsPoolManager
@@ -41,7 +65,7 @@ from nvflare.fuel.utils.config_service import ConfigService
 MAX_MESSAGE_BYTES = 512 * 2**20
 CHANNEL = TOPIC = "afed"
 # Seconds between a waiting site's calls. FLARE would back off to 10, which can be more than serve.timeout.
-conn_manager.MAX_WAIT = 2
+conn_manager.INIT_WAIT, conn_manager.MAX_WAIT = 0.1, 1
 
 _GRPC_OPTIONS = {
     "grpc.max_send_message_length": -1,
@@ -141,7 +165,7 @@ def open_cell(
     address: str, roster: Roster, certificate: x509.Certificate, key: Path, receive: Receive
 ) -> Iterator[Send]:
     """The coordinator listens at the address. A site dials it and opens no port."""
-    listens = roster.site_of(certificate.public_key()) is None
+    listens = certificate not in roster.sites.values()
     role = "server" if listens else "client"
     name = COORDINATOR if listens else f"{identity(certificate.public_key())}_{secrets.token_hex(8)}"
     logging.getLogger("nvflare").setLevel(logging.CRITICAL)
@@ -151,10 +175,14 @@ def open_cell(
         (folder / "certificate.pem").write_text(pem(certificate))
         # Each connection holds one worker.
         grpc = {"max_workers": 2 * len(roster.sites) + 16, "options": list(_GRPC_OPTIONS.items())}
-        (folder / "comm_config.json").write_text(json.dumps({"allow_adhoc_conns": False, "grpc": grpc}))
+        settings = {"allow_adhoc_conns": False, "use_aio_grpc": False, "grpc": grpc}
+        (folder / "comm_config.json").write_text(json.dumps(settings))
         ConfigService.reset()
         ConfigService.initialize({}, [scratch])
         CommConfigurator.reset()
+        # Otherwise FLARE would load a driver for every protocol that it knows.
+        communicator.driver_mgr.register(GrpcDriver)
+        communicator.driver_loaded = True
         files = {
             "ca_cert": folder / "authority.pem",
             f"{role}_cert": folder / "certificate.pem",

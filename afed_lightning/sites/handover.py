@@ -31,7 +31,7 @@ _JOINT = (
     *("format", "method", "fairness", "seed", "rounds", "seconds", "label", "sensitive", "classes", "groups"),
     *("collapsed", "budget", "limits", "privacy", "missing", "without", "exchanges", "versions"),
 )
-_PER_SITE = {"by_site": [], "worst_site_accuracy": None, "site_accuracy_spread": None}
+_PER_SITE: dict[str, Any] = {"by_site": [], "worst_site_accuracy": None, "site_accuracy_spread": None}
 
 
 def hand_over(transport: Transport, folder: RunFolder) -> None:

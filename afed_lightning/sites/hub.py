@@ -188,7 +188,8 @@ class Hub:
         elif message["step"] == "leave":
             reason = checked(message, reason=str, declined=bool)["reason"][:_REASON_LENGTH].rstrip(".")
             del self.sessions[site]
-            self._declined |= {site} if message["declined"] else set()
+            if message["declined"]:
+                self._declined.add(site)
             self._leave_out(site, f"left, saying: {reason}")
         elif checked(message, id=str)["id"] == session.awaited:
             session.reply = message
@@ -198,7 +199,8 @@ class Hub:
     def _greet(self, site: str, peer: str, hello: dict[str, Any]) -> None:
         session = self.sessions.get(site)
         if reason := self._mismatch(hello):
-            self.reasons |= {} if session else {site: f"was refused. {reason.rstrip('.')}"}
+            if not session:
+                self.reasons[site] = f"was refused. {reason.rstrip('.')}"
             self._refuse(peer, site, reason)
             return
         if session and session.peer != peer:

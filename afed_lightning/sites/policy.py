@@ -26,16 +26,16 @@ class Policy(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
     #: The least `serve.min_sites` and `data.min_count` of a job.
-    min_sites: int | None = Field(None, ge=1)
-    min_count: int | None = Field(None, ge=1)
+    min_sites: int | None = Field(default=None, ge=1)
+    min_count: int | None = Field(default=None, ge=1)
     #: The fewest rows with which this site takes part.
-    min_rows: int | None = Field(None, ge=1)
+    min_rows: int | None = Field(default=None, ge=1)
     #: The methods by which a job may train.
     methods: _Names | None = None
     #: Columns that are always kept out.
     never: _Names = []
     #: The most that a row may spend over all jobs. Jobs without differential privacy are then refused.
-    epsilon: float | None = Field(None, ge=0.01, le=100)
+    epsilon: float | None = Field(default=None, ge=0.01, le=100)
     #: Whether every sum of a job must hold every site on the roster. The other sites enforce it too.
     same_sites: bool = False
     #: The roster's.

@@ -120,10 +120,11 @@ class PolicyFilter:
 
     def _digest(self, request: Request, arguments: Arguments, admitted: Admitted) -> str:
         """Two requests with one digest have one response, so their sums over different sites could be subtracted."""
-        job, run = self.consent.job, [self.handler.run] * bool(self.handler.run)
+        job = self.consent.job
         if job.private:
             # The release log replays the same noise for exactly these arguments, whatever was broadcast.
             content = to_bytes({"name": request.name, "arguments": dict(arguments)})
+            run = [self.handler.run] if self.handler.run else []
             return _hash([job.id, None, run, hashlib.sha256(content).hexdigest()])
         # Broadcasts hold the weights that a request is about. Consent to a new roster frees a run that lost a site.
         state = {name: hashes[0] for name, hashes in self._broadcasts.items() if not self.consent.request(name).setup}
@@ -170,7 +171,7 @@ class PolicyFilter:
         request = self.consent.request(message["name"])
         with _refusing(request):
             if broadcast == bool(request.fields):
-                raise BadRequest(f"It is {'not ' * broadcast}a broadcast.")
+                raise BadRequest("It is not a broadcast." if broadcast else "It is a broadcast.")
             return request, message["arguments"], self.handler.admit(request, message["arguments"])
 
     def _sum_key(self, site: str, signed: SignedKey) -> bytes:

@@ -93,7 +93,10 @@ def _append(path: Path, line: str) -> None:
         with suppress(OSError):
             path.chmod(0o600)
         file.seek(max(file.tell() - 1, 0))
-        file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + line.encode() + b"\n")
+        if file.read(1) not in (b"", b"\n"):
+            # A crash has cut the last line short.
+            file.write(b"\n")
+        file.write(f"{line}\n".encode())
         file.flush()
         os.fsync(file.fileno())
 

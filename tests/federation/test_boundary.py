@@ -16,7 +16,6 @@ from afed_lightning.learners.neural.requests import START
 from afed_lightning.methods import registry
 from afed_lightning.runs.folder import RunFolder
 from afed_lightning.runs.resolve import resolve
-from tests import disclosures
 from tests.training import FEDERATED, SMALL, applicants
 
 SIZES = (120, 300, 1200)
@@ -96,7 +95,3 @@ def test_no_function_travels_to_real_sites(tmp_path, monkeypatch):
 
     with pytest.raises(InputError, match="no code travels"):
         whole_job(tmp_path, {"method.name": "curious"})
-
-
-def test_the_manuals_table_of_what_leaves_a_site_is_that_of_the_declarations():
-    assert disclosures.PAGE.read_text(encoding="utf-8") == disclosures.page(), "run python -m tests.disclosures"

@@ -1,7 +1,5 @@
 """What the fork server imports once for all the processes of these tests. None of it imports torch."""
 
-import nvflare.fuel.f3.drivers.aio_http_driver  # noqa: F401
-
 import afed_lightning.cli.fit
 import afed_lightning.cli.results
 import afed_lightning.jobs.coordinator

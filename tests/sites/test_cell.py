@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey as Header
 from nvflare.fuel.f3.cellnet.defs import MessagePropKey as Prop
@@ -44,3 +47,12 @@ def test_a_cell_takes_only_plain_bytes_from_its_authenticated_peer(message):
 def test_an_address_is_a_host_and_a_port_and_nothing_else(address):
     with pytest.raises(InputError, match="HOST:PORT"):
         split_address(address, "serve.address")
+
+
+def test_flares_runtime_is_imported_only_for_whoever_uses_it():
+    code = (
+        "import sys, afed_lightning.sites.cell\n"
+        "assert 'nvflare.job_config' not in sys.modules\n"
+        "from nvflare import FedJob"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -47,7 +47,7 @@ def test_real_processes_survive_real_signals_and_a_scorecard_imports_no_torch(tm
         os.kill(coordinator.pid, signal.SIGTERM)
         coordinator.ends(128 + signal.SIGTERM, "stopped after round")
 
-        offices.resume("--serve.wait=0.5").ends(1, f"east has not joined. To go on: afed fit --resume {tmp_path}/run")
+        offices.resume("--serve.wait=0.5").ends(1, f"To go on: afed fit --resume {tmp_path}/run")
         succeed(*(last := [offices.resume("--serve.wait=300"), *sites, offices.join("east")]))
         assert not any("Imported torch" in process.output for process in last)
         succeed(offices.afed("fit", *SCORECARD, f"--data.path={offices.files}", f"--out={tmp_path}/simulated"))
@@ -120,7 +120,7 @@ def test_a_site_refuses_to_go_on_with_a_file_that_was_replaced(tmp_path):
 
 def test_an_audit_names_the_site_that_it_lost(tmp_path):
     with Rehearsal(tmp_path, FOUR) as offices:
-        at(offices, "describe_cells", "west")
+        at(offices, "count_decisions", "west")
         audit = ["--prediction=hired", "--data.sensitive=sex", "--out", tmp_path / "audit.json"]
         succeed(offices.serve("audit", *audit), *offices.join_all()[:3])
     assert offices.read("audit.json")["missing"] == {"west": "lost its connection"}

@@ -75,7 +75,7 @@ def test_the_coordinator_has_no_metric_of_a_site_that_does_not_share(trained, tm
 
 def test_a_site_is_shown_the_job_its_columns_and_what_will_leave(trained):
     shown = trained.outputs["east"].output
-    for line in ("by budget, in 6 rounds", "method.budget: 0.05", "Label: hired", "Inputs: skill, height\n"):
+    for line in ("by budget, in up to 6 rounds", "method.budget: 0.05", "Label: hired", "Inputs: skill, height\n"):
         assert line in shown
     assert "Kept out by this site (--data.drop): degree" in shown
     assert "only inside a secure sum over at least 3 sites" in shown

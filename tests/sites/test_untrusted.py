@@ -2,11 +2,12 @@
 
 import json
 import secrets
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
+from afed_lightning.data.columns.groups import Attribute, Grouping
 from afed_lightning.federation.wire import BadMessage, to_bytes
 from afed_lightning.jobs.tasks.fit import Fit
 from afed_lightning.privacy import secure_sum
@@ -129,6 +130,7 @@ def test_the_rule_same_sites_cannot_be_kept_from_the_others_nor_dodged_by_a_late
 
 
 START = packed("start_survey", copies={})
+BY_DEGREE = asdict(Grouping([Attribute("degree", ["none", "some"])], [[0], [1]]))
 
 
 @pytest.mark.parametrize(
@@ -137,12 +139,22 @@ START = packed("start_survey", copies={})
         ([packed("start_survey", copies={"north": ["data.path"]})], packed("count_rows"), "for a simulation"),
         ([START], packed("describe_cells", columns=["Height"], training=False), "does not use the column 'Height'"),
         ([START], packed("describe_cells", columns=["skill"], training=False, ignored=1), "argument ignored"),
+        ([START], packed("count_groups", grouping=BY_DEGREE), "did not name the column 'degree' under Groups"),
         ([START], packed("count_units"), "not part of the job"),
         ([START], packed("sample_rows", share=1.0), "not part of the job"),
         ([START, packed("count_rows")], packed("count_rows"), "not a broadcast"),
         ([], packed("newton_sums", points=np.zeros((3, 1))), "have not come"),
     ],
-    ids=["copies", "a column kept out", "an ignored key", "hashed ids", "rows", "out of place", "too early"],
+    ids=[
+        "copies",
+        "a column kept out",
+        "an ignored key",
+        "other groups",
+        "hashed ids",
+        "rows",
+        "out of place",
+        "too early",
+    ],
 )
 def test_a_site_refuses_what_goes_beyond_the_job_and_sends_nothing(coordinator, told, content, message):
     coordinator.seat_with_rows("north", drop=["height"])

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge
 
@@ -23,9 +23,8 @@ from afed_lightning.jobs.callbacks import reading_progress
 from afed_lightning.jobs.runtime import launch
 from afed_lightning.jobs.tasks.task import Task
 from afed_lightning.methods import registry
+from afed_lightning.runs import folder as run_folder
 from afed_lightning.runs.counting import by_use
-from afed_lightning.runs.folder import SUMMARY
-from afed_lightning.runs.folder import VALIDATION as VALIDATION_FILE
 from afed_lightning.sites.handover import FOLD, HAND_OVER, VALIDATION, Handover
 from afed_lightning.sites.job import Job, Refusal
 from afed_lightning.sites.transport import START_AGAIN, say
@@ -39,7 +38,9 @@ class Fit(Task):
             learner.check_at_real_sites()
         except InputError as error:
             raise Refusal(str(error)) from None
-        self.purpose = f"Train one model by {config.method.name}, in {self._rounds}. This site gets it."
+        self.purpose = (
+            f"Train one model by {config.method.name}, in up to {config.train.rounds} rounds. This site gets it."
+        )
         self._schema_requests = _schema_requests(config)
         self.requests = (START_AGAIN, *self._schema_requests, *learner.requests(), HAND_OVER)
         self._runtime: Any = launch(lambda runtime: runtime, learner)
@@ -65,10 +66,6 @@ class Fit(Task):
         # The sites' column is compared with the inputs, to find a copy of it.
         compared = {name_key(config.data.site or "")}
         self._kept_out = {key for key in names if not Task.uses_column(self, key)} - compared
-
-    @property
-    def _rounds(self) -> str:
-        return f"{'at most ' * (self.config.method.learner == 'additive')}{self.config.train.rounds} rounds"
 
     def tables(self) -> list[Table]:
         return [self._files.raw.table]
@@ -111,7 +108,7 @@ class Fit(Task):
             from afed_lightning.jobs import alone
 
             self._summary["alone"] = alone.compare(self.config, self._files.dataset, self.site, self._predictor)
-            write_json(self.folder / SUMMARY, self._summary)
+            write_json(self.folder / run_folder.SUMMARY, self._summary)
             say(self._summary["alone"]["message"])
 
     def _set_up(self, config: Config, state: Path) -> None:
@@ -125,14 +122,14 @@ class Fit(Task):
 class Validate(Fit):
     """A fit for each fold, under one consent. The site gets the evaluation of all folds, and no model."""
 
-    extras = {"folds": Annotated[int, Ge(2)]}  # noqa: RUF012
+    extras: ClassVar = {"folds": Annotated[int, Ge(2)]}
 
     def __init__(self, job: Job, site: str, config: Config, folder: Path) -> None:
         super().__init__(job, site, config, folder)
         self.runs = job.settings["folds"]
         self.purpose = (
-            f"Cross-validate {self.config.method.name} in {self.runs} folds, each in {self._rounds}. This site gets "
-            "the evaluation, and no model."
+            f"Cross-validate {self.config.method.name} in {self.runs} folds. This site gets the evaluation, and no "
+            "model."
         )
         self.requests = (FOLD, *(request for request in self.requests if request is not HAND_OVER), VALIDATION)
 
@@ -156,7 +153,7 @@ class Validate(Fit):
     def finish(self) -> None:
         if not hasattr(self, "results"):
             raise TrainingError("The coordinator ended the job without sending the evaluation.")
-        write_json(self.folder / VALIDATION_FILE, self.results["all sites"])
+        write_json(self.folder / run_folder.VALIDATION, self.results["all sites"])
 
     def conclude(self) -> None:
         """There is no joint model to compare with."""

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
 from afed_lightning.config import Config
 from afed_lightning.data.apply import read_tables
@@ -51,16 +52,17 @@ class Measuring(Task):
 
 
 class Audit(Measuring):
-    extras = {"prediction": str, "score": str | None, "selected": str | list[str] | None}  # noqa: RUF012
+    extras: ClassVar = {"prediction": str, "score": str | None, "selected": str | list[str] | None}
     purpose = "Measure the gaps of predictions that are already in the sites' files."
 
     def _new_part(self) -> CountingSite:
-        data, audited = self.config.data, Audited(*map(self.job.settings.get, self.extras))
+        data, settings = self.config.data, self.job.settings
+        audited = Audited(settings["prediction"], settings.get("score"), settings.get("selected"))
         return AuditSite(str(data.path), data, audited, self.site, self.config.privacy)
 
 
 class Evaluate(Measuring):
-    extras = {"columns": dict[str, list[str]], "against": str | None}  # noqa: RUF012
+    extras: ClassVar = {"columns": dict[str, list[str]], "against": str | None}
     purpose = "Measure a model that the coordinator sends: its accuracy, its gaps, and the drift of its inputs."
 
     def __init__(self, job: Job, site: str, config: Config, folder: Path) -> None:
@@ -75,7 +77,7 @@ class Evaluate(Measuring):
             Backbone.find(self.config.model.backbone)
 
     def _new_part(self) -> CountingSite:
-        config, (columns, against) = self.config, map(self.job.settings.get, self.extras)
+        config, columns, against = self.config, self.job.settings["columns"], self.job.settings.get("against")
         return EvaluationSite(
             str(config.data.path), config.data, self.site, config.model.backbone, config.privacy, against, columns
         )

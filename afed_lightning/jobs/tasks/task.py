@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from afed_lightning.config import Config
 from afed_lightning.data.spelling import name_key
@@ -27,7 +27,7 @@ class Task(ABC):
     """
 
     #: The job's settings that are no config keys, with their types.
-    extras: dict[str, Any] = {}  # noqa: RUF012
+    extras: ClassVar[dict[str, Any]] = {}
     #: How many runs it makes over the same rows, and the name of the current one if there are several.
     runs, run = 1, ""
     #: What the job is for, as a sentence.
@@ -78,11 +78,10 @@ class Task(ABC):
             admitted = self.dispatcher.admit(request.name, arguments, self.uses_column)
         except AttributeError as error:
             raise BadRequest("The broadcasts that it rests on have not come.") from error
-        described = arguments.get("schema") or {"outcome": arguments.get("label"), **arguments}
-        if label := described.get("outcome"):
-            self.require_shown([label["column"]], "Label")
-        if grouping := described.get("grouping"):
-            self.require_shown((attribute["column"] for attribute in grouping["attributes"]), "Groups")
+        if label := arguments.get("label"):
+            self._require_shown([label["column"]], "Label")
+        if grouping := arguments.get("grouping"):
+            self._require_shown((attribute["column"] for attribute in grouping["attributes"]), "Groups")
         return admitted
 
     def handle(self, name: str, arguments: Arguments) -> Response:
@@ -97,7 +96,7 @@ class Task(ABC):
     def uses_column(self, column: str) -> bool:
         return any(name_key(column) in map(name_key, columns) for columns in self.columns.values())
 
-    def require_shown(self, columns: Iterable[str], use: str) -> None:
+    def _require_shown(self, columns: Iterable[str], use: str) -> None:
         """Raise `BadRequest` unless the site was shown each of these columns for this use."""
         shown = set(map(name_key, self.columns.get(use, [])))
         for column in columns:
