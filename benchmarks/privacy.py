@@ -3,7 +3,7 @@
     python benchmarks/privacy.py PATH/TO/acs_income_2018.csv
 
 It writes docs/results/privacy.csv and privacy.png. Runs that privacy/runs.csv there already has are skipped, so delete
-it to start again. No seed fixes the noise, so the figures differ a little each time.
+it to start again. No seed fixes the noise, so the metrics differ a little each time.
 """
 
 import itertools
@@ -34,15 +34,15 @@ def measure(data: str, epsilon: float, seed: int, acs: str) -> dict[str, float |
         start = time.process_time()
         test = afed.fit(data, keys | {"out": out}, progress=False).summary["test"]
         seconds = time.process_time() - start
-    figures = {"accuracy": test["accuracy"], "dp_gap": test["dp_gap"], "cpu_seconds": seconds}
-    return {"data": data, "epsilon": epsilon, "seed": seed} | {name: round(x, 4) for name, x in figures.items()}
+    metrics = {"accuracy": test["accuracy"], "dp_gap": test["dp_gap"], "cpu_seconds": seconds}
+    return {"data": data, "epsilon": epsilon, "seed": seed} | {name: round(x, 4) for name, x in metrics.items()}
 
 
 def draw(runs: pd.DataFrame) -> None:
     figure, axes = plt.subplots(2, 2, figsize=(8, 5), sharex=True, layout="constrained")
     for (top, bottom), (data, name) in zip(axes.T, NAMES.items(), strict=True):
-        own = runs[runs["data"] == data].assign(accuracy=lambda runs: 100 * runs["accuracy"])
-        private, exact = own[own["epsilon"] < math.inf], own[own["epsilon"] == math.inf]
+        subset = runs[runs["data"] == data].assign(accuracy=lambda runs: 100 * runs["accuracy"])
+        private, exact = subset[subset["epsilon"] < math.inf], subset[subset["epsilon"] == math.inf]
         for axis, column in ((top, "accuracy"), (bottom, "dp_gap")):
             axis.plot(private.groupby("epsilon")[column].mean(), color="#0072b2", label="Private, mean")
             axis.scatter(private["epsilon"], private[column], s=10, color="#0072b2", alpha=0.4, label="Each seed")
@@ -58,9 +58,9 @@ def draw(runs: pd.DataFrame) -> None:
 
 
 def table(runs: pd.DataFrame) -> pd.DataFrame:
-    def cell(own: pd.DataFrame) -> str:
-        accuracy, gap = 100 * own["accuracy"], own["dp_gap"]
-        if len(own) == 1:
+    def cell(subset: pd.DataFrame) -> str:
+        accuracy, gap = 100 * subset["accuracy"], subset["dp_gap"]
+        if len(subset) == 1:
             return f"{accuracy.mean():.1f} / {gap.mean():.3f}"
         return f"{accuracy.mean():.1f} ±{accuracy.std():.1f} / {gap.mean():.3f} ±{gap.std():.3f}"
 

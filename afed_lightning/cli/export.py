@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, cast
 
 from afed_lightning.cli.applying import model_parser, open_model
 from afed_lightning.cli.outputs import console_beside, output_path
@@ -21,6 +22,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="The file to write: .onnx, or for a scorecard also .csv or .sql."
     )
+    parser.add_argument("--keep", nargs="+", default=[], metavar="COLUMN", help="Columns that the SQL passes through.")
     options = parser.parse_args(argv)
     # Any other name gets ONNX, as it did when that was the only form.
     suffix = Path(options.out).suffix.lower()
@@ -29,9 +31,14 @@ def main(argv: list[str]) -> None:
         raise InputError("Exporting to ONNX needs the extra `export`: pip install 'afed-lightning[export]'")
     out, model = output_path(options.out, runs=[options.run], kind=suffix), open_model(options)
     predictor = model.predictor.within(options.budget)
+    from afed_lightning.learners.additive.export import to_sql
+
     if suffix != ".onnx" and not predictor.points():
         raise InputError(f"Only a scorecard can be written as {suffix}. Name a .onnx file, or train with scorecard.")
-    content, console = predictor.export(suffix), console_beside(out)
+    if options.keep and suffix != ".sql":
+        raise InputError("--keep is for a .sql file, whose rows have no order. Leave it out.")
+    content = to_sql(cast(Any, predictor), options.keep) if options.keep else predictor.export(suffix)
+    console = console_beside(out)
     with replacing(out) as scratch:
         scratch.write_bytes(content)
 

@@ -74,6 +74,6 @@ def changed_keys(config: Config) -> list[str]:
 
 def check_keys(config: Config) -> None:
     """Refuse a scorecard's keys under any other method, which would ignore them."""
-    for key in () if isinstance(config.method, ScorecardConfig) else changed_keys(config):
-        if key in SCORECARD_KEYS:
-            raise InputError(f"{config.method.name} does not take {key}. Set method.name to scorecard, which does.")
+    given = [key for key in changed_keys(config) if key in SCORECARD_KEYS]
+    if given and not isinstance(config.method, ScorecardConfig):
+        raise InputError(f"{config.method.name} does not take {given[0]}. Set method.name to scorecard, which does.")

@@ -7,6 +7,7 @@ from typing import Any
 from afed_lightning.config import Config, ModelConfig
 from afed_lightning.config.layers import to_dict, to_layer
 from afed_lightning.config.privacy import DELTA
+from afed_lightning.config.scorecard import changed_keys
 from afed_lightning.data.dataset import DataProfile
 from afed_lightning.errors import InputError
 
@@ -27,6 +28,7 @@ _SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
     "model.hidden": (([],), "the private model is additive, with no hidden layers"),
     "model.pairs": ((0, ModelConfig.pairs), "a private scorecard has no pairs"),
     "model.base": ((None,), "an existing model's scores have no bound"),
+    "model.personal": (([],), "the private model is additive, with no parts to keep at a site"),
     "train.participation": ((1,), _EVERY_SITE),
     "train.dropout": ((0,), _EVERY_SITE),
     "fabric.devices": ((1,), _ONE_PROCESS),
@@ -36,7 +38,8 @@ _SETTINGS: dict[str, tuple[tuple[Any, ...], str]] = {
 #: Settings for training networks, which a private run does not do.
 _IDLE = (
     *(f"train.{key}" for key in ("local_epochs", "batch_size", "optimizer", "lr", "schedule", "sparsity")),
-    *("server.optimizer", "server.lr", "server.weight_decay", "method.folds"),
+    *(f"train.{key}" for key in ("weight_decay", "gradient_clip_val", "patience")),
+    *(f"server.{key}" for key in ("optimizer", "lr", "weight_decay")),
 )
 
 
@@ -87,5 +90,5 @@ def check_sizes(config: Config, profile: DataProfile) -> None:
 
 def idle_keys(config: Config) -> list[str]:
     """Those that were set, and have no effect under privacy."""
-    keys, plain = to_layer(to_dict(config)), to_layer(to_dict(Config())) | {"method.folds": 1}
-    return [key for key in _IDLE if keys.get(key, plain[key]) != plain[key]]
+    folded = ["method.folds"] if getattr(config.method, "folds", 1) != 1 else []
+    return [key for key in changed_keys(config) if key in _IDLE] + folded

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from afed_lightning.data.columns.encoding import Categorical, Input, Numeric
@@ -38,15 +38,21 @@ def to_csv(predictor: "ScorecardPredictor") -> bytes:
     return text.getvalue().encode()
 
 
-def to_sql(predictor: "ScorecardPredictor") -> bytes:
-    """One `SELECT` over `input`, for SQLite and PostgreSQL. From the inside out: read the cells, bin them, add up."""
+def to_sql(predictor: "ScorecardPredictor", keep: Sequence[str] = ()) -> bytes:
+    """One `SELECT` over `input`, for SQLite and PostgreSQL. From the inside out: read the cells, bin them, add up.
+
+    SQL's rows have no order, so the columns in `keep`, such as an id, are passed through to tell them apart.
+    """
     schema, layout = predictor.schema, predictor.scorecard.layout
+    if clash := {name.lower() for name in keep} & {"score", "margin", "prediction"}:
+        raise InputError(f"The column {min(clash)!r} cannot be kept: the output has one of that name.")
     if schema.pictures:
         raise InputError("SQL cannot run a backbone over images. Export this scorecard as .onnx, or as .csv.")
     cells = {f"x{i}": _read(column) for i, column in enumerate(schema.inputs)}
-    carried = {"base": "base"} if schema.base else {}
-    base = {"base": f"COALESCE({_read(schema.base)}, {schema.base.fill!r})"} if schema.base else {}
-    query = _select(cells | base, "input")
+    extras = {f"kept{i}": f"input.{_name(name)}" for i, name in enumerate(keep)}
+    if schema.base:
+        extras["base"] = f"COALESCE({_read(schema.base)}, {schema.base.fill!r})"
+    query, carried = _select(cells | extras, "input"), {name: name for name in extras}
     folds = {f"x{i}": _folds(column) for i, column in enumerate(schema.inputs)}
     for start in range(0, max(map(len, folds.values()), default=0), _NESTED_CALLS):
         folded = {name: _replaced(name, pairs[start : start + _NESTED_CALLS]) for name, pairs in folds.items()}
@@ -70,13 +76,14 @@ def to_sql(predictor: "ScorecardPredictor") -> bytes:
             cases = (f"WHEN {i} THEN {value!r}" for i, value in enumerate(points[span][term.bins].tolist()))
             terms.append(f"CASE {bin} {' '.join(cases)} END")
         sums[name] = "CAST({} AS DOUBLE PRECISION)".format("\n    + ".join(terms))
-    outputs = {
+    outputs = {_name(name): f"kept{i}" for i, name in enumerate(keep)} | {
         # PostgreSQL refuses an exponential that overflows or underflows.
         "score": "CASE WHEN logit < -700 THEN 0 WHEN logit > 700 THEN 1 ELSE 1 / (1 + EXP(-logit)) END",
         "margin": "margin",
         "prediction": "CASE WHEN margin > 0 THEN 1 ELSE 0 END",
     }
-    return (_select(outputs, _select(sums, query)).replace("SELECT", f"SELECT {_SQL_NOTE}", 1) + "\n").encode()
+    query = _select(outputs, _select(sums | carried, query)).removeprefix("SELECT")
+    return f"SELECT {_SQL_NOTE}{query}\n".encode()
 
 
 def to_onnx(predictor: "ScorecardPredictor") -> bytes:
@@ -115,6 +122,10 @@ def _select(columns: dict[str, str], source: str) -> str:
     return f"SELECT\n{listed}\nFROM {source if source == 'input' else f'({source} {_FENCE}) AS step'}"
 
 
+def _name(column: str) -> str:
+    return '"{}"'.format(column.replace('"', '""'))
+
+
 def _text(value: str) -> str:
     return "'{}'".format(value.replace("'", "''").replace("\0", ""))
 
@@ -122,7 +133,7 @@ def _text(value: str) -> str:
 def _read(column: Input) -> str:
     """A cell as a number or NULL, as a date in text or NULL, or as the start of its category's key."""
     # The table's name keeps SQLite from taking a column that is not there for a string.
-    cell = 'input."{}"'.format(column.name.replace('"', '""'))
+    cell = f"input.{_name(column.name)}"
     text = f"LOWER(TRIM(CAST({cell} AS TEXT)))"
     if isinstance(column, Categorical):
         return f"COALESCE(RTRIM({text}, '.'), '')"
@@ -159,7 +170,7 @@ def _part(cell: str, column: Input, parts: list[int]) -> str:
         *bins, (_, _, last) = intervals(column, parts)
         cases = [f"WHEN {cell} < {shown(edge_text(column, high))} THEN {parts[slots[0]]}" for _, high, slots in bins]
         return " ".join([f"CASE WHEN {cell} IS NULL THEN {parts[-1]}", *cases, f"ELSE {parts[last[0]]} END"])
-    spelt = defaultdict(list)
+    spelt: dict[int, list[str]] = defaultdict(list)
     for slot, key in enumerate(column.categories):
         spelt[parts[slot]] += _spellings(key)
     spelt[parts[-1]] += sorted(GAPS | {"na"} - set(column.categories))

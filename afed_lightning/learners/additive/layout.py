@@ -22,8 +22,8 @@ from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError, nearest
 
-#: [rows, cells]. It is sparse for a table, and dense for a backbone's features.
-Design: TypeAlias = sparse.csr_array | np.ndarray
+#: [rows, cells]: a `csr_array` for a table, and a dense array for a backbone's features.
+Design: TypeAlias = Any
 
 #: DataSHIELD's default rule: a model has at most one parameter for this many rows.
 ROWS_PER_CELL = 3
@@ -121,9 +121,9 @@ class Layout:
         signs = _signs(schema.inputs, config)
         if schema.backbone:
             return cls(features=schema.shape[0])
-        bins, fewest = _bins_that_fit(schema, config), config.data.min_count
+        bins, categories = _bins_that_fit(schema, config)
         terms = [
-            replace(binned(position, column, bins, _CATEGORIES_PER_BIN * bins, fewest), sign=signs[position])
+            replace(binned(position, column, bins, categories, config.data.min_count), sign=signs[position])
             for position, column in enumerate(schema.inputs)
         ]
         return cls(terms, 1, BaseScale.of(schema.base)) if schema.base else cls(terms)
@@ -148,7 +148,11 @@ class Layout:
     @property
     def occupied(self) -> int:
         """The cells that hold training rows."""
-        return 1 + self.features + sum(np.count_nonzero(term.rows) for term in self.terms)
+        return 1 + self.features + sum(rows > 0 for term in self.terms for rows in term.rows)
+
+    @property
+    def pairs(self) -> list[Term]:
+        return [term for term in self.terms if len(term.columns) > 1]
 
     def with_pairs(self, pairs: Sequence[Term]) -> Self:
         return replace(self, terms=[*(term for term in self.terms if len(term.columns) == 1), *pairs])
@@ -197,11 +201,10 @@ class Layout:
         return points
 
 
-def coarse(schema: Schema, position: int, fewest: int) -> Term:
-    """An input in the few bins with which it joins a pair: about the fourth root of the rows, from 8 to 12."""
-    column = schema.inputs[position]
-    bins = min(max(int(sum(column.counts) ** 0.25), 8), 12)
-    return binned(position, column, bins, bins, fewest)
+def coarse(schema: Schema, fewest: int) -> list[Term]:
+    """Each input in the few bins with which it joins a pair: about the fourth root of the rows, from 8 to 12."""
+    bins = min(max(int(_training_rows(schema) ** 0.25), 8), 12)
+    return [binned(position, column, bins, bins, fewest) for position, column in enumerate(schema.inputs)]
 
 
 def pair(first: Term, second: Term, rows: np.ndarray, fewest: int) -> Term:
@@ -242,20 +245,30 @@ def _signs(inputs: Sequence[Input], config: Config) -> list[int]:
     return signs
 
 
-def _bins_that_fit(schema: Schema, config: Config) -> int:
-    """About √n for a number, between 8 and 128, and fewer while the columns would have too many cells."""
-    rows = schema.noisy_rows or max((sum(column.counts or ()) for column in schema.inputs), default=0)
+def _training_rows(schema: Schema) -> int:
+    return schema.noisy_rows or max((sum(column.counts or []) for column in schema.inputs), default=0)
+
+
+def _bins_that_fit(schema: Schema, config: Config) -> tuple[int, int]:
+    """The most bins of a number, about √n between 8 and 128, and the most categories of any other column.
+
+    Both shrink while the columns would have too many cells for the rows, or too many unknowns for the server.
+    """
+    rows = _training_rows(schema)
     # A quarter of the cells that the rows allow is kept for pairs.
     allowed = rows / ROWS_PER_CELL * (0.75 if config.model.pairs else 1)
-    ordered, named = np.zeros((2, len(schema.inputs)), int)
+    in_order, named = np.zeros((2, len(schema.inputs)), int)
     for i, column in enumerate(schema.inputs):
-        in_order, others = np.split(np.array(column.counts), [column.ordered_slots])
-        ordered[i], named[i] = np.count_nonzero(in_order), np.count_nonzero(others)
-    for bins in range(min(max(math.isqrt(rows), 8), 128, config.data.bins), 2, -1):
-        numbers, categories = ordered.clip(max=bins).sum(), named.clip(max=_CATEGORIES_PER_BIN * bins).sum()
-        if numbers + categories < allowed and 2 * numbers + categories <= MOST_COLUMN_UNKNOWNS:
-            return bins
-    return 2
+        ordered, others = np.split(np.array(column.counts), [column.ordered_slots])
+        in_order[i], named[i] = np.count_nonzero(ordered), np.count_nonzero(others)
+    most = min(max(math.isqrt(rows), 8), 128, config.data.bins)
+    for categories in range(_CATEGORIES_PER_BIN * max(most, 2), 0, -1):
+        bins = max(categories // _CATEGORIES_PER_BIN, 2)
+        # The categories that are not kept share one more cell.
+        numbers, others = in_order.clip(max=bins).sum(), named.clip(max=categories + 1).sum()
+        if numbers + others < allowed and 2 * numbers + others <= MOST_COLUMN_UNKNOWNS:
+            break
+    return bins, categories
 
 
 def binned(position: int, column: Input, bins: int, categories: int, fewest: int) -> Term:
@@ -281,11 +294,13 @@ def _merged(counts: np.ndarray, bins: int, fewest: int) -> np.ndarray:
     """Each slot's bin, for at most so many bins of neighbours. A slot that would fill a bin gets one to itself."""
 
     def cut(size: int) -> np.ndarray:
-        starts, held, left = [], 0, int(counts.sum())
+        parts, part, held, left = [], 0, 0, int(counts.sum())
         for count in counts.tolist():
-            starts.append(held >= fewest and left >= fewest and max(held, count) >= size)
-            held, left = count + held * (not starts[-1]), left - count
-        return np.cumsum(starts, dtype=int)
+            if held >= fewest and left >= fewest and max(held, count) >= size:
+                part, held = part + 1, 0
+            parts.append(part)
+            held, left = held + count, left - count
+        return np.array(parts, int)
 
     sizes = range(fewest, max(counts.sum(), fewest) + 2)
     return cut(sizes[bisect_left(sizes, True, key=lambda size: cut(size).max(initial=0) < bins)])

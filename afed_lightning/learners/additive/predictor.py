@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from afed_lightning.data.apply import Chunk
-from afed_lightning.data.columns.encoding import Input, Numeric
+from afed_lightning.data.columns.encoding import Input, Numeric, TableFeatures
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.data.dataset import Features
 from afed_lightning.errors import InputError
@@ -68,11 +68,11 @@ class ScorecardPredictor(Predictor):
 
     def contributions(self, chunk: Chunk, margin: np.ndarray) -> np.ndarray:
         """Each column's decision points, with half of those of each of its pairs. They are exact."""
-        layout, points, features = self.scorecard.layout, self.table[:, 1], chunk.features
+        layout, points, features = self.scorecard.layout, self.table[:, 1], cast(TableFeatures, chunk.features)
         parts = np.zeros((len(self.columns), len(margin)))
         for term, span in layout:
             parts[term.columns] += points[span][term.locate(features.slots)] / len(term.columns)
-        if layout.base:
+        if layout.base and features.base is not None:
             parts[-1] = points[1] * layout.base(features.base)
         return parts.T
 
@@ -81,7 +81,8 @@ class ScorecardPredictor(Predictor):
         for term, span in layout:
             sizes[term.columns] += term.rows @ points[span] / max(sum(term.rows), 1) / len(term.columns)
         if layout.base and (base := self.schema.base):
-            sizes[-1] = points[1] * np.average(np.abs(layout.base(np.array(base.edges))), weights=base.counts[1:-1])
+            rows = np.array(base.counts)[1:-1]
+            sizes[-1] = points[1] * np.average(np.abs(layout.base(np.array(base.edges))), weights=rows)
         return sizes
 
     def points(self) -> list[dict[str, Any]]:
@@ -91,7 +92,8 @@ class ScorecardPredictor(Predictor):
         `error`; and for a page that draws it, the column's `kind`, whether it is `monotone` (1 or -1), whether the
         line is `in_order`, and the `parts` of a pair's value.
         """
-        errors, plain = self.scorecard.errors, {"rows": None, "monotone": 0, "in_order": False, "parts": []}
+        errors = self.scorecard.errors
+        plain: dict[str, Any] = {"rows": None, "monotone": 0, "in_order": False, "parts": []}
         return [
             {"risk_points": float(self.table[cell, 0]), "decision_points": float(self.table[cell, 1])}
             | {"error": None if errors is None else float(errors[cell])}
@@ -121,7 +123,7 @@ class ScorecardPredictor(Predictor):
         column = self.schema.inputs[term.columns[0]]
         kind = "number" if isinstance(column, Numeric) else "ordered" if term.ordered else "category"
         for value, slots in _values(column, term.parts[0]):
-            rows = sum(column.counts[slot] for slot in slots)
+            rows = int(np.array(column.counts)[slots].sum())
             line = {"column": column.name, "value": value, "kind": kind, "rows": rows, "monotone": term.sign}
             yield term.parts[0][slots[0]], line | {"in_order": slots[0] < column.ordered_slots}
 
@@ -155,7 +157,7 @@ def _values(column: Input, parts: list[int]) -> list[tuple[str, list[int]]]:
 def _values_in_pair(column: Input, parts: list[int]) -> list[tuple[str, int, int]]:
     """Each value, its part and its training rows. The many categories that share a part with the others are omitted."""
     values = [
-        (value, parts[slots[0]], sum(column.counts[slot] for slot in slots)) for value, slots in _values(column, parts)
+        (value, parts[slots[0]], int(np.array(column.counts)[slots].sum())) for value, slots in _values(column, parts)
     ]
     if isinstance(column, Numeric) or parts[:-2].count(parts[-2]) < 2:
         return values

@@ -143,7 +143,8 @@ class PrivateScorecardServer(PrivateServer):
 
     def post_process(self) -> Decision:
         self.scorecard = scorecard = self._scorecard()
-        risk, share, notes = self.basis.weights_of(scorecard.risk[:, None]), self.config.decision.share, []
+        risk = self.basis.weights_of(scorecard.risk[:, None])
+        share, notes = self.config.decision.share, list[str]()
         if share is None and self._may_need_share:
             counts = self._count(risk, _gains_at(self._threshold), noisy.STEPS, _RARE_SHARE)
             rate = self._counted[:, 1].sum() / self._counted.sum()
@@ -171,9 +172,11 @@ class PrivateScorecardServer(PrivateServer):
 
     @cached_property
     def _descent(self) -> Descent:
-        share = 1 - SCHEMA_SHARE - FIGURES_SHARE - RULE_SHARE * (self._limited or self._may_need_share)
-        share -= self._may_need_share * (_RARE_SHARE + _START_SHARE * self._limited)
-        weight = _DIRECTIONS_WEIGHT * self._limited
+        share, weight = 1 - SCHEMA_SHARE - FIGURES_SHARE, 0.0
+        if self._limited:
+            share, weight = share - RULE_SHARE, _DIRECTIONS_WEIGHT
+        if self._may_need_share:
+            share -= _RARE_SHARE + (_START_SHARE if self._limited else RULE_SHARE)
         return Descent(self.transport, self.basis, self._counted, self.config.train.rounds, share, weight)
 
     def _rule(self, decision: Decision) -> dict[str, np.ndarray]:

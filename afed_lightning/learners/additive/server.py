@@ -67,6 +67,7 @@ class ScorecardServer(Server):
         self.schema, self._by_label = profile.schema, profile.totals[0].sum(0)
         self._rows = int(self._by_label.sum())
         self._adopt(Layout.of(self.schema, config))
+        self._coarse = coarse(self.schema, config.data.min_count)
         self._check_size()
         unknowns = np.eye(1, len(self.prior.group))[0] * math.log(self._by_label[1] / self._by_label[0])
         wants_pairs = np.array(config.model.pairs > 0 and not self.layout.features)
@@ -96,7 +97,8 @@ class ScorecardServer(Server):
         points = self.prior.points(trials)
         sums = self._newton_sums(points)
         outcome = RoundOutcome(self._record(points[:, 0], sums), unreached(self.transport))
-        if best := np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision)):
+        best = np.argmin(sums["loss"] + self.prior.penalty(trials, fit.precision))
+        if best > 0:
             self.fit = fit._replace(step=_LENGTHS[best] * fit.step)
         else:
             step, precision, decrement = newton_step(
@@ -112,7 +114,7 @@ class ScorecardServer(Server):
 
     def _record(self, risk: np.ndarray, sums: Response) -> dict[str, Any]:
         """For the history: the table that this round tried, at the plain threshold."""
-        metrics = point_estimates(sums["validation"])
+        metrics: dict[str, Any] = point_estimates(sums["validation"])
         if self._metrics:
             self.transport.broadcast(site.ADOPT_POINTS, {"risk": risk, "directions": np.empty((len(risk), 0))})
             metrics |= request_metrics(self.transport, self._metrics, "validation", Decision())
@@ -122,7 +124,7 @@ class ScorecardServer(Server):
     def state(self) -> State:
         pairs = {
             f"{number}.{name}": np.array(getattr(term, name))
-            for number, term in enumerate(self._pairs)
+            for number, term in enumerate(self.layout.pairs)
             for name in ("columns", "bins", "rows")
         }
         return {"fit": self.fit._asdict(), "pairs": pairs}
@@ -131,7 +133,7 @@ class ScorecardServer(Server):
         self.fit, stored, pairs = _Fit(**state["fit"]), state.get("pairs", {}), []
         for number in range(len(stored) // 3):
             columns, bins, rows = (stored[f"{number}.{name}"].tolist() for name in ("columns", "bins", "rows"))
-            pairs.append(Term(columns, [self._coarse(column).parts[0] for column in columns], bins, rows))
+            pairs.append(Term(columns, [self._coarse[column].parts[0] for column in columns], bins, rows))
         if pairs:
             self._adopt_pairs(pairs)
 
@@ -144,13 +146,13 @@ class ScorecardServer(Server):
             )
         # Rounding leaves steps of about -1e-8 in a monotone column.
         risk = self.layout.monotone(risk[:, None])[:, 0]
-        if not (hessian := self.fit.last_hessian).size:
+        hessian = self.fit.last_hessian
+        if not hessian.size:
             self.warnings.append(f"The fit had not converged after {self.round} rounds. Raise train.rounds.")
             hessian = self._newton_sums(risk[:, None])["hessian"]
         posterior = Posterior(self.prior, self.prior.information(hessian), self.fit.precision)
-        self.scorecard = Scorecard(
-            self.layout, risk, np.empty((len(risk), 0)), np.sqrt(posterior.covariance().diagonal())
-        )
+        errors = np.sqrt(posterior.covariance().diagonal())
+        self.scorecard = Scorecard(self.layout, risk, np.empty((len(risk), 0)), errors)
 
         decision = self._plain_decision()
         if self.schema.inputs and not self.layout.base:
@@ -169,13 +171,6 @@ class ScorecardServer(Server):
 
     def report(self) -> dict[str, Any]:
         return self._report
-
-    @property
-    def _pairs(self) -> list[Term]:
-        return self.layout.terms[len(self.schema.inputs) :]
-
-    def _coarse(self, column: int) -> Term:
-        return coarse(self.schema, column, self.config.data.min_count)
 
     def _adopt(self, layout: Layout) -> None:
         self.layout, self.prior = layout, Prior.of(layout, base_alone=bool(layout.base))
@@ -217,13 +212,13 @@ class ScorecardServer(Server):
         points = self.prior.points(fit.unknowns + fit.step)
         strength = {term.columns[0]: term.rows @ points[span] ** 2 for term, span in self.layout if not term.sign}
         strongest = sorted(strength, key=lambda column: -strength[column])[: site.PAIR_CANDIDATES]
-        terms = {column: self._coarse(column) for column in sorted(strongest)}
-        terms = {column: term for column, term in terms.items() if np.count_nonzero(term.rows) > 1}
-        if len(terms) < 2:
+        columns = [column for column in sorted(strongest) if np.count_nonzero(self._coarse[column].rows) > 1]
+        if len(columns) < 2:
             return False
-        sums, start, ranked = self._request(site.PAIR_SUMS, points=points, columns=list(terms)), 0, []
-        for first, second in combinations(terms.values(), 2):
-            cells = slice(start, start := start + len(first.rows) * len(second.rows))
+        sums = self._request(site.PAIR_SUMS, points=points, columns=columns)
+        ranked, cells = [], slice(0, 0)
+        for first, second in combinations([self._coarse[column] for column in columns], 2):
+            cells = slice(cells.stop, cells.stop + len(first.rows) * len(second.rows))
             term = pair(first, second, sums["rows"][cells], self.config.data.min_count)
             evidence = pair_evidence(*(np.bincount(term.bins, sums[name][cells]) for name in ("residuals", "weights")))
             ranked.append((evidence, term))
@@ -245,11 +240,13 @@ class ScorecardServer(Server):
     def _plain_decision(self) -> Decision:
         """The threshold on the risk where there is no limit."""
         histogram = self._request(site.COUNT_SCORES, points=self.scorecard.risk[:, None])["histogram"][0]
-        threshold, share, notes = plain_threshold(self.config, self._by_label), self.config.decision.share, []
-        if share is None:
+        middles, rate = (EDGES[:-1] + EDGES[1:]) / 2, self._by_label[1] / self._rows
+        if self.schema.weight:
             # The risk is calibrated, so its mean is the share of the rows' weight that has the label.
-            middles = (EDGES[:-1] + EDGES[1:]) / 2
-            rate = np.average(middles, weights=histogram) if self.schema.weight else self._by_label[1] / self._rows
+            rate = np.average(middles, weights=histogram)
+        threshold = plain_threshold(self.config, self._rows * np.array([1 - rate, rate]))
+        share, notes = self.config.decision.share, list[str]()
+        if share is None:
             share, notes = share_for_rare(self.config, np.average(middles > threshold, weights=histogram), float(rate))
         if share is None:
             return Decision(threshold)
@@ -279,9 +276,10 @@ class ScorecardServer(Server):
             self.scorecard,
             directions=posterior.regressions(sums["by_bin"].reshape(len(margin), -1)),
             # Unequal weights leave fewer effective rows (Kish's design effect).
-            errors=self.scorecard.errors * math.sqrt(squares.sum() / weights.sum()),
+            errors=np.asarray(self.scorecard.errors) * math.sqrt(squares.sum() / weights.sum()),
         )
-        if leave_out := self._rows < _ROWS_TO_TRUST * len(self.layout):
+        leave_out = self._rows < _ROWS_TO_TRUST * len(self.layout)
+        if leave_out:
             arguments = {"points": margin[:, 0], "covariance": posterior.covariance()}
             self.transport.broadcast(site.ADOPT_COVARIANCE, arguments)
         sample = Sample(rows, weights, squares, unit_rows.sum() / rows.sum())

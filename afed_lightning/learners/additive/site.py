@@ -7,14 +7,16 @@ rows are spread over sites and processes.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
-from annotated_types import Ge, MaxLen
+from annotated_types import MaxLen
 from scipy import sparse
+from scipy.special import expit
 from typing_extensions import TypedDict
 
 from afed_lightning.config import Config
+from afed_lightning.data.columns.encoding import TableFeatures
 from afed_lightning.data.dataset import LocalDataset, Split
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.federation.arguments import SIMULATED, Array, BadRequest, Count
@@ -42,7 +44,7 @@ class Pair(TypedDict):
     """A pair of inputs, and the bin of each combination of their coarse bins."""
 
     columns: Annotated[list[Count], MaxLen(2)]
-    bins: list[Annotated[int, Ge(0)]]
+    bins: list[Count]
 
 
 def _pair_shape(arguments: Arguments, scope: Any) -> tuple[int]:
@@ -151,7 +153,7 @@ class ScorecardSite(Worker):
         gradient, loss = np.zeros(points.shape, np.int64), np.zeros(points.shape[1], np.int64)
         for rows, x in self._designs("train"):
             logits, weight, y = x @ points, self._weights[rows, None], self.dataset().label[rows, None]
-            gradient += _whole(self._rounded(x).T @ _round(weight * (y - _sigmoid(logits)), _FINE), _SUM)
+            gradient += _whole(self._rounded(x).T @ _round(weight * (y - expit(logits)), _FINE), _SUM)
             loss += _whole(weight * (np.logaddexp(0, logits) - y * logits), _FINE).sum(0)
         return {"gradient": gradient, "loss": loss}
 
@@ -159,14 +161,15 @@ class ScorecardSite(Worker):
         """The same, and for the first table the upper triangle of XᵀWX and the validation rows' counts."""
         hessian = np.zeros((len(points), len(points)), np.int64)
         for rows, x in self._designs("train"):
-            p, x = _sigmoid(x @ points[:, 0]), self._rounded(x)
+            p, x = expit(x @ points[:, 0]), self._rounded(x)
             hessian += _whole(_dense(x.T @ _scaled(x, _round(self._weights[rows] * p * (1 - p), _WEIGHT))), _SUM)
         validation = self._count("validation", points[:, :1], np.eye(1))[0].sum(0)
         upper = np.tri(len(points), dtype=bool).T
         return self.gradient_sums(points) | {"hessian": hessian[upper], "validation": validation}
 
     def admit_pair_sums(self, columns: list[int], **_: Any) -> None:
-        if not self._config.model.pairs or len(set(columns) & set(range(len(self._coarse)))) < max(len(columns), 2):
+        distinct = set(columns) & set(range(len(self._coarse)))
+        if not self._config.model.pairs or not 2 <= len(distinct) == len(columns):
             raise BadRequest("The job has no pairs of these columns.")
 
     def pair_sums(self, points: _Points, columns: Annotated[list[Count], MaxLen(PAIR_CANDIDATES)]) -> Response:
@@ -175,9 +178,9 @@ class ScorecardSite(Worker):
         sizes = [len(term.rows) for term in terms]
         totals = np.zeros((3, sum(a * b for a, b in combinations(sizes, 2))), np.int64)
         for rows, x in self._designs("train"):
-            p, weight = _sigmoid(x @ points), self._weights[rows]
+            p, weight = expit(x @ points), self._weights[rows]
             values = None, np.rint(weight * (dataset.label[rows] - p) / _FINE), np.rint(weight * p * (1 - p) / _FINE)
-            slots = [column[rows] for column in dataset.features.slots]
+            slots = [column[rows] for column in cast(TableFeatures, dataset.features).slots]
             bins, sums = [term.locate(slots).astype(np.intp) for term in terms], []
             for a, b in combinations(range(len(terms)), 2):
                 cell = bins[a] * sizes[b] + bins[b]
@@ -214,11 +217,12 @@ class ScorecardSite(Worker):
         kinds, unit = int(np.prod(self._shape)), self.dataset().unit
         by_bin, moments = np.zeros((len(points), kinds), np.int64), np.zeros((4, kinds), np.int64)
         unit_rows = np.ones(len(self._weights))
-        for rows in self._held("train").values() if unit is not None else []:
-            _, index, sizes = np.unique(unit[rows], return_inverse=True, return_counts=True)
-            unit_rows[rows] = sizes[index]
+        if unit is not None:
+            for rows in self._held("train").values():
+                _, index, sizes = np.unique(unit[rows], return_inverse=True, return_counts=True)
+                unit_rows[rows] = sizes[index]
         for rows, x in self._designs("train"):
-            p, weight = _sigmoid(x @ points), self._weights[rows]
+            p, weight = expit(x @ points), self._weights[rows]
             kind = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), self._kinds[rows])), (len(rows), kinds))
             near = _scaled(kind, _round(weight * p * (1 - p), _WEIGHT))
             by_bin += _whole(_dense(self._rounded(x).T @ near), _SUM)
@@ -232,7 +236,7 @@ class ScorecardSite(Worker):
         """Work out each training row's leverage h = W·xᵀVx on the directions, with W as in `group_sums`."""
         self._leverage = np.zeros(len(self._weights))
         for rows, x in self._designs("train"):
-            p, blocks = _sigmoid(x @ points), (x[start : start + 1024] for start in range(0, len(rows), 1024))
+            p, blocks = expit(x @ points), (x[start : start + 1024] for start in range(0, len(rows), 1024))
             variance = np.concatenate([(block * (block @ covariance)).sum(1) for block in blocks])
             self._leverage[rows] = (self._weights[rows] * p * (1 - p) * variance).clip(0, _MOST_LEVERAGE)
 
@@ -277,8 +281,7 @@ class ScorecardSite(Worker):
 
     @cached_property
     def _coarse(self) -> list[Term]:
-        schema = self.dataset().schema
-        return [coarse(schema, position, self._config.data.min_count) for position in range(len(schema.inputs))]
+        return coarse(self.dataset().schema, self._config.data.min_count)
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -348,10 +351,6 @@ def _runs(kinds: np.ndarray, longest: int) -> Iterator[slice]:
 
 def _joined(held: dict[str, np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *held.values()])
-
-
-def _sigmoid(logit: np.ndarray) -> np.ndarray:
-    return 0.5 + np.tanh(logit / 2) / 2
 
 
 def _round(values: np.ndarray, unit: float) -> np.ndarray:

@@ -68,7 +68,12 @@ def test_the_sql_gives_the_decisions_of_predict_from_typed_cells_and_from_text(e
     rows = pd.read_csv(folder / "new.csv", keep_default_na=False, **({"na_values": ""} if typed else {"dtype": str}))
     with closing(sqlite3.connect(":memory:")) as database:
         rows.to_sql("input", database, index=False)
-        selected = pd.read_sql(export(folder / "run", tmp_path / "model.sql").read_text("utf-8"), database)
+        selected, keyed = (
+            pd.read_sql(export(folder / "run", tmp_path / "model.sql", *keep).read_text("utf-8"), database)
+            for keep in ([], ["--keep", HOSTILE])
+        )
+    assert keyed.pop(HOSTILE).tolist() == rows[HOSTILE].tolist()
+    assert keyed.equals(selected)
     assert list(selected) == ["score", "margin", "prediction"]
     np.testing.assert_allclose(selected, expected[list(selected)], atol=1.1e-6)
 

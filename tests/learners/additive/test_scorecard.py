@@ -190,6 +190,8 @@ def test_a_wide_table_gets_fewer_bins_and_a_wider_one_is_refused(tmp_path):
 
     cells = train(tmp_path / "run", ALL_ROWS, {"method.budget": 1}, data=wide(50)).history.cells
     assert 150 < cells.max() <= 300 + 5
+    codes = pd.DataFrame(np.random.default_rng(0).integers(40, size=(900, 20)).astype(str)).radd("k").add_prefix("x")
+    assert train(tmp_path / "codes", ALL_ROWS, data=loans(900).join(codes)).history.cells.max() <= 300 + 25
     with pytest.raises(InputError, match=r"more than 300 input columns.*budget"):
         train(tmp_path / "refused", {"data.bins": 2}, data=wide(300)[:60])
 
