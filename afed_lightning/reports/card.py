@@ -1,14 +1,13 @@
 """The model card: one page about one run, for a reader who was not there."""
 
 import re
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from afed_lightning.config import MethodConfig
 from afed_lightning.config.layers import to_layer
-from afed_lightning.data.columns.encoding import Input, Numeric
+from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError
 from afed_lightning.methods import registry
@@ -17,7 +16,17 @@ from afed_lightning.reports.charts import GROUPS, Axis, Chart, Mark, Series, Sta
 from afed_lightning.reports.evaluation import calibration_chart
 from afed_lightning.reports.page import render
 from afed_lightning.reports.points import terms_of
-from afed_lightning.reports.summaries import Recipe, Summary, gap_front, limits_of, read_summary, sites_of, warnings_of
+from afed_lightning.reports.summaries import (
+    Recipe,
+    Summary,
+    gap_front,
+    limited_gap,
+    limits_of,
+    read_summary,
+    sites_of,
+    split_of,
+    warnings_of,
+)
 from afed_lightning.reports.wording import counted, decimal, in_sentence, percent, plain, whole
 from afed_lightning.runs.folder import CONFIG, HISTORY, MODEL, RunFolder
 
@@ -25,15 +34,6 @@ if TYPE_CHECKING:
     from afed_lightning.runs.model import Model
 
 _COPIED = "This folder holds a copy of the model without summary.json, so the card has none of its metrics."
-
-
-@dataclass(frozen=True)
-class InputColumn:
-    column: str
-    #: How it is read, in words.
-    kind: str
-    #: How much it matters; 0 if that is not known.
-    share: float
 
 
 def card_page(run: Path, intended_use: str = "", baseline: Path | None = None) -> str:
@@ -53,32 +53,28 @@ def card_page(run: Path, intended_use: str = "", baseline: Path | None = None) -
     split = next((split for split in ("test", "validation") if (summary[split] or {}).get("rows")), "")
     evaluation = summary[split] if split else {}
 
-    limits = limits_of(summary)
-    limited = [limit["figure"] for limit in limits if limit["kind"] != "ratio" and "figure" in limit]
-    gap = limited[0] if limited else f"{summary['fairness']}_gap"
     # At a fixed share, or for a rare outcome, accuracy hardly moves.
-    metric = (
-        "precision" if evaluation.get("precision") and (decision.get("share") or is_rare(evaluation)) else "accuracy"
-    )
+    by_precision = evaluation.get("precision") and (decision.get("share") or is_rare(evaluation))
+    gap, metric = limited_gap(summary), "precision" if by_precision else "accuracy"
     # The method may be one that is not installed here.
     settings = registry.loaded().get(summary["method"])
     model = _loaded(run, record)
     points = model.predictor.points() if model else []
     terms = terms_of(points)
+    penalised = settings is None or (settings.closes and not settings.personal and not points)
     return render(
         "card.html",
         [*_front_chart(summary, gap, metric), *calibration_chart(evaluation), *(t.chart() for t in terms if t.charted)],
         name=run.resolve().name,
         summary=summary,
         copied=copied,
-        decision=decision,
         intended_use=[paragraph.strip() for paragraph in re.split(r"\n\s*\n", intended_use) if paragraph.strip()],
         split=split,
         evaluation=evaluation,
         gap=gap,
         gaps=_gaps(evaluation, gap, schema),
         metric=metric,
-        closes_gap=bool(limits) or not settings or bool(settings.closes and not settings.personal and not points),
+        closes_gap=limits_of(summary) or penalised,
         unconstrained=_unconstrained(summary, baseline) if split == "test" else None,
         baseline=registry.BASELINE,
         intercept=points[0] if points else None,
@@ -129,9 +125,11 @@ def _unconstrained(summary: Summary, baseline: Path | None) -> dict[str, Any] | 
         metrics = (summary.get("rule") or {}).get("unconstrained") or loosest
         return metrics | {"name": "the same model with no limit"} if metrics and limits_of(summary) else None
     other = read_summary(baseline)
+    differing = [key for key in ("label", "groups", "seed") if other[key] != summary[key]]
     # A private run's counts by site are noisy.
-    counts = [] if summary.get("privacy") or other.get("privacy") else ["sites"]
-    if differing := [key for key in ("label", "groups", "seed", *counts) if other[key] != summary[key]]:
+    if not (summary.get("privacy") or other.get("privacy")) and split_of(other) != split_of(summary):
+        differing.append("sites")
+    if differing:
         raise InputError(f"--baseline {baseline} was measured on other rows: the runs differ in their {differing[0]}.")
     return other["test"] and other["test"] | {"name": f"the {other['method']} model in {baseline.resolve().name}"}
 
@@ -140,7 +138,8 @@ def _front_chart(summary: Summary, gap: str, metric: str) -> list[Chart]:
     """The metric against the gap under each limit that the run solved for, with the saved model marked."""
 
     def marks(name: str, metrics: dict[str, Any] | None, state: State) -> list[Mark]:
-        if not metrics or (width := metrics.get("held_gap", metrics.get(gap))) is None or metrics.get(metric) is None:
+        width = metrics and metrics.get("held_gap", metrics.get(gap))
+        if not metrics or width is None or metrics.get(metric) is None:
             return []
         return [Mark(width, metrics[metric], [name, f"{percent(metrics[metric])} at gap {decimal(width)}"], state)]
 
@@ -167,10 +166,9 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
     training = [site.get("train") for site in summary["sites"]]
     sizes = {"training": None if None in training else sum(training)}
     sizes |= {split: (summary[split] or {}).get("rows") for split in ("validation", "test")}
-    missing, seed = len(summary.get("missing", {})), summary["seed"]
-    sites = (
-        f"{whole(len(summary['sites']))}{f', of which {missing} missing' * bool(missing)}" if summary["sites"] else ""
-    )
+    sites = whole(len(summary["sites"])) if summary["sites"] else ""
+    sites += f", of which {len(summary['missing'])} missing" if summary.get("missing") else ""
+    seed = "" if summary["seed"] is None else f"seed {summary['seed']}"
     facts = {
         "Data": "" if schema.source in ("table", "images") else schema.source,
         "Rows": ", ".join(f"{whole(rows)} {split}" for split, rows in sizes.items() if rows),
@@ -178,9 +176,9 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
         "Label": f"{summary['label']}, with the values {', '.join(map(str, summary['classes']))}",
         "Groups": f"by {' + '.join(summary['sensitive'])}: {', '.join(summary['groups'])}",
         "Sees the group": _sees_group(schema, summary["warnings"]),
-        "Input": f"A picture, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
+        "Input": f"An image, scaled to {schema.pictures.size} pixels square" if schema.pictures else "",
         "Backbone": _backbone(schema),
-        "Method": ", ".join(filter(None, [summary["method"], settings.reference, f"seed {seed}" * (seed is not None)])),
+        "Method": ", ".join(filter(None, [summary["method"], settings.reference, seed])),
         "Training": counted(summary["rounds"], "round") if summary.get("rounds") else "",
     }
     if not schema.groups:
@@ -203,20 +201,19 @@ def _sees_group(schema: Schema, warnings: list[str]) -> str:
 
 
 def _backbone(schema: Schema) -> str:
-    if not (backbone := schema.backbone):
+    if not schema.backbone:
         return ""
-    return (
-        f"{plain(backbone.name)}, {'frozen' if backbone.frozen else 'fine-tuned'}. It was pretrained on other images."
-    )
+    state = "frozen" if schema.backbone.frozen else "fine-tuned"
+    return f"{plain(schema.backbone.name)}, {state}. It was pretrained on other images."
 
 
-def _inputs(schema: Schema, importance: list[dict[str, Any]]) -> list[InputColumn]:
-    shares = {entry["column"]: entry["share"] for entry in importance}
-    inputs = [InputColumn(column.name, _kind(column), shares.get(column.name, 0.0)) for column in schema.inputs]
-    return sorted(inputs, key=lambda column: -column.share)
-
-
-def _kind(column: Input) -> str:
-    if isinstance(column, Numeric):
-        return f"a {column.notation.type}"
-    return f"one of {counted(len(column.categories), 'value')}"
+def _inputs(schema: Schema, importance: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each `column`, the `kind` that it is read as, and its `share` of importance, which is 0 if that is not known."""
+    shares, inputs = {entry["column"]: entry["share"] for entry in importance}, []
+    for column in schema.inputs:
+        if isinstance(column, Numeric):
+            kind = f"a {column.notation.type}"
+        else:
+            kind = f"one of {counted(len(column.categories), 'value')}"
+        inputs.append({"column": column.name, "kind": kind, "share": shares.get(column.name, 0.0)})
+    return sorted(inputs, key=lambda entry: -entry["share"])

@@ -211,7 +211,8 @@ class Panel:
     @cached_property
     def metrics(self) -> list[str]:
         """The goal's metric, and then the others that are shown beside it where some run has them."""
-        others = [*["precision", "recall"] * self.rare, "accuracy", *SITE_METRICS, *user_metrics(self.rows)]
+        leading = ["precision", "recall"] if self.rare else []
+        others = [*leading, "accuracy", *SITE_METRICS, *user_metrics(self.rows)]
         return list(dict.fromkeys([self.goal.metric, *(name for name in others if self.rows[f"test_{name}"].count())]))
 
     @cached_property
@@ -292,7 +293,7 @@ def front_table(panels: list[Panel]) -> pd.DataFrame:
         | statistics(point, ["accuracy", "gap"])
         | {"collapsed": point.collapsed, "on_front": point in front.chosen}
         | {"hypervolume": round(panel.hypervolume(front), 6)}
-        | {"best": point is front.best, "place": (point is front.best and panel.place(front)) or math.nan}
+        | {"best": point is front.best, "place": panel.place(front) if point is front.best else None}
         | statistics(point, panel.metrics)
         for panel in panels
         for front in panel.fronts

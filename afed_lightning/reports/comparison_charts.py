@@ -170,7 +170,7 @@ def _tip(point: Point) -> list[str]:
     lines = [
         point.name,
         *(
-            f"{split}: {number(value, point.goal.metric)}" + f" at gap {decimal(gap)}" * point.grouped
+            f"{split}: {number(value, point.goal.metric)}" + (f" at gap {decimal(gap)}" if point.grouped else "")
             for split, (gap, value) in (("Test", point.test), ("Validation", point.validation))
         ),
         f"Balanced accuracy on test rows: {percent(point.mean('test_balanced_accuracy'))}",

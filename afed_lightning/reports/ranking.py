@@ -151,7 +151,7 @@ def _table(lines: list[Standing]) -> Table:
 def _with_deviation(point: Point, metric: str) -> str:
     deviation = point.deviation(f"test_{metric}")
     spread = f" ±{100 * deviation:.1f}" if is_share(metric) else f" ±{deviation:.3f}"
-    return number(point.mean(f"test_{metric}"), metric) + spread * defined(deviation)
+    return number(point.mean(f"test_{metric}"), metric) + (spread if defined(deviation) else "")
 
 
 def _remark(front: Front) -> str:
@@ -166,7 +166,7 @@ def _remark(front: Front) -> str:
 
 def _beyond(gap: float, within: float) -> str:
     """With as many digits as it takes to show that the gap is not within."""
-    digits = next((digits for digits in range(3, 8) if round(gap, digits) > within or gap <= within), 8)
+    digits = next((digits for digits in range(3, 8) if round(gap, digits) > within), 3 if gap <= within else 8)
     return f"{gap:.{digits}f}"
 
 

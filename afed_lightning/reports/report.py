@@ -11,7 +11,7 @@ from afed_lightning.reports.comparison_charts import comparison_charts, method_s
 from afed_lightning.reports.page import render
 from afed_lightning.reports.ranking import conclusion, limits_in_words, predict_command, standings
 from afed_lightning.reports.study import Study
-from afed_lightning.reports.summaries import Site, Summary, limits_of, read_summary, sites_of, warnings_of
+from afed_lightning.reports.summaries import Site, Summary, limits_of, read_summary, sites_of, split_of, warnings_of
 from afed_lightning.reports.wording import shared_path, without_folders
 
 
@@ -79,7 +79,7 @@ def _alone(panel: Panel, summary: Summary, limits: dict[str, float] | None) -> S
     for point in (point for point in panel.points if point.settings.personal):
         for folder in filter(None, point.runs.loc[point.runs["seed"] == summary["seed"], "folder"]):
             alone = read_summary(Path(folder))
-            if alone["sites"] == summary["sites"] and _named_limits(alone) == limits:
+            if split_of(alone) == split_of(summary) and _named_limits(alone) == limits:
                 return alone
     return None
 

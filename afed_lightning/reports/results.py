@@ -1,6 +1,6 @@
 """`results.csv`: a row for each method, setting and seed. It has all that fronts need, and no full path."""
 
-import math
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,76 +33,45 @@ _NUMBERS = [
 _TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered", "tune", "exempt"]
 
 
-def make_row(
-    label: str, config: Config, value: float | None, run: str, *, keys: Layer, cell: Layer, tuned: Layer
-) -> Row:
-    """What is known of a row before its run has finished.
+@dataclass(eq=False)
+class Trial:
+    """What a row of the results is about."""
 
-    Args:
-        label: The name of its line in the comparison.
-        config: The run's settings.
-        value: That of the trade-off setting, if there is one.
-        run: The run's folder.
-        keys: Those that the label sets for itself.
-        cell: Its cell of the grid.
-        tuned: Its values of the tuned keys.
-    """
-    setting = f"method.{config.method.trade_off}" if value is not None else ""
-    keys = keys | cell | tuned | ({setting: value} if setting else {})
-    return {key: plain(inner) for key, inner in keys.items()} | {
-        "label": label,
-        "method": config.method.name,
-        "setting": setting,
-        "value": value,
-        "seed": config.seed,
-        "status": "waiting",
-        "fairness": config.method.fairness,
-        "grid": " ".join(cell),
-        "tune": " ".join(tuned),
-        "run": run,
-    }
+    label: str
+    config: Config
+    #: The value of the trade-off setting, if there is one.
+    value: float | None
+    #: The keys that the label sets for itself, its cell of the grid, and its values of the tuned keys.
+    keys: Layer
+    cell: Layer = field(default_factory=dict)
+    tuned: Layer = field(default_factory=dict)
 
+    def row(self, run: str, status: str = "waiting") -> Row:
+        """The row without metrics. `run` is its run's folder."""
+        method = self.config.method
+        setting = "" if self.value is None else f"method.{method.trade_off}"
+        keys = self.keys | self.cell | self.tuned | ({setting: self.value} if setting else {})
+        return {key: plain(value) for key, value in keys.items()} | {
+            "label": self.label,
+            "method": method.name,
+            "setting": setting,
+            "value": self.value,
+            "seed": self.config.seed,
+            "status": status,
+            "fairness": method.fairness,
+            "grid": " ".join(self.cell),
+            "tune": " ".join(self.tuned),
+            "run": run,
+        }
 
-def with_metrics(row: Row, config: Config, summary: dict[str, Any]) -> Row:
-    """The row with its run's metrics. Of a whole front, they are those of the point for the row's value."""
-    point: dict[str, Any] | None = summary
-    if config.method.whole_front and row["value"] is not None and gap_front(summary):
-        point = point_within(gap_front(summary), row["value"])
-    if point is None:
-        return row | {"status": "unreachable"}
-    test, validation, whole = point["test"] or {}, point["validation"] or {}, summary["test"] or {}
-    # A user's metrics are measured only at the point of a front that the run saved.
-    saved = point is summary or point is point_within(gap_front(summary), summary["budget"]["limit"])
-    metrics: Row = {}
-    for split in _SPLITS:
-        values = {name: value if saved else None for name, value in (summary[split] or {}).get("metrics", {}).items()}
-        values |= {name: (point[split] or {}).get(name) for name in _METRICS}
-        metrics |= {f"{split}_{name}": value for name, value in values.items()}
-    for name in _BOUNDED:
-        low, high = (test.get("intervals") or {}).get(name) or (None, None)
-        metrics |= {f"test_{name}_low": low, f"test_{name}_high": high}
-    groups = [group for group in whole.get("by_group", []) if None not in (group.get("rows"), group.get("positives"))]
-    rows, positives = (sum(group[name] for group in groups) for name in ("rows", "positives"))
-    if by_class := whole.get("by_class"):
-        # Of many classes, the commonest takes the positive one's place.
-        rows, positives = whole["rows"], max(of_class["positives"] for of_class in by_class)
-    source = plain(config.data.path) if config.data.path and config.data.name in _USERS_SETS else config.data.name
-    return {
-        **row,
-        **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
-        "test_auc": whole.get("auc"),
-        "test_base_rate": whole.get("base_rate") or (positives / rows if rows else None),
-        **metrics,
-        "exempt": ", ".join(summary.get("exempt", [])),
-        **{name: len(summary[name]) for name in ("classes", "groups")},
-        "test_rows": test.get("rows"),
-        "collapsed": bool(summary["collapsed"] if point is summary else validation.get("collapsed")),
-        "flattered": "validation" in summary.get("budget", {}).get("solved_on", []),
-        "status": "finished",
-        "data": f"{source}: {summary['label']}"
-        + (f" by {plain(summary['sensitive'])}" if summary["sensitive"] else ""),
-        "partition": _partition(config, len(summary["sites"])),
-    }
+    def finished_row(self, run: str, summary: dict[str, Any]) -> Row:
+        """Of a whole front, the metrics are those of the point for this trial's value."""
+        point: dict[str, Any] | None = summary
+        if self.config.method.whole_front and self.value is not None and gap_front(summary):
+            point = point_within(gap_front(summary), self.value)
+        if point is None:
+            return self.row(run, "unreachable")
+        return self.row(run, "finished") | _of_run(self.config, summary) | _of_point(point, summary)
 
 
 def user_metrics(table: pd.DataFrame) -> list[str]:
@@ -153,6 +122,46 @@ def read_results(path: Path) -> pd.DataFrame:
     return table
 
 
+def _of_run(config: Config, summary: dict[str, Any]) -> Row:
+    test = summary["test"] or {}
+    source = plain(config.data.path) if config.data.path and config.data.name in _USERS_SETS else config.data.name
+    sensitive = f" by {plain(summary['sensitive'])}" if summary["sensitive"] else ""
+    return {
+        **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
+        **{name: len(summary[name]) for name in ("classes", "groups")},
+        "test_auc": test.get("auc"),
+        "test_base_rate": test.get("base_rate") or _base_rate(test),
+        "exempt": ", ".join(summary.get("exempt", [])),
+        "flattered": "validation" in summary.get("budget", {}).get("solved_on", []),
+        "data": f"{source}: {summary['label']}{sensitive}",
+        "partition": _partition(config, len(summary["sites"])),
+    }
+
+
+def _of_point(point: dict[str, Any], summary: dict[str, Any]) -> Row:
+    """`point` is the summary itself, or a point of its front."""
+    test, validation = point["test"] or {}, point["validation"] or {}
+    row = {"test_rows": test.get("rows"), "collapsed": (summary if point is summary else validation).get("collapsed")}
+    # A user's metrics are measured only at the point of a front that the run saved.
+    saved = point is summary or point is point_within(gap_front(summary), summary["budget"]["limit"])
+    for split in _SPLITS:
+        users = (summary[split] or {}).get("metrics", {})
+        row |= {f"{split}_{name}": value if saved else None for name, value in users.items()}
+        row |= {f"{split}_{name}": (point[split] or {}).get(name) for name in _METRICS}
+    for name in _BOUNDED:
+        row[f"test_{name}_low"], row[f"test_{name}_high"] = test.get("intervals", {}).get(name) or (None, None)
+    return row
+
+
+def _base_rate(test: dict[str, Any]) -> float | None:
+    """From the counts of an evaluation that lacks it. Of many classes, the commonest takes the positive one's place."""
+    if by_class := test.get("by_class"):
+        return max(of_class["positives"] for of_class in by_class) / test["rows"] if test["rows"] else None
+    groups = [group for group in test.get("by_group", []) if None not in (group.get("rows"), group.get("positives"))]
+    rows = sum(group["rows"] for group in groups)
+    return sum(group["positives"] for group in groups) / rows if rows else None
+
+
 def _partition(config: Config, sites: int) -> str:
     """Empty for a private run, which tells nothing of its sites."""
     how = config.partition
@@ -163,10 +172,10 @@ def _partition(config: Config, sites: int) -> str:
     return f"{counted(sites, 'site')} by {how.by}" + ("" if how.by == "identity" else f", α {plain(how.alpha)}")
 
 
-def _number(cell: float | bool) -> str:
+def _number(cell: float | bool | None) -> str:
     if isinstance(cell, bool):
         return plain(cell)
-    return "" if math.isnan(cell) else f"{cell:.15g}"
+    return "" if pd.isna(cell) else f"{cell:.15g}"
 
 
 def _unguarded(cell: str) -> str:

@@ -11,7 +11,7 @@ from afed_lightning.config import Config
 from afed_lightning.config.layers import Layer
 from afed_lightning.errors import InputError
 from afed_lightning.reports.comparison import Goal
-from afed_lightning.reports.results import make_row, to_table, with_metrics
+from afed_lightning.reports.results import Trial, to_table
 from afed_lightning.reports.summaries import Recipe, gap_front, limits_of, read_summary
 from afed_lightning.reports.wording import counted, describe
 from afed_lightning.runs.folder import RunFolder
@@ -65,9 +65,8 @@ def study_of_runs(runs: list[RunFolder]) -> Study:
         method = config.method
         label = f"{method.name}, {describe(keys)}" if keys else method.name
         value = getattr(method, method.trade_off) if method.trade_off and not gives_front(flat_keys(config)) else None
-        for each in limits if summary in whole else [value]:
-            row = make_row(label, config, each, str(run.path), keys=keys, cell={}, tuned={})
-            rows.append(with_metrics(row, config, summary))
+        values = limits if summary in whole else [value]
+        rows += [Trial(label, config, each, keys).finished_row(str(run.path), summary) for each in values]
 
     table = to_table([row | {"run": Path(row["run"]).name} for row in rows])
     table["folder"] = [row["run"] for row in rows]

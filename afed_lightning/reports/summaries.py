@@ -8,6 +8,7 @@ from typing import Any, Self
 import pandas as pd
 import yaml
 
+from afed_lightning.config.layers import read_yaml
 from afed_lightning.errors import InputError
 from afed_lightning.reports.wording import plain, shared_path, without_folders
 from afed_lightning.runs.folder import CONFIG, HISTORY, SUMMARY, RunFolder
@@ -40,14 +41,10 @@ class Recipe:
     @classmethod
     def of(cls, folder: Path, command: str = "fit", file: str = CONFIG) -> Self:
         shown = shared_path(folder)
-        words = [
-            "afed",
-            command,
-            "--config",
-            str(Path(shown, file)),
-            "--out",
-            "again" if shown == "." else f"{shown}-again",
-        ]
+        again = "again" if shown == "." else f"{shown}-again"
+        words = ["afed", command, "--config", str(Path(shown, file)), "--out", again]
+        # This names a damaged file, but leaves numbers as text.
+        read_yaml(folder / file)
         content = _without_folders(yaml.safe_load((folder / file).read_bytes()))
         config = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=False)
         return cls(folder.resolve().name, shlex.join(words), config)
@@ -109,14 +106,23 @@ def limits_of(summary: Summary) -> list[dict[str, Any]]:
 
 def sites_of(summary: Summary, alone: Summary | None = None) -> list[Site]:
     """The run's sites. `alone` is a run in which each of them trained by itself."""
-    joint, local = (
-        {site["site"]: site for site in ((run or {}).get("test") or {}).get("by_site") or []}
-        for run in (summary, alone)
-    )
+    joint, local = _by_site(summary), _by_site(alone) if alone else {}
+    sites = {site["site"]: site for site in summary["sites"]}
     return [
-        Site(name := site["site"], joint.get(name, {}), local.get(name, {}), site.get("train"), site.get("makeup"))
-        for site in summary["sites"]
+        Site(name, joint.get(name, {}), local.get(name, {}), site.get("train"), site.get("makeup"))
+        for name, site in sites.items()
     ]
+
+
+def split_of(summary: Summary) -> list[dict[str, Any]]:
+    """Each site's counts of rows, which two runs share if they were partitioned and split alike."""
+    return [{name: value for name, value in site.items() if name != "alone"} for site in summary["sites"]]
+
+
+def limited_gap(summary: Summary) -> str:
+    """The gap that a summary or an evaluation has a limit on, such as `conditional_gap`, or else the one it shows."""
+    limited = [limit["figure"] for limit in limits_of(summary) if limit["kind"] != "ratio" and "figure" in limit]
+    return limited[0] if limited else f"{summary.get('fairness', 'dp')}_gap"
 
 
 def warnings_of(summary: Summary) -> list[str]:
@@ -126,6 +132,10 @@ def warnings_of(summary: Summary) -> list[str]:
         more = f" and {len(sites) - _MOST_NAMES:,} more" if sites[_MOST_NAMES:] else ""
         sentences.append(f"These sites missed some rounds: {', '.join(sites[:_MOST_NAMES])}{more}.")
     return list(dict.fromkeys(sentences))
+
+
+def _by_site(summary: Summary) -> dict[str, dict[str, Any]]:
+    return {site["site"]: site for site in (summary["test"] or {}).get("by_site") or []}
 
 
 def _without_folders(value: Any) -> Any:

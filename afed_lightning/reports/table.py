@@ -63,7 +63,7 @@ def make_table(panels: list[Panel]) -> Table:
         [*map(Cell, name), *(cell for column in columns for cell in column.get(name, [Cell(MISSING)] * 2)[:width])]
         for name in sorted(names, key=lambda name: labels.index(name[0]))
     ]
-    metric = heading(goal.metric) + " (%)" * is_share(goal.metric)
+    metric = f"{heading(goal.metric)} (%)" if is_share(goal.metric) else heading(goal.metric)
     metrics = [name for panel in panels for name in (metric, GAPS[panel.fairness].capitalize())[:width]]
     limit = f" {limits_in_words(goal)}" if width == 2 else ""
     note = (
@@ -85,7 +85,7 @@ def to_markdown(table: Table) -> str:
 def to_csv(table: Table) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [spreadsheet_text(cell.text) + " (best)" * cell.best for cell in row]
+        [spreadsheet_text(cell.text) + (" (best)" if cell.best else "") for cell in row]
         for row in [_flat_headings(table), *table.rows]
     )
     return text.getvalue()

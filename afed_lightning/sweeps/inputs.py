@@ -78,7 +78,8 @@ class Inputs:
                 if not nn.parameter.is_lazy(tensor)
             }
             layers = [f"{type(layer).__name__}({layer.extra_repr()})" for layer in module.modules()]
-            digest += f"+{name * (name != 'extractor')}{_digest(repr(layers).encode() + save(weights))}"
+            # A lone extractor has no name here, as in the digests that format 2 stored.
+            digest += ("+" if name == "extractor" else f"+{name}") + _digest(repr(layers).encode() + save(weights))
         return digest
 
 

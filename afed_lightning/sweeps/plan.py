@@ -16,6 +16,7 @@ from afed_lightning.errors import InputError
 from afed_lightning.methods import registry
 from afed_lightning.privacy.accountant import PrivacyBudget, together
 from afed_lightning.reports.comparison import Goal
+from afed_lightning.reports.results import Trial
 from afed_lightning.reports.wording import counted, describe
 from afed_lightning.runs.identity import flat_keys, gives_front, run_identity
 from afed_lightning.runs.resolve import all_keys, resolve
@@ -45,33 +46,20 @@ class PlannedRun:
 
 
 @dataclass
-class Trial:
-    """One row of the results. Trials share a run that gives a whole front, or lacks the key that sets them apart."""
-
-    label: str
-    cell: Layer
-    tuned: Layer
-    #: The keys that the entry sets for itself.
-    keys: Layer
-    #: The value of the trade-off setting, if there is one.
-    value: float | None
-    run: PlannedRun
-
-
-@dataclass
 class Plan:
     #: The design, less the methods that were left out.
     design: Design
     inputs: Inputs
     goal: Goal
-    trials: list[Trial] = field(default_factory=list)
+    #: Trials share a run that gives a whole front, or that lacks the key in which they differ.
+    trials: dict[Trial, PlannedRun] = field(default_factory=dict)
     #: Sentences on what was left out, and why.
     notes: list[str] = field(default_factory=list)
 
     @property
     def runs(self) -> list[PlannedRun]:
         """Runs that share their rows are neighbours, so that a worker reads them once."""
-        runs = dict.fromkeys(trial.run for trial in self.trials)
+        runs = dict.fromkeys(self.trials.values())
         return sorted(runs, key=lambda run: (self.design.options.seeds.index(run.config.seed), run.digest))
 
 
@@ -100,7 +88,7 @@ def make_plan(design: Design, inputs: Inputs) -> Plan:
                 run = PlannedRun(*_titled(design, entry, cell | tuned, replace(config, seed=seed)), digest, code)
                 run = runs.setdefault((run.identity, code), run)
                 entry_keys = {key: run.keys[key] for key in entry.keys}
-                plan.trials.append(Trial(entry.label, cell, tuned, entry_keys, value, run))
+                plan.trials[Trial(entry.label, run.config, value, entry_keys, cell, tuned)] = run
 
     kept = {trial.label for trial in plan.trials}
     for entry in design.entries:
@@ -110,10 +98,12 @@ def make_plan(design: Design, inputs: Inputs) -> Plan:
     return plan
 
 
-def within_of(design: Design) -> float:
+def _within(design: Design) -> float:
     """The gap within which methods are ranked. A ratio alone puts no limit on the gap."""
-    choices = design.options.within, design.limit(GAP_LIMIT), None if design.limit(RATIO_LIMIT) is None else 1
-    return next((gap for gap in choices if gap is not None), Goal.within)
+    for gap in (design.options.within, design.limit(GAP_LIMIT)):
+        if gap is not None:
+            return gap
+    return Goal.within if design.limit(RATIO_LIMIT) is None else 1
 
 
 def with_limited_baselines(design: Design) -> Iterator[Entry]:
@@ -121,7 +111,7 @@ def with_limited_baselines(design: Design) -> Iterator[Entry]:
     named = [key for key in _LIMITS if key in design.grid or design.shared.get(key) is not None]
     for entry in design.entries:
         if entry.optional and entry.settings.personal and entry.takes(GAP_LIMIT):
-            gap = {} if {GAP_LIMIT, RATIO_LIMIT} & set(named) else {GAP_LIMIT: within_of(design)}
+            gap = {} if {GAP_LIMIT, RATIO_LIMIT} & set(named) else {GAP_LIMIT: _within(design)}
             yield replace(entry, keys=entry.keys | dict.fromkeys(named))
             yield replace(entry, label=f"{entry.label}, limited", keys=entry.keys | gap)
         else:
@@ -147,7 +137,7 @@ def _goal(design: Design, inputs: Inputs) -> Goal:
     rank_by, metrics = design.options.rank_by, inputs.code.metrics
     if getattr(metrics.get(rank_by), "higher_is_better", None) is False:
         rank_by = f"-{rank_by}"
-    goal = Goal(within_of(design), rank_by, design.limit(RATIO_LIMIT))
+    goal = Goal(_within(design), rank_by, design.limit(RATIO_LIMIT))
     goal.check(list(metrics))
     return goal
 

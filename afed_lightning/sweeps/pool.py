@@ -18,13 +18,13 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from afed_lightning.jobs.runtime import keep_freed_memory
 
-T = TypeVar("T", contravariant=True)
+T = TypeVar("T")
 #: Called with the rounds done so far. If it returns true, the run saves a checkpoint and stops.
 OnRound = Callable[[int], bool | None]
 #: Trains one task. Returns None, or why it failed: a line, and then any traceback.
@@ -42,14 +42,6 @@ _pipe: Connection
 _stopping = threading.Event()
 
 
-class Listener(Protocol[T]):
-    def advance(self, task: T, rounds: int) -> None:
-        """Called with the rounds that a task has done."""
-
-    def end(self, task: T, failure: str | None) -> None:
-        """Called once for each task, with why it failed, if it did."""
-
-
 def visible_gpus() -> list[str]:
     """Values for CUDA_VISIBLE_DEVICES, found without importing torch."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
@@ -61,9 +53,17 @@ def visible_gpus() -> list[str]:
 
 
 def run_in_workers(
-    train: Train, tasks: Sequence[T], gpus: Sequence[str | None], logs: Path, listener: Listener[T]
+    train: Train,
+    tasks: Sequence[T],
+    gpus: Sequence[str | None],
+    logs: Path,
+    advance: Callable[[T, int], None],
+    end: Callable[[T, str | None], None],
 ) -> None:
-    """Start a worker for each item of `gpus`, and call `train` on every task. Each worker is sent `train` once."""
+    """Start a worker for each item of `gpus`, and call `train` on every task. Each worker is sent `train` once.
+
+    `advance` is told the rounds that a task has done, and `end`, once for each task, why it failed if it did.
+    """
     for earlier in logs.glob("worker-*.log"):
         earlier.unlink()
     workers = [_Worker(train, gpu, logs / f"worker-{index}.log") for index, gpu in enumerate(gpus)]
@@ -77,11 +77,11 @@ def run_in_workers(
             done, _ = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
             for future, (busy, task) in list(running.items()):
                 while busy.pipe.poll():
-                    listener.advance(task, busy.pipe.recv())
+                    advance(task, busy.pipe.recv())
                 if future in done:
                     del running[future]
                     idle.append(busy)
-                    listener.end(task, busy.failure(future))
+                    end(task, busy.failure(future))
     finally:
         _stop(workers, list(running))
 

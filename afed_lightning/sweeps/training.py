@@ -1,10 +1,11 @@
 """Training the runs that a sweep still lacks, with its progress shown and results.csv kept up to date."""
 
 import logging
+import math
 import shlex
 import shutil
-import time
 import traceback
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,8 +17,7 @@ import pandas as pd
 from filelock import FileLock
 from loky import cpu_count
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.text import Text
+from rich.progress import Progress
 
 from afed_callbacks import Callback
 from afed_callbacks.loggers import Loggers
@@ -29,7 +29,7 @@ from afed_lightning.errors import InputError, Stopped, TrainingError
 from afed_lightning.files import write_text
 from afed_lightning.jobs import fit as fitting
 from afed_lightning.methods import registry
-from afed_lightning.reports.results import make_row, to_table, with_metrics, write_table
+from afed_lightning.reports.results import to_table, write_table
 from afed_lightning.reports.summaries import read_summary
 from afed_lightning.reports.wording import counted, decimal, percent
 from afed_lightning.runs.folder import CONFIG, RunFolder
@@ -39,7 +39,6 @@ from afed_lightning.sweeps.folder import SweepFolder
 from afed_lightning.sweeps.inputs import Inputs
 from afed_lightning.sweeps.plan import Plan, PlannedRun
 from afed_lightning.sweeps.pool import OnRound, run_in_workers, visible_gpus
-from afed_lightning.terminal import printable
 
 logger = logging.getLogger(__name__)
 
@@ -60,19 +59,18 @@ class Training:
         #: Why each failed run failed, by its folder.
         self.failed: dict[Path, str] = {}
         self._plan, self._folder, self._folders, self._console = plan, folder, folders, console
-        self._rows = [
-            make_row(
-                t.label, t.run.config, t.value, f"runs/{folders[t.run].name}", keys=t.keys, cell=t.cell, tuned=t.tuned
-            )
-            for t in plan.trials
-        ]
+        self._rows = {trial: trial.row(f"runs/{folders[run].name}") for trial, run in plan.trials.items()}
         self._locked: set[Path] = set()
         self._waiting = {_Task(run.keys, path): run for run, path in folders.items() if not RunFolder(path).finished}
-        self._progress = _Progress(list(self._waiting.values()), console)
+        self._rounds = dict.fromkeys(self._waiting, 0)
+        self._ended = 0
+        live = console.is_terminal
+        self._bar = Progress(console=console, transient=True, disable=not live, speed_estimate_period=math.inf)
+        self._task = self._bar.add_task("runs", total=sum(run.config.train.rounds for run in self._waiting.values()))
 
     @property
     def results(self) -> pd.DataFrame:
-        return to_table(self._rows)
+        return to_table(list(self._rows.values()))
 
     def write(self, path: Path, table: pd.DataFrame, last: bool = False) -> None:
         """A table that another program has locked, as Excel does, costs a warning and is written later."""
@@ -96,16 +94,18 @@ class Training:
             self._console.print(line, soft_wrap=True)
         if not self._waiting:
             return
-        with self._progress.bar:
+        with self._bar:
             self._train(workers)
         for log in self._folder.logs.glob("worker-*.log"):
             if log.stat().st_size:
                 self._console.print(f"A worker left messages in {log}.", style="yellow", soft_wrap=True)
 
-    def advance(self, task: _Task, rounds: int) -> None:
-        self._progress.advance(self._waiting[task], rounds)
+    def _advance(self, task: _Task, rounds: int) -> None:
+        self._rounds[task] = rounds
+        description = f"{self._ended} of {len(self._waiting)} runs"
+        self._bar.update(self._task, completed=sum(self._rounds.values()), description=description)
 
-    def end(self, task: _Task, failure: str | None) -> None:
+    def _end(self, task: _Task, failure: str | None) -> None:
         run, log = self._waiting[task], self._folder.failure(task.folder)
         # A run whose worker died after the summary was written is finished all the same.
         summary = read_summary(task.folder) if RunFolder(task.folder).finished else None
@@ -116,7 +116,13 @@ class Training:
             self.failed[task.folder] = str(failure).partition("\n")[0]
         self._fill(run, summary)
         self.write(self._folder.results, self.results)
-        self._progress.end(run, _outcome(summary) if summary else f"failed: {self.failed[task.folder]}", not summary)
+        self._ended += 1
+        self._advance(task, run.config.train.rounds)
+        outcome = _outcome(summary) if summary else f"failed: {self.failed[task.folder]}"
+        seconds = self._bar.tasks[0].time_remaining
+        left = f" (about {timedelta(seconds=seconds)} left)" if seconds and not self._console.is_terminal else ""
+        line = f"[{self._ended}/{len(self._waiting)}] {run.title}: {outcome}{left}"
+        self._console.print(line, style="" if summary else "red", soft_wrap=True)
 
     def _train(self, workers: int | None) -> None:
         configs, inputs = [run.config for run in self._waiting.values()], self._plan.inputs
@@ -125,17 +131,18 @@ class Training:
         # A worker has a copy of each callback, so what one gathers there never comes back.
         if workers == 0 or (workers is None and inputs.callbacks):
             for task in self._waiting:
-                self.end(task, trainer(task, partial(self.advance, task)))
+                self._end(task, trainer(task, partial(self._advance, task)))
             return
         gpus = visible_gpus() if any(config.fabric.accelerator != "cpu" for config in configs) else []
         workers = min(workers or len(gpus) or min(cpu_count(), _MOST_WORKERS), len(configs))
         devices = [gpus[index % len(gpus)] if gpus else None for index in range(workers)]
-        run_in_workers(trainer, list(self._waiting), devices, self._folder.logs, self)
+        run_in_workers(trainer, list(self._waiting), devices, self._folder.logs, self._advance, self._end)
 
     def _fill(self, run: PlannedRun, summary: dict[str, Any] | None) -> None:
-        for index, (trial, row) in enumerate(zip(self._plan.trials, self._rows, strict=True)):
-            if trial.run is run:
-                self._rows[index] = with_metrics(row, run.config, summary) if summary else row | {"status": "failed"}
+        name = f"runs/{self._folders[run].name}"
+        for trial, its_run in self._plan.trials.items():
+            if its_run is run:
+                self._rows[trial] = trial.finished_row(name, summary) if summary else trial.row(name, "failed")
 
 
 @dataclass
@@ -157,9 +164,11 @@ class _Trainer:
             else:
                 shutil.rmtree(task.folder, ignore_errors=True)
                 sources = [task.keys, {"out": task.folder}]
-            callbacks = [_Rounds(on_round), *self.inputs.callbacks, *self._loggers(task.folder)]
-            data = self._data(resolve(task.keys))
-            fitting.fit(*sources, data=data, callbacks=callbacks, progress=False, **vars(self.inputs.code))
+            callbacks = [_Rounds(on_round), *self.inputs.callbacks]
+            data, loggers = self._data(resolve(task.keys)), self._loggers(task.folder)
+            fitting.fit(
+                *sources, data=data, callbacks=callbacks, loggers=loggers, progress=False, **vars(self.inputs.code)
+            )
         except Stopped:
             raise KeyboardInterrupt from None
         except (InputError, TrainingError) as error:
@@ -168,12 +177,15 @@ class _Trainer:
             return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
         return None
 
-    def _loggers(self, folder: Path) -> list[Loggers]:
-        """A run's loggers are copies that have not started, so each takes the next version and logs apart."""
+    def _loggers(self, folder: Path) -> list[Any]:
+        """A run's loggers are fresh copies, so that each takes the next version."""
         given = self.inputs.loggers
-        if not given:
-            return []
-        return [_OneStartAtATime(given(folder) if callable(given) else map(copy, Loggers(given).loggers))]
+        loggers = Loggers(given(folder) if callable(given) else map(copy, given)).loggers
+        # A logger claims its version when `experiment` is first read, and two workers must not claim the same.
+        with FileLock(folder.parent.parent / ".loggers.lock") if loggers else nullcontext():
+            for fresh in loggers:
+                getattr(fresh, "experiment", None)
+        return loggers
 
     def _data(self, config: Config) -> Any:
         # A private run infers its schema itself, with noise.
@@ -192,63 +204,6 @@ class _Rounds(Callback):
     def on_round_end(self, run: Any, record: dict[str, float | None]) -> None:
         if self.report(len(run.history)):
             run.request_stop()
-
-
-class _OneStartAtATime(Loggers):
-    def on_run_start(self, run: Any) -> None:
-        """Two workers' loggers that started together would find the same version free."""
-        with FileLock(run.folder.parent.parent / ".loggers.lock"):
-            super().on_run_start(run)
-            for started in self.loggers:
-                getattr(started, "experiment", None)
-
-
-class _Progress:
-    """A line for each run that ends, under a live bar where there is a terminal."""
-
-    def __init__(self, runs: list[PlannedRun], console: Console) -> None:
-        self._console = console
-        self._rounds = dict.fromkeys(runs, 0)
-        self._total = sum(run.config.train.rounds for run in runs)
-        self._ended = 0
-        # Time left goes by the rounds seen, which leaves out the start of the workers and resumed rounds.
-        self._seen = 0
-        self._since: float | None = None
-        self.bar = Progress(
-            BarColumn(),
-            TaskProgressColumn(),
-            TextColumn("{task.description}"),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-            refresh_per_second=2,
-        )
-        self._task = self.bar.add_task("starting the workers", total=self._total)
-
-    def advance(self, run: PlannedRun, rounds: int) -> None:
-        self._since = self._since or time.monotonic()
-        self._seen += 1
-        self._show(run, rounds)
-
-    def end(self, run: PlannedRun, outcome: str, failed: bool) -> None:
-        self._ended += 1
-        self._show(run, run.config.train.rounds)
-        left = "" if self._console.is_terminal or self._ended == len(self._rounds) else self._time_left()
-        count = f"[{self._ended}/{len(self._rounds)}] "
-        title, outcome = printable(run.title), printable(outcome)
-        line = Text.assemble((count, "dim"), f"{title}: ", (outcome, "red" if failed else ""), (left, "dim"))
-        self._console.print(line, soft_wrap=True)
-
-    def _show(self, run: PlannedRun, rounds: int) -> None:
-        self._rounds[run] = rounds
-        description = f"{self._ended} of {len(self._rounds)} runs{self._time_left()}"
-        self.bar.update(self._task, completed=sum(self._rounds.values()), description=description)
-
-    def _time_left(self) -> str:
-        if self._since is None or self._seen < 2:
-            return ""
-        pace = (time.monotonic() - self._since) / (self._seen - 1)
-        return f" (about {timedelta(seconds=round(pace * (self._total - sum(self._rounds.values()))))} left)"
 
 
 def _outcome(summary: dict[str, Any]) -> str:

@@ -19,10 +19,10 @@ def test_nothing_is_plotted_unless_asked(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["afed_gan", "fedavg"])
-def test_the_pictures_are_written_whatever_the_names(tmp_path, method):
+def test_the_plots_are_written_whatever_the_names(tmp_path, method):
     keys = {"out": tmp_path, "method.name": method, "latents.plot": "pca", "latents.rows": 100}
     fit(TINY, HIRING, keys, data=people(400), progress=False)
-    assert [(tmp_path / name).read_bytes()[1:4] for name in latents.PICTURES] == [b"PNG", b"PNG"]
+    assert [(tmp_path / name).read_bytes()[1:4] for name in latents.PLOTS] == [b"PNG", b"PNG"]
 
 
 def test_the_axes_are_the_real_rows_principal_components():

@@ -48,7 +48,7 @@ def test_every_run_of_format_2_has_a_card(card, name):
 
 
 def test_a_picture_models_card_says_what_it_sees(card):
-    assert "A picture, scaled to" in card(FIXTURES / "pictures").inner_text("#data")
+    assert "An image, scaled to" in card(FIXTURES / "pictures").inner_text("#data")
 
 
 def test_the_owners_text_and_the_datas_names_stay_text_on_a_card(card, swept, tmp_path):
@@ -174,6 +174,12 @@ def test_a_card_gives_both_epsilons_and_whom_they_are_for(card, tmp_path):
     text = card(run).inner_text("#privacy")
     assert "Each <b>patient at a site, with up to 3 rows there, has differential privacy with ε = 1 and" in text
     assert "ε = 1.25" in text
+
+
+def test_a_scorecard_takes_one_with_no_limit_as_its_baseline(card, scorecard, tmp_path):
+    free = fit(scorecard.folder / "config.yaml", {"method.budget": 1, "out": tmp_path / "free"}, progress=False)
+    text = card(scorecard.folder, "--baseline", free.folder).inner_text("#cost")
+    assert f"the scorecard model in free, which has {free.summary['test']['precision']:.1%} precision" in text
 
 
 def test_pages_hold_no_absolute_path(card, scorecard, swept):

@@ -13,6 +13,7 @@ from afed_lightning.sweeps import pool
 class Heard:
     def __init__(self):
         self.rounds, self.ended = [], {}
+        self.hooks = self.advance, self.end
 
     def advance(self, task, rounds):
         self.rounds.append((task, rounds))
@@ -33,7 +34,7 @@ def test_each_worker_sees_one_gpu_and_prints_to_its_log(tmp_path):
         on_round(1)
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
-    pool.run_in_workers(train, "ab", ["2", "5"], tmp_path, heard := Heard())
+    pool.run_in_workers(train, "ab", ["2", "5"], tmp_path, *(heard := Heard()).hooks)
     assert heard.ended == {"a": "2", "b": "5"}
     assert sorted(heard.rounds) == [("a", 1), ("b", 1)]
     assert (tmp_path / "worker-1.log").read_text() == "from a library\n"
@@ -50,7 +51,9 @@ def test_a_dead_worker_costs_only_its_own_task(tmp_path):
             time.sleep(0.01)
         (tmp_path / task).touch()
 
-    pool.run_in_workers(train, ["beside", "exits", "killed", "after"], [None, None], tmp_path, heard := Heard())
+    pool.run_in_workers(
+        train, ["beside", "exits", "killed", "after"], [None, None], tmp_path, *(heard := Heard()).hooks
+    )
     assert (heard.ended["beside"], heard.ended["after"]) == (None, None)
     assert heard.ended["exits"] == "Its worker ended early (status 7); see logs/worker-1.log."
     assert "out of memory" in heard.ended["killed"]
@@ -82,7 +85,7 @@ def test_ctrl_c_lets_a_run_save_its_checkpoint_with_nothing_that_windows_lacks(t
     for name in ("fork", "killpg", "setsid"):
         monkeypatch.delattr(os, name, raising=False)
     with pytest.raises(KeyboardInterrupt):
-        pool.run_in_workers(train, ["first", "second"], [None], tmp_path, Interrupted())
+        pool.run_in_workers(train, ["first", "second"], [None], tmp_path, *Interrupted().hooks)
     assert [path.name for path in tmp_path.glob("*.checkpoint")] == ["first.checkpoint"]
 
 
@@ -90,5 +93,5 @@ def test_a_file_in_the_users_folder_does_not_stand_in_for_a_library(tmp_path, mo
     (tmp_path / "random.py").write_text("raise SystemExit(3)")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
-    pool.run_in_workers(lambda task, on_round: None, "a", [None], tmp_path, heard := Heard())
+    pool.run_in_workers(lambda task, on_round: None, "a", [None], tmp_path, *(heard := Heard()).hooks)
     assert heard.ended == {"a": None}
