@@ -138,8 +138,9 @@ def _front_chart(summary: Summary, gap: str, metric: str) -> list[Chart]:
     """The metric against the gap under each limit that the run solved for, with the saved model marked."""
 
     def marks(name: str, metrics: dict[str, Any] | None, state: State) -> list[Mark]:
-        width = metrics and metrics.get("held_gap", metrics.get(gap))
-        if not metrics or width is None or metrics.get(metric) is None:
+        metrics = metrics or {}
+        width = metrics.get("held_gap", metrics.get(gap))
+        if width is None or metrics.get(metric) is None:
             return []
         return [Mark(width, metrics[metric], [name, f"{percent(metrics[metric])} at gap {decimal(width)}"], state)]
 
