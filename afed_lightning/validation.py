@@ -41,10 +41,14 @@ _METRICS = (
 
 @dataclass
 class Validation:
-    """A finished cross-validation."""
+    """A finished cross-validation.
+
+    Attributes:
+        folder: It holds `validation.html`, and a run folder for each fold.
+        evaluation: The content of `validation.json`: an evaluation of every row, with `folds` and their `spread`.
+    """
 
     folder: Path
-    #: The content of `validation.json`: an evaluation of every row, with `folds` and their `spread`.
     evaluation: dict[str, Any] = field(repr=False)
 
 

@@ -44,13 +44,18 @@ if TYPE_CHECKING:
 
 @dataclass
 class Result:
-    """A finished run."""
+    """A finished run.
+
+    Attributes:
+        folder: The run folder.
+        config: Its settings, with the automatic choices made.
+        summary: The content of `summary.json`.
+        written_here: False on the ranks that trained but wrote nothing: all but the first.
+    """
 
     folder: Path
     config: Config = field(repr=False)
-    #: The content of `summary.json`.
     summary: dict[str, Any] = field(repr=False)
-    #: False on the ranks that trained but wrote nothing: all but the first.
     written_here: bool = field(default=True, repr=False)
     _code: UserCode = field(default_factory=UserCode, repr=False)
 

@@ -50,10 +50,11 @@ def run_job(
         transport: The way to the sites.
         runtime: Fabric, or its stand-in, which has the callbacks.
         folder: The run folder, which the caller has locked.
-        profile: The result of schema inference, if that is done already.
+        profile: The result of schema inference, if that is done already. A simulation gives its whole `Dataset`.
         signal: Gives the number of a signal that has come, or 0.
     """
-    profile = profile or infer_schema(transport, learner.config)
+    dataset = profile if isinstance(profile, Dataset) else None
+    profile = dataset.profile if dataset else profile or infer_schema(transport, learner.config)
     learner = configured(learner, profile)
     config = learner.config
     snapshot = load_checkpoint(folder) if config.resume else None
@@ -77,8 +78,8 @@ def run_job(
         summary = summarise(run, server, decision, totals)
         summary["exchanges"] = profile.exchanges + setting_up + run.exchanges + transport.exchanges - before
         save_model(folder, config, profile.schema, decision, *server.saved(decision))
-        if transport.simulated and isinstance(profile, Dataset) and getattr(config.method, "alone", False):
-            alone.compare_all(config, profile, load(folder).predictor, summary)
+        if dataset and transport.simulated and getattr(config.method, "alone", False):
+            alone.compare_all(config, dataset, load(folder).predictor, summary)
         if config.data.fold or config.data.test_site:
             write_json(folder / TOTALS, {"format": FORMAT, "test": totals["test"].to_json()})
         write_json(folder / SUMMARY, summary)

@@ -90,11 +90,11 @@ class RunFolder:
 
         path = self.file(name)
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(text := path.read_bytes())
         except ValueError as error:
             raise InputError(f"{path} is damaged: {error}.") from None
         check_format(content, path)
-        if place := misfit(name, content):
+        if place := misfit(name, text):
             raise InputError(f"{path} is damaged: its {place!r} is not what AFed writes.")
         return content
 

@@ -3,11 +3,19 @@
 A field that is absent or not listed passes, since the formats differ in theirs.
 """
 
+import re
 from functools import cache
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
+
+from afed_lightning.data.columns.schema import Schema
+from afed_lightning.fairness.decision import Decision
+from afed_lightning.federation.arguments import Scope
+
+#: Within a union, pydantic's path to a field has the name of a type in it.
+_TYPE_NAME = re.compile(r"\.([A-Z]\w+|float|int|str|bool|list\[.*)")
 
 
 def _record(**types: Any) -> Any:
@@ -38,9 +46,12 @@ def _evaluation(depth: int) -> Any:
     inner = _evaluation(depth - 1) if depth else Any
     return _record(
         **_all("rows positives accuracy balanced_accuracy selection_rate precision mean_score", float | None),
+        **_all("recall base_rate effective_rows worst_site_accuracy site_accuracy_spread held_gap", float | None),
         **_all("true_positive_rate false_positive_rate auc calibration_error", float | None),
         **_all("dp_gap eo_gap eodds_gap conditional_gap dp_ratio", float | None),
-        **_all("group site", str),
+        **_all("group site", str | None),
+        no_group=inner,
+        metrics=dict[str, float | None],
         **_all("by_group by_site by_class", _list(inner)),
         by_attribute=dict[str, inner],  # type: ignore[valid-type]
         intervals=dict[str, _NUMBERS | None],
@@ -56,19 +67,26 @@ def _summary() -> TypeAdapter[Any]:
     splits = _all("validation test", evaluation | None)
     release = _record(**_all("name about", str), **_all("times sensitivity noise share", float))
     changed = _record(group=str, **_all("rows changed gained lost", float))
-    site = _record(site=str, makeup=list[list[float | None]] | None, **_all("train validation test", float | None))
+    alone = _record(verdict=str | None, message=str, rows=float, **_all("joint alone differences", evaluation))
+    sizes = _all("train validation test", float | None)
+    site = _record(site=str, makeup=list[list[float | None]] | None, alone=alone, **sizes)
+    left_out = _record(column=str | None, **_all("accuracy precision gap selection_rate", float | None))
     summary = _record(
         **splits,
-        **_all("sensitive groups warnings", _TEXTS),
+        **_all("sensitive groups warnings exempt", _TEXTS),
         **_all("rounds seconds bytes_sent", float | None),
-        fairness=str,
+        **_all("method fairness label", str),
+        alone=alone,
+        without=_record(message=str, rows=_list(left_out)),
+        dropped=_list(_record(round=int, site=str, reason=str)),
+        missing=dict[str, str],
         classes=_CLASSES,
         limits=_list(_LIMIT),
         budget=_LIMIT,
         front=_list(_record(**splits, budget=float)),
         rule=_record(unconstrained=evaluation, changed=_list(changed)),
         sites=_list(site),
-        privacy=_record(epsilon=float, delta=float, releases=_list(release)),
+        privacy=_record(epsilon=float, delta=float, message=str, releases=_list(release)),
         advice=_record(cause=str, keys=dict) | None,
         versions=dict[str, str],
     )
@@ -77,55 +95,22 @@ def _summary() -> TypeAdapter[Any]:
 
 @cache
 def _model() -> TypeAdapter[Any]:
-    notation = _record(type=str, percent=float, **_all("whole_up_to last_year", float | None))
-    column = {"name": str, "column": str, "notation": notation | None}
-    inputs = _record(
-        **column,
-        **_all("mean scale", float | None),
-        categories=_TEXTS,
-        edges=_NUMBERS,
-        fill=float,
-        flags_missing=bool,
-        counts=_NUMBERS | None,
+    point = _record(budget=float, gains=list[list[float | list[float | _NUMBERS]]], costs=_NUMBERS)
+    decision = _record(**get_type_hints(Decision) | {"front": _list(point)})
+    term = _record(**_all("columns bins rows", list[int]), parts=list[list[int]], ordered=int, sign=int)
+    return TypeAdapter(
+        _record(schema=Schema, decision=decision, layout=_record(terms=_list(term)), learner=str, sites=_TEXTS | None)
     )
-    attribute = _record(
-        **column, parts=_TEXTS, members=dict[str, int], rest=int | None, cuts=_NUMBERS, intervals=list[int] | None
-    )
-    backbone = _record(name=str, digest=str, mean=_NUMBERS, scale=float)
-    schema = _record(
-        **_all("site sheet", str | None),
-        source=str,
-        header=_TEXTS,
-        noisy_rows=float | None,
-        outcome=_record(**column, classes=_CLASSES, keys=list[_TEXTS], comparison=list | None),
-        grouping=_record(attributes=_list(attribute), intersections=list[list[int]]),
-        inputs=_list(inputs),
-        pictures=_record(column=str, size=int, levels=dict[str, _NUMBERS] | None, backbone=backbone | None) | None,
-    )
-    decision = _record(
-        **_all("solved_on sites notes constant", _TEXTS),
-        threshold=float,
-        budget=float | None,
-        kind=str,
-        front=_list(_record(budget=float, gains=list[list[float | list[float | _NUMBERS]]])),
-        limits=_list(_LIMIT),
-    )
-    return TypeAdapter(_record(sites=_TEXTS | None, decision=decision, schema=schema))
 
 
-def misfit(file: str, content: Any) -> str | None:
+def misfit(file: str, text: bytes) -> str | None:
     """The first field of this file that has the wrong type, as `test.by_group[0].rows`; None if there is none."""
     if adapter := {"model.json": _model, "summary.json": _summary}.get(file):
         try:
-            adapter().validate_python(content, strict=True)
+            adapter().validate_json(text, strict=True, context=Scope(dict, uses_column=lambda _: True))
         except ValidationError as error:
-            return _place(content, error.errors()[0]["loc"]).removeprefix(".")
+            # Each member of a union complains. The one that was meant is not the one that misses a field.
+            first = min(error.errors(), key=lambda complaint: complaint["type"] == "missing")
+            steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]]
+            return "".join(step for step in steps if not _TYPE_NAME.fullmatch(step)).removeprefix(".")
     return None
-
-
-def _place(value: Any, steps: tuple[int | str, ...]) -> str:
-    """Within a union, pydantic's steps go on with the name of a type, which is no place in the file."""
-    if steps and (steps[0] in value if isinstance(value, dict) else isinstance(steps[0], int)):
-        step = steps[0]
-        return (f".{step}" if isinstance(step, str) else f"[{step}]") + _place(value[step], steps[1:])
-    return ""

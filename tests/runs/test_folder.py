@@ -7,7 +7,7 @@ import torch
 
 from afed_callbacks import Callback
 from afed_lightning import InputError, Stopped, fit, load
-from afed_lightning.runs import tensors
+from afed_lightning.runs import checkpoint
 from afed_lightning.runs.checkpoint import LATEST, PREVIOUS, load_checkpoint
 from afed_lightning.runs.folder import RunFolder
 from tests.training import SMALL, StopAfter, applicants, model_bytes, train
@@ -87,7 +87,7 @@ def test_a_full_disk_loses_no_checkpoint(monkeypatch, whole, stopped):
 
     before = {name: (stopped / name).read_bytes() for name in (LATEST, PREVIOUS)}
     with monkeypatch.context() as patch:
-        patch.setattr(tensors, "save_file", fill_the_disk)
+        patch.setattr(checkpoint, "save_file", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             resume(stopped)
     assert {name: (stopped / name).read_bytes() for name in before} == before

@@ -19,6 +19,14 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
     [
         ("predict", "model.json", ("schema", "inputs", 0, "name"), 7, "schema.inputs[0].name"),
         ("predict", "model.json", ("decision", "front", 1, "budget"), "x", "decision.front[1].budget"),
+        ("predict", "model.json", ("schema", "outcome", "classes", 0), [7], "schema.outcome.classes[0]"),
+        (
+            "card",
+            "model.json",
+            ("schema", "grouping", "attributes", 0, "column"),
+            [],
+            "schema.grouping.attributes[0].column",
+        ),
         ("predict", "summary.json", ("limits", 0), None, "limits[0]"),
         ("card", "model.json", ("decision", "front", 0, "gains", 1, 0), "x", "decision.front[0].gains[1][0]"),
         ("card", "summary.json", ("test", "by_group", 1, "rows"), "many", "test.by_group[1].rows"),

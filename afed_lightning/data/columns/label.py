@@ -52,7 +52,7 @@ class Label:
 
     column: ColumnName
     #: As the user writes them. Of two, the second is the one that is selected.
-    classes: list[Any]
+    classes: list[str | float | bool]
     #: For each class, the keys of the values that belong to it.
     keys: list[list[str]]
     #: What becomes of any other value.
