@@ -34,9 +34,9 @@ def test_a_resolved_config_reads_back_the_same(tmp_path, method):
         "data.label": "007",
         "data.positive": "null!",
         "data.drop": ["a,b", "no", "[x]"],
-        "train.local_epochs": 2,
     }
-    config = resolve({"method.name": method, "train.batch_size": None}, odd)
+    for_networks = {} if method == "scorecard" else {"train.batch_size": None, "train.local_epochs": 2}
+    config = resolve({"method.name": method}, for_networks, odd)
     assert resolve(written(tmp_path, to_yaml(config))) == config == resolve(config)
 
 

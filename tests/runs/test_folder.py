@@ -153,5 +153,6 @@ def test_a_misspelt_hook_is_refused(tmp_path):
 def test_tied_weights_and_views_are_each_written_whole(tmp_path):
     weight = torch.arange(6.0).view(2, 3)
     given = {"weight": weight, "tied": weight, "turned": torch.eye(2, 3).T, "row": torch.eye(3)[1]}
-    tensors.write_tensors(tmp_path / "file", given)
-    torch.testing.assert_close(tensors.read_tensors(tmp_path / "file")[0], given)
+    checkpoint.write_tensors(tmp_path / "file", given)
+    stored, _ = checkpoint.read_tensors(tmp_path / "file")
+    torch.testing.assert_close({name: torch.tensor(array) for name, array in stored.items()}, given)
