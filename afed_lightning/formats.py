@@ -60,3 +60,13 @@ def _keys_of_format_2(keys: dict[str, Any]) -> dict[str, Any]:
     if keys.get("method.name") in ("budget", "local"):
         released["method.candidates"] = 1
     return released | keys
+
+
+def upgraded_decision(stored: dict[str, Any], fairness: str) -> dict[str, Any]:
+    """Format 1 stored a budget with no list of limits, and the gap that it was about only in the summary."""
+    if stored.get("budget") is None or stored.get("limits"):
+        return stored
+    kind = stored.get("kind", "gap")
+    figure = "dp_ratio" if kind == "ratio" else f"{fairness}_gap"
+    limit = {"kind": kind, "figure": figure, "limit": stored["budget"], "attribute": None, "exempt": []}
+    return stored | {"limits": [limit]}

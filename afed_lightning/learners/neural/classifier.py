@@ -1,7 +1,6 @@
 """A trained model as one module: its networks and its decision rule."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,11 +10,11 @@ from afed_lightning.config import ModelConfig
 from afed_lightning.data.columns.schema import Schema
 from afed_lightning.errors import InputError, nearest
 from afed_lightning.fairness.decision import Decision
+from afed_lightning.formats import upgraded_decision
 from afed_lightning.learners.neural.extractors import build_extractor, whole_model
 from afed_lightning.learners.neural.folds import ensemble
 from afed_lightning.learners.neural.margins import margin_of
 from afed_lightning.learners.neural.networks import AttributeHead, LabelHead, Logits, Networks, Tensors, site_prefix
-from afed_lightning.metrics.limits import Limit
 
 
 class Output(NamedTuple):
@@ -58,7 +57,7 @@ class Classifier(nn.Module):
         did not store with the model.
         """
         try:
-            decision = _with_limits(Decision(**record["decision"]), fairness)
+            decision = Decision(**upgraded_decision({**record["decision"]}, fairness))
             if record["sites"]:
                 position = _position(site, record["sites"])
                 weights = weights_of(position, weights, record.get("personal", weights))
@@ -119,14 +118,6 @@ def _networks(
     if decision.budget is not None:
         nets.attribute_head = AttributeHead(sizes.latent, sizes.head, len(schema.groups), classes, len(decision.sites))
     return nets
-
-
-def _with_limits(decision: Decision, fairness: str) -> Decision:
-    if decision.budget is None or decision.limits:
-        return decision
-    figure = "dp_ratio" if decision.kind == "ratio" else f"{fairness}_gap"
-    limit = Limit(kind=decision.kind, figure=figure, limit=decision.budget, attribute=None, exempt=[])
-    return replace(decision, limits=[limit])
 
 
 def check_rule(decision: Decision, groups: int, classes: int) -> None:

@@ -148,6 +148,11 @@ class Client(LightningModule):
                 f"configure_optimizers must return one optimizer for each of these losses: {', '.join(names)}. "
                 "For a learning rate schedule, set train.schedule."
             )
+        if len(list(self.parameters())) > len(list(self.nets.parameters())):
+            raise InputError(
+                f"{type(self).__name__} has parameters of its own, which would never be averaged or saved. "
+                "Add them as a network in `Method.networks`."
+            )
         self._kinds = dict(zip(names, map(kind_of, optimizers), strict=True))
         self._moments = {name: MOMENTS[kind] for name, kind in self._kinds.items()}
         self._optimizers = dict(zip(names, fabric.setup(self, *optimizers)[1:], strict=True))
@@ -187,6 +192,8 @@ class Client(LightningModule):
         """
         self._alone, self._visible = len(state["counts"]) == 1, list(visible)
         if self._alone:
+            # The site before may have failed between a backward pass and its step.
+            self.nets.zero_grad()
             self.load_weights({name: stack[0] for name, stack in weights.items()})
             self.stack = {name: self.weights[name][None] for name in weights}
         else:

@@ -133,7 +133,7 @@ class NeuralServer(Server):
         metrics: dict[str, Any] = point_estimates(response["counts"])
         accuracies = [accuracy for right, wrong, accuracy in by_site.values() if right + wrong]
         metrics |= site_accuracies(accuracies if complete else [])
-        means = {name: total / rows if rows else math.nan for name, (total, rows) in logged.items()}
+        means = {name: float(total / rows) if rows else math.nan for name, (total, rows) in logged.items()}
         return {f"validation_{name}": value for name, value in metrics.items()} | self.validation_metrics() | means
 
     def state(self) -> State:

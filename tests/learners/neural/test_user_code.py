@@ -20,6 +20,12 @@ FEDAVG = {"method.name": "fedavg"}
 THREE = applicants((150, 90, 61))
 
 
+class WithLayer(Client):
+    def __init__(self, nets, method):
+        super().__init__(nets, method)
+        self.layer = nn.Linear(1, 1)
+
+
 def scored_on(rows, folder):
     rows.to_csv(folder / "test.csv", index=False)
     return {"data.test_path": folder / "test.csv"}
@@ -56,6 +62,7 @@ def test_a_whole_model_is_stored_and_predicts_as_it_was_evaluated(tmp_path, meth
         (FEDAVG, {"model": nn.Linear(1, 1)}, "LazyLinear"),
         (FEDAVG, {"model": LogisticRegression()}, "torch.nn.Module"),
         (FEDAVG, {"client": dict}, "subclass of"),
+        (FEDAVG, {"client": WithLayer}, "Method.networks"),
         (FEDAVG, {"metrics": {"auc": BinaryAUROC()}}, "thresholds=200"),
         (FEDAVG, {"extractor": {"office0": nn.Identity()}}, "lacks .*office1"),
         ({"model.personal": ["batchnorm"]}, {}, "no batch normalisation"),
