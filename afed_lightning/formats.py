@@ -55,10 +55,15 @@ def _keys_of_format_1(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _keys_of_format_2(keys: dict[str, Any]) -> dict[str, Any]:
-    """Units were split by their counts over all sites, and the search for multipliers tried one step at a time."""
+    """Units were split by their counts over all sites, and the search for multipliers tried one step at a time.
+
+    AFed steered toward its budget from the first round, and at the plain threshold even under a share.
+    """
     released: dict[str, Any] = {"data.as_format": 2} | ({"data.unit_split": "counts"} if keys.get("data.unit") else {})
     if keys.get("method.name") in ("budget", "local"):
         released["method.candidates"] = 1
+    if keys.get("method.name") in ("afed_gan", "afed_g"):
+        released |= {"method.ramp": 0.0, "method.steer_at_share": False}
     return released | keys
 
 

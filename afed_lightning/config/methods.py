@@ -1,4 +1,4 @@
-"""Each built-in method's settings and tuned defaults, apart from its code so that `--help` needs no torch.
+"""Each built-in method's settings and tuned defaults. They are kept from its code so that `--help` needs no torch.
 
 The defaults were chosen on validation rows; docs/results.md says how.
 """
@@ -31,7 +31,7 @@ DEFAULT_GAP = 0.02
 SMALL_GROUP = 50
 _FOLDS = 3
 _RULE_TABLES = {"data.bins": 96, "model.latent": 32, "train.sparsity": None}
-_AFED_TABLES = SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3}
+_AFED_TABLES = SERVER_ADAM | {"data.bins": 32, "train.rounds": 200, "method.attribute_weight": 0.3, "method.ramp": None}
 
 
 @dataclass(kw_only=True)
@@ -72,7 +72,12 @@ class AFedConfig(LimitedConfig):
     }
 
     lam: float | None = setting(None, "The weight λ of the penalty; null steers it to `method.budget`.", at_least=0)
-    ramp: float = setting(0.0, "The share of rounds in which λ's target falls to the budget.", at_least=0, below=1)
+    ramp: float | None = setting(
+        0.0,
+        "The share of the rounds in which λ's target falls to the budget; null is 0.5 for under 10,000 training rows.",
+        at_least=0,
+        below=1,
+    )
     steer_at_share: bool = setting(True, "Under `decision.share`, steer the gap at that share, not at the threshold.")
     mixup_alpha: float = setting(1.0, "Mixing weights t are drawn from Beta(α, α).", above=0)
     penalty: Literal["oriented", "printed"] = setting("oriented", "`printed` is Eq. 21 to the letter.")

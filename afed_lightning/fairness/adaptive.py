@@ -16,6 +16,9 @@ from afed_lightning.metrics.scores import EDGES
 
 #: ρ, and the sum of μ's steps over all rounds, in units of `Constraint.steps`.
 _PROPORTIONAL, _INTEGRAL = 10.0, 60.0
+#: A small table's model is quick to follow λ and slow to recover from too much of it. So with fewer rows than this
+#: the target falls gradually, over this share of the rounds, and under a ramp ρ is smaller.
+_SMALL_TABLE, _RAMP, _RAMPED_PROPORTIONAL = 10_000, 0.5, 3.0
 #: A run with fewer rounds than this takes no longer steps for it.
 _FEWEST_ROUNDS = 50
 #: The weight of the latest round in the running counts.
@@ -35,13 +38,16 @@ class AdaptiveLambda:
         constraints: The limits to steer toward.
         rounds: How many rounds the run has.
         state: Where it keeps its memory, which the checkpoint saves.
-        ramp: The share of the rounds over which the target falls from the widest gap seen to the limit.
+        ramp: The share of the rounds over which the target falls from the widest gap seen to the limit. None
+            chooses by the number of rows.
     """
 
     def __init__(
-        self, constraints: Sequence[Constraint], rounds: int, state: dict[str, torch.Tensor], ramp: float = 0
+        self, constraints: Sequence[Constraint], rounds: int, state: dict[str, torch.Tensor], ramp: float | None = 0
     ) -> None:
-        self.constraints, self.rounds, self.state, self.ramp = constraints, rounds, state, ramp
+        self.constraints, self.rounds, self.state = constraints, rounds, state
+        small = any(limit.sample.rows.sum() < _SMALL_TABLE for limit in constraints)
+        self.ramp = (_RAMP if small else 0) if ramp is None else ramp
 
     def costs(self) -> np.ndarray:
         """The penalty for selecting one row, by [group, label]. With more than two classes, for giving it each."""
@@ -55,18 +61,20 @@ class AdaptiveLambda:
         shares = self._keep("shares", _FRESH * shares + (1 - _FRESH) * self._recall("shares", shares))
         backing_off = self._collapsing(shares.sum(0))
         counts = _scaled(shares, self.constraints[0].sample.totals[0])[None, None]
-        lam, gap, ahead = 0.0, 0.0, max(1 - round / (self.ramp * self.rounds), 0) if self.ramp else 0
+        remaining = max(1 - round / (self.ramp * self.rounds), 0) if self.ramp else 0
+        proportional = _RAMPED_PROPORTIONAL if self.ramp else _PROPORTIONAL
+        lam, gap = 0.0, 0.0
         for index, limit in enumerate(self.constraints):
             prices = self._prices(index)
             level = limit.level(counts, prices)
             widest = self._keep(f"widest_{index}", np.maximum(level, self._recall(f"widest_{index}", limit.value)))
-            mu = Multipliers(limit, limit.value + ahead * (widest - limit.value))
+            mu = Multipliers(limit, limit.value + remaining * (widest - limit.value))
             mu.values = self._recall(f"mu_{index}", mu.values)
             lam, gap = lam + np.abs(prices).sum() / 2, max(gap, level[0])
             violation = limit.violation(counts, prices, mu.limits)
             integrated = mu.stepped(violation, _INTEGRAL / max(self.rounds, _FEWEST_ROUNDS))
             mu.values = self._keep(f"mu_{index}", _BACK_OFF * mu.values if backing_off else integrated)
-            self._keep(f"prices_{index}", mu.prices(mu.stepped(violation, 0 if backing_off else _PROPORTIONAL)))
+            self._keep(f"prices_{index}", mu.prices(mu.stepped(violation, 0 if backing_off else proportional)))
         self._keep("backed_off", backing_off or self.backed_off)
         return {"lam": lam, "steered_gap": gap, "backing_off": float(backing_off)}
 
@@ -100,6 +108,7 @@ class AdaptiveLambda:
 
     def _collapsing(self, confusion: np.ndarray) -> bool:
         j = youden_j(confusion)
+        # Checkpoints hold the best J under this name.
         best = self._keep("lead", np.maximum(j, self._recall("lead", j)))
         return bool(best > _CHANCE and j < _LEAST_KEPT * best)
 

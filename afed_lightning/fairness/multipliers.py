@@ -212,7 +212,7 @@ class Search:
     def _go_on_with(self, totals: np.ndarray) -> None:
         """A site has left or come back. The multipliers stay, and the rules so far serve until others are counted.
 
-        Starting again would repeat requests that the sites have answered together, and will answer for no fewer.
+        Starting again would repeat requests that the sites have summed together, and will not sum for fewer.
         """
         for group in self._multipliers:
             group.constraint = group.constraint.on(totals)

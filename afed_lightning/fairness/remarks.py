@@ -24,7 +24,7 @@ def too_few_rows(limits: Sequence[Constraint], counts: np.ndarray, confidence: f
     """A sentence for each limit that the rows are too few to hold with this confidence. `counts` is one rule's."""
     rows = round(counts.sum())
     return [
-        f"The rows are too few to promise the {named(limit.limit)} with confidence {confidence:g}. "
+        f"The rows are too few to hold the {named(limit.limit)} with confidence {confidence:g}. "
         + (
             f"That would take about {float(f'{rows * times:.2g}'):,.0f} like the {rows:,} that fixed the rule. "
             if times < _HOPELESS

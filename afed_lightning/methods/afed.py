@@ -174,6 +174,7 @@ class AFed(Method[S]):
         return metrics
 
     def decide(self, server: Server) -> Decision:
+        """The plain threshold or the share. After a near collapse, the threshold that comes nearest to the limit."""
         notes = small_groups(self.constraints, self.schema.grouping, self.config.data, self.sites)
         decision = super().decide(server)
         if self.adaptive.backed_off and self.classes == 2 and self.config.decision == DecisionConfig():
@@ -196,12 +197,12 @@ class AFed(Method[S]):
 
     @torch.no_grad()
     def health(self, server: Server, results: RoundResults) -> dict[str, float]:
-        """G is useful only while its fakes score as each group's real rows do."""
+        """Metrics for the history. G is useful only while its fakes score as each group's real rows do."""
         rows, scores = results.reports["scores"].tensor_split([1], dim=-1)
         by_cell = self.probability(server.nets.label_head(self.fakes(server.nets, server.rng(), 256))).mean(1).cpu()
-        mix = (
-            self.weighted_counts.sum(0)[:-1].T if self.cells.conditions > 1 else torch.ones(1, self.groups)
-        ).unsqueeze(-1)
+        # A group's fakes are made for each label, and weighed as its real rows fall among the labels.
+        by_label = self.weighted_counts.sum(0)[:-1].T
+        mix = (by_label if self.cells.conditions > 1 else torch.ones(1, self.groups)).unsqueeze(-1)
         fake, real = (by_cell.view(len(mix), self.groups, -1) * mix).sum(0) / mix.sum(0), scores / rows
         health = {"generator_error": (real - fake).abs().nan_to_num().max().item()}
         for group in range(self.groups) if self.classes == 2 else []:

@@ -129,7 +129,7 @@ def test_mistyped_groups_are_named_and_left_out_and_the_advised_merge_takes_them
 
 def test_too_few_rows_for_a_confidence_are_said_with_the_number_that_it_would_take(tmp_path):
     summary = train(tmp_path, QUICK, {"method.confidence": 0.95, "train.rounds": 20}).summary
-    (note,) = (warning for warning in summary["warnings"] if "too few to promise the budget of 0.02" in warning)
+    (note,) = (warning for warning in summary["warnings"] if "too few to hold the budget of 0.02" in warning)
     needed = int(note.partition("about ")[2].split()[0].replace(",", ""))
     assert needed == pytest.approx(4 * 0.25 * (1.96 / 0.018) ** 2, rel=0.25)
 

@@ -18,8 +18,8 @@ from tests.training import applicants, train
 ROWS = np.array([[[3000, 2000], [2000, 3000], [0, 0]]])
 
 
-def adaptive(rounds=200):
-    return AdaptiveLambda(constraints(AFedGANConfig(budget=0.05), grouping(2), Sample(ROWS)), rounds, {})
+def adaptive(rounds=200, ramp=0):
+    return AdaptiveLambda(constraints(AFedGANConfig(budget=0.05), grouping(2), Sample(ROWS)), rounds, {}, ramp)
 
 
 def decisions(gap, lead):
@@ -42,6 +42,20 @@ def test_steering_settles_on_the_lambda_that_meets_the_budget():
         gap += 0.2 * (0.25 - 0.4 * lam - gap)
     assert (gap, lam) == (pytest.approx(0.05, abs=0.005), pytest.approx(0.5, abs=0.02))
     assert control.costs()[0, 0] < 0 < control.costs()[1, 0]
+
+
+def test_a_ramp_reaches_the_budget_without_closing_the_gap_further_on_the_way():
+    def gaps(control):
+        """Of a model that follows λ three rounds late."""
+        lams, gaps = [0, 0, 0], [0.25]
+        for round in range(200):
+            lams.append(control.update(decisions(gaps[-1], 0.5), round)["lam"])
+            gaps.append(max(gaps[-1] + 0.3 * (0.25 - 0.6 * lams[-4] - gaps[-1]), 0))
+        return np.array(gaps)
+
+    ramped = gaps(adaptive(ramp=0.5))
+    assert gaps(adaptive()).min() < 0.01 < 0.045 < ramped.min()
+    assert ramped[-1] == pytest.approx(0.05, abs=0.002)
 
 
 def test_steering_backs_off_when_the_model_loses_its_lead_over_chance():

@@ -7,6 +7,7 @@ methods:
   fedavg:
   local:
   budget:
+  scorecard:
   afed_gan: [0.25, 0.5, 0.8]
   afed_g: [0.25, 0.5, 0.9]
   fedreg: [0.1, 0.35, 0.7]

@@ -7,6 +7,7 @@ within: 0.04
 methods:
   fedavg:
   budget:
+  scorecard:
   afed_gan: [0.8]
   afed_g: [0.9]
   fedreg: [0.7]
