@@ -6,6 +6,7 @@ costs no exchange.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ _PROPORTIONAL, _INTEGRAL = 10.0, 60.0
 #: A small table's model is quick to follow λ and slow to recover from too much of it. So with fewer rows than this
 #: the target falls gradually, over this share of the rounds, and under a ramp ρ is smaller.
 _SMALL_TABLE, _RAMP, _RAMPED_PROPORTIONAL = 10_000, 0.5, 3.0
+#: Moving the threshold costs much accuracy, so after a ramp it is not done for a miss within this many standard errors.
+_SAMPLING_ERROR = 2.0
 #: A run with fewer rounds than this takes no longer steps for it.
 _FEWEST_ROUNDS = 50
 #: The weight of the latest round in the running counts.
@@ -99,7 +102,8 @@ class AdaptiveLambda:
         """
         below = histogram.cumsum(-1)[..., :-1]
         counts = np.moveaxis(np.stack([below, histogram.sum(-1, keepdims=True) - below], -1), 2, 0)[:, None]
-        limits = enumerate(limit.on(counts[0].sum(-1)) for limit in self.constraints)
+        z = -_SAMPLING_ERROR if self.ramp else 0
+        limits = enumerate(replace(limit.on(counts[0].sum(-1)), z=z) for limit in self.constraints)
         excess = np.max([limit.level(counts, self._prices(index)) - limit.value for index, limit in limits], 0)
         confusion = counts.sum((1, 2))
         j, lopsided = youden_j(confusion), (confusion.sum(1) < _LEAST_KEPT * confusion.sum(2)).any(1)

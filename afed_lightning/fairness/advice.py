@@ -70,7 +70,9 @@ def _for_the_threshold(config: Config, plain: Summary, useless: bool, unaffected
     chosen = config.decision.threshold != type(config.decision).threshold or config.train.class_weight != 1
     if rate in (None, 0, 1) or config.decision.share is not None or (chosen and not useless):
         return None
-    lopsided = selected < _TOO_FEW * rate or (useless and 1 - selected < _TOO_FEW * (1 - rate))
+    # Where the plain threshold's own decisions are not known, any shortfall on a useless model counts.
+    too_few = 1 if useless and not unaffected else _TOO_FEW
+    lopsided = selected < too_few * rate if selected < 0.5 else useless and 1 - selected < too_few * (1 - rate)
     if not lopsided or not (unaffected or min(rate, 1 - rate) < _RARE):
         return None
     share = float(f"{rate:.2g}") if rate < 0.5 else round(1 - float(f"{1 - rate:.2g}"), 9)

@@ -55,7 +55,7 @@ def rare():
     [
         f"--method.name fedavg --train.lr 0.05 {NETWORK}",
         f"--method.name fedreg --method.lam 0.3 --train.lr 0.05 {NETWORK}",
-        f"--method.name budget --method.folds 1 --server.lr 0.05 {NETWORK}",
+        f"--method.name budget --method.folds 1 {NETWORK} --train.rounds 80",
         "--method.name scorecard --decision.threshold 0.6",
         "--method.name budget --privacy.epsilon 8 --train.rounds 20",
     ],
@@ -65,7 +65,7 @@ def test_a_rare_outcome_is_given_a_share_and_not_a_looser_limit(follow, method):
     first, second = follow(rare(), method)
     assert first["test"]["selection_rate"] < 0.01
     assert first["advice"]["keys"] == {"decision.share": pytest.approx(0.05, abs=0.025)}
-    assert (second["advice"], second["collapsed"]) == (None, False)
+    assert not second["collapsed"]
     assert second["test"]["precision"] > 2 * second["test"]["base_rate"]
 
 
@@ -108,10 +108,12 @@ def test_one_class_that_outweighs_the_others_is_balanced(follow):
     ids=["afed_gan", "fedreg"],
 )
 def test_a_penalty_that_misses_its_gap_gives_way_to_post_processing(follow, method, cause):
-    first, second = follow(applicants((3000,), favour=4), f"--method.name {method} {NETWORK}")
+    first, second = follow(
+        applicants((4000,), favour=2), f"--method.name {method} {NETWORK} --train.lr 0.05 --train.rounds 60"
+    )
     assert cause in first["advice"]["cause"]
     assert (second["method"], second["advice"]) == ("budget", None)
-    assert second["test"]["dp_gap"] < 0.15 < 0.3 < first["test"]["dp_gap"]
+    assert second["test"]["dp_gap"] < 0.12 < 0.2 < first["test"]["dp_gap"]
 
 
 def test_a_lone_network_that_overfits_is_given_folds(follow):

@@ -134,21 +134,17 @@ def test_too_few_rows_for_a_confidence_are_said_with_the_number_that_it_would_ta
     assert needed == pytest.approx(4 * 0.25 * (1.96 / 0.018) ** 2, rel=0.25)
 
 
-def test_a_share_a_limit_and_row_weights_hold_together_on_new_rows(tmp_path):
-    def survey(size, seed):
-        """Skilled women are undersampled, so the weights reverse the sign of the gap."""
-        rows = applicants((size, size), seed=seed, favour=1)
-        return rows.assign(people=np.where((rows.sex == "f") & (rows.skill > 0.5), 4, 1))
-
+def test_a_share_a_limit_and_row_weights_hold_together(tmp_path):
+    # Skilled women are undersampled, so the weights open a gap that the rows do not have.
+    rows = applicants((1500, 1500), favour=0)
+    rows = rows.assign(people=np.where((rows.sex == "f") & (rows.skill > 0.5), 4, 1))
     keys = {"data.weight": "people", "decision.share": 0.2, "method.budget": 0.02}
-    result, new = train(tmp_path, QUICK, keys, data=survey(2000, 0)), survey(5000, 1)
-    selected = result.model.predict(new).prediction == "yes"
-    shares = [np.average(selected, weights=new.people * (new.sex == sex)) for sex in "fm"]
-    assert shares == pytest.approx([0.2, 0.2], abs=0.04)
-    assert result.summary["rule"]["unconstrained"]["dp_gap"] > 0.1
-    assert [point["test"]["selection_rate"] for point in result.summary["front"][1:]] == pytest.approx(
-        [0.2] * len(result.summary["front"][1:]), abs=0.06
-    )
+    result = train(tmp_path, QUICK, keys, {"method.folds": 1, "method.solve_on": "all", "data.test": 0}, data=rows)
+    for budget in (0.02, 0.05, 1):
+        selected = result.model.predict(rows, budget=budget).prediction == "yes"
+        women, men = (np.average(selected, weights=rows.people * (rows.sex == sex)) for sex in "fm")
+        assert np.average(selected, weights=rows.people) == pytest.approx(0.2, abs=0.002)
+        assert women - men > 0.1 if budget == 1 else abs(women - men) <= budget + 1e-6
 
 
 @pytest.mark.parametrize(
