@@ -39,7 +39,9 @@ def advise(config: Config, summary: Summary, history: list[dict[str, Any]]) -> A
 
     # Small validation splits may lack a rare class.
     split = "validation" if summary["validation"]["balanced_accuracy"] is not None else "test"
-    plain, auc = summary.get("rule", {}).get("unconstrained", summary[split]), summary[split]["intervals"]["auc"]
+    larger = max(summary["validation"], summary["test"], key=lambda evaluation: evaluation["rows"])
+    plain = summary["rule"]["unconstrained"] if "rule" in summary and summary["test"]["rows"] else larger
+    auc = summary[split]["intervals"]["auc"]
     ranks = not auc or auc[0] > 0.5 or (summary["test"]["intervals"]["auc"] or auc)[0] > 0.5
     # A penalty, or a private run's rule, also selects few rows. Only a rare outcome then puts it down to the threshold.
     unaffected = not penalised and ("rule" in summary or "budget" not in summary)

@@ -105,9 +105,10 @@ class PostProcessed(Method[S]):
         return self._solve(server, ["validation"], threshold)
 
     def _solve(self, server: Server, splits: Sequence[Split], threshold: float | None) -> Decision:
-        # The members' mean selects about as many rows as each of them, except in a tail of the scores, where a share
-        # puts the threshold, and under equalized odds, where a group's gains near 0 leave it to their own errors.
-        members = {"train": self.folds if self.settings.fairness == "eodds" or self.config.decision.share else 1}
+        # Where a group's gains are near 0, or in a tail of the scores, the members' mean does not select as many rows
+        # as each of them does. Stored runs, which have one candidate, allow for that only under equalized odds.
+        corrected = self.settings.candidates > 1 or self.settings.fairness == "eodds" or self.config.decision.share
+        members = {"train": self.folds if corrected else 1}
 
         def count(gains: np.ndarray) -> np.ndarray:
             return np.sum([self._count(server, gains, split, members.get(split, 1)) for split in splits], 0)

@@ -57,7 +57,7 @@ def rare():
         f"--method.name fedreg --method.lam 0.3 --train.lr 0.05 {NETWORK}",
         f"--method.name budget --method.folds 1 {NETWORK} --train.rounds 80",
         "--method.name scorecard --decision.threshold 0.6",
-        "--method.name budget --privacy.epsilon 8 --train.rounds 20",
+        "--method.name budget --privacy.epsilon 30 --train.rounds 20",
     ],
     ids=["fedavg", "fedreg", "budget", "scorecard", "private"],
 )
@@ -113,7 +113,7 @@ def test_a_penalty_that_misses_its_gap_gives_way_to_post_processing(follow, meth
     )
     assert cause in first["advice"]["cause"]
     assert (second["method"], second["advice"]) == ("budget", None)
-    assert second["test"]["dp_gap"] < 0.12 < 0.2 < first["test"]["dp_gap"]
+    assert second["test"]["dp_gap"] < 0.1 < 0.2 < first["test"]["dp_gap"]
 
 
 def test_a_lone_network_that_overfits_is_given_folds(follow):

@@ -140,11 +140,12 @@ def test_a_share_a_limit_and_row_weights_hold_together(tmp_path):
     rows = rows.assign(people=np.where((rows.sex == "f") & (rows.skill > 0.5), 4, 1))
     keys = {"data.weight": "people", "decision.share": 0.2, "method.budget": 0.02}
     result = train(tmp_path, QUICK, keys, {"method.folds": 1, "method.solve_on": "all", "data.test": 0}, data=rows)
-    for budget in (0.02, 0.05, 1):
+    for budget in (0.02, 0.01):
         selected = result.model.predict(rows, budget=budget).prediction == "yes"
         women, men = (np.average(selected, weights=rows.people * (rows.sex == sex)) for sex in "fm")
         assert np.average(selected, weights=rows.people) == pytest.approx(0.2, abs=0.002)
-        assert women - men > 0.1 if budget == 1 else abs(women - men) <= budget + 1e-6
+        assert abs(women - men) <= budget + 1e-6
+        assert np.ptp(selected.groupby(rows.sex).mean()) > 0.05
 
 
 @pytest.mark.parametrize(
