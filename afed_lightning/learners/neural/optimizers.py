@@ -73,6 +73,9 @@ class ServerOptimizer:
         self._weights, self._lr = nets.state_dict(), settings.lr
         parameters = {name: self._weights[name] for name, weight in nets.named_parameters() if weight.requires_grad}
         self._optimized = part(parameters, *networks) if settings.optimizer == "adam" else {}
+        # A weight that layers share has several names, and must move only once.
+        tied = dict(nets.named_parameters(remove_duplicate=False))
+        self._repeats = tied.keys() - dict(nets.named_parameters()).keys()
         self.moments = fresh_moments("adam", self._optimized)
         if self._optimized:
             decay = weight_decay_for(rows) if settings.weight_decay is None else settings.weight_decay
@@ -84,7 +87,7 @@ class ServerOptimizer:
             weight = self._weights[name]
             if name in self._optimized:
                 weight.grad = torch.empty_like(weight).copy_(change).neg_()
-            else:
+            elif name not in self._repeats:
                 weight.add_((change if weight.is_floating_point() else change.round()).to(weight))
         if self._optimized:
             self._adam.param_groups[0]["lr"] = self._lr * decay

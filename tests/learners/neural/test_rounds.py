@@ -105,6 +105,14 @@ def test_buffers_are_averaged_under_the_servers_adam_and_counters_stay_integers(
     assert_close(nets.extractor.num_batches_tracked, torch.tensor(4))
 
 
+def test_a_weight_that_two_layers_share_moves_once():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    nets, before = Networks(extractor=torch.nn.Sequential(layer, layer)), layer.weight.detach().clone()
+    changes = {name: torch.ones(1, 1) for name in nets.state_dict()}
+    ServerOptimizer(nets, ["extractor"], ServerConfig(), rows=1).step(changes, decay=1)
+    assert_close(layer.weight.detach(), before + 1)
+
+
 def test_rows_too_many_to_keep_expanded_give_the_same_model(tmp_path, monkeypatch):
     resident = train(tmp_path / "resident")
     monkeypatch.setattr("afed_lightning.learners.neural.rows.RESIDENT_VALUES", 0)
