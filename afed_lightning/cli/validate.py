@@ -27,15 +27,17 @@ def main(argv: list[str]) -> None:
     result = validate(*files, flags, folds=options.folds, by=options.by)
     out, evaluation = console(), result.evaluation
     show_evaluations(out, {"held out": evaluation})
-    out.print(_folds(evaluation), "", sep="\n")
+    out.print("", _folds(evaluation), "", sep="\n")
     show_notes(out, evaluation)
     out.print(f"Results: {result.folder / PAGE}", soft_wrap=True)
 
 
 def _folds(evaluation: dict[str, Any]) -> "Table":
     from afed_lightning.cli.results import number, table
+    from afed_lightning.metrics.evaluation import is_rare
 
-    names = [name for name in ("accuracy", "auc", f"{evaluation['fairness']}_gap") if name in evaluation["spread"]]
+    leading = ("precision", "recall") if is_rare(evaluation) else ("accuracy",)
+    names = [name for name in (*leading, "auc", f"{evaluation['fairness']}_gap") if name in evaluation["spread"]]
     folds = table("left out" if evaluation["by"] else "fold", "rows", *names)
     for fold in evaluation["folds"]:
         folds.add_row(fold["site"] or str(fold["fold"]), f"{fold['rows']:,}", *(number(n, fold[n]) for n in names))
