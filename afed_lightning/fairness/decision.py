@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from afed_lightning.errors import InputError
-from afed_lightning.metrics.limits import BudgetKind, Limit, named, point_within
+from afed_lightning.metrics.limits import KEYS, BudgetKind, Limit, named, point_within
 from afed_lightning.metrics.scores import chosen
 
 _LIMITS = {
@@ -93,6 +93,8 @@ class Decision:
 
     def describe(self) -> str:
         """Which point of the front is in force."""
+        if self.budget == _NO_LIMIT[self.kind]:
+            return f"Using the rule with no limit from method.{KEYS[self.kind]}."
         ending = ", which gives everyone the same prediction." if self._is_constant() else "."
         return f"Using the rule that was solved for {_LIMITS[self.kind]} {self.point['budget']:g}{ending}"
 

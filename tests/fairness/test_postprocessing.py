@@ -266,6 +266,7 @@ def test_another_threshold_is_refused_until_the_limit_is_lifted_as_the_refusal_s
     with pytest.raises(InputError, match=r"budget of 0.05 at a threshold of 0.5.*--decision.share, or add --budget 1 "):
         decision.check_movable("--share")
     decision.within(1).check_movable("--share")
+    assert "no limit" in decision.within(1).describe()
     assert decision.within(1).with_threshold(0.3) == Decision(0.3)
 
 
