@@ -30,7 +30,8 @@ def _list(item: Any) -> Any:
     return list[item]
 
 
-_TEXTS, _NUMBERS, _CLASSES = list[str], list[float], list[str | float | bool]
+_TEXTS = list[str]
+_NUMBERS = list[float]
 _LIMIT = _record(
     **_all("kind figure verdict message", str),
     **_all("exempt solved_on", _TEXTS),
@@ -80,7 +81,7 @@ def _summary() -> TypeAdapter[Any]:
         without=_record(message=str, rows=_list(left_out)),
         dropped=_list(_record(round=int, site=str, reason=str)),
         missing=dict[str, str],
-        classes=_CLASSES,
+        classes=list[str | float | bool],
         limits=_list(_LIMIT),
         budget=_LIMIT,
         front=_list(_record(**splits, budget=float)),
