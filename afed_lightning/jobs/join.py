@@ -22,7 +22,7 @@ from afed_lightning.sites.job import Job, Refusal
 from afed_lightning.sites.member import Member
 from afed_lightning.sites.policy import Policy, broken
 from afed_lightning.sites.response_log import RESPONSES, ResponseLog
-from afed_lightning.sites.settings import changed_settings, site_config
+from afed_lightning.sites.settings import shown_settings, site_config
 
 #: In the site's key folder, which outlives its jobs.
 LEDGER = "ledger"
@@ -138,8 +138,8 @@ class Joining:
         return [whole.in_words(job.min_sites), spending]
 
     def _describe(self, job: Job, task: Task) -> Iterator[str]:
-        yield f"{self.member.roster.host} offers the job {job.id}. {task.purpose}"
-        for key, value in changed_settings(job.settings).items():
+        yield f"The coordinator ({self.member.roster.host}) offers the job {job.id}. {task.purpose}"
+        for key, value in shown_settings(job.settings).items():
             yield f"  {key}: {json.dumps(value, ensure_ascii=False)}"
         yield ""
         yield f"The columns that it uses, of {self.site_keys['data.path']}:"

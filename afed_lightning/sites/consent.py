@@ -50,6 +50,10 @@ class Consent:
 
     def describe(self) -> Iterator[str]:
         """What will leave the site, in lines for whoever decides."""
+        yield (
+            "No row leaves this site. Counts and totals over its rows do, and most go into a secure sum, which shows "
+            "the coordinator only the total of all sites. The full list follows, and docs/officer.md explains it."
+        )
         noise = ", with noise" if self.job.private else ""
         headings = {
             "sum": f"Leaves only inside a secure sum over at least {self.job.min_sites} sites{noise}:",

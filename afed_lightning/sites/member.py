@@ -49,9 +49,8 @@ class Member:
     def take_part(self, decide: Decide, log: ResponseLog) -> None:
         """Returns when the job is done. All the work is done on the calling thread."""
         self.say(f"Roster fingerprint: {self.roster.fingerprint}")
-        self.say(
-            f"This is {self.site}, of {', '.join(self.roster.sites)}. Calling {self.roster.host} at {self.address}."
-        )
+        self.say(f"This site is {self.site}. The roster has {', '.join(self.roster.sites)}.")
+        self.say(f"Connecting to the coordinator at {self.address}.")
         certificate, key = self.roster.sites[self.site], self.folder / keys.KEY
         with open_cell(self.address, self.roster, certificate, key, self._deliver) as send:
             self._send = lambda **message: send(keys.COORDINATOR, to_bytes({"session": self._session, **message}))

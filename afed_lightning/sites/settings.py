@@ -24,6 +24,7 @@ _JOB_KEYS = {
 }
 #: `model.backbone` is the one exception: a site that agrees loads those weights, but never code, by name or path.
 _JOB_SECTIONS = ("model.", "method.", "train.", "server.", "decision.", "privacy.")
+_ALWAYS_SHOWN = ("data.min_count", "method.fairness", "method.budget", "method.ratio")
 _HOW_IT_RUNS = ("train.threads", "train.stack", "train.checkpoint_seconds")
 
 #: Where the job also has one of these, the site's value wins, except that `data.drop` adds to the job's.
@@ -52,11 +53,15 @@ def job_settings(config: Config) -> dict[str, Any]:
     return {key: value for key, value in to_layer(to_dict(config)).items() if is_job_key(key)}
 
 
-def changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those of a job's config keys that are not at their method's defaults."""
+def shown_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of a job's config keys that a consent shows: its limits, and all that are not at the method's defaults."""
     method = {key: value for key, value in settings.items() if key in ("method.name", "data.name")}
     defaults = job_settings(resolve(method))
-    return {key: value for key, value in settings.items() if key in defaults and value != defaults[key]}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in defaults and (value != defaults[key] or (key in _ALWAYS_SHOWN and value is not None))
+    }
 
 
 def check_coordinator(config: Config) -> None:

@@ -97,7 +97,7 @@ def test_fedavg_can_select_a_share_of_the_rows(tmp_path, monkeypatch):
     assert (model.predict(ROWS[20:])["prediction"] == "yes").mean() == pytest.approx(0.2, abs=0.03)
 
 
-def test_a_resumed_run_draws_noise_only_for_what_was_not_yet_answered(tmp_path, monkeypatch):
+def test_a_resumed_run_draws_noise_only_for_what_was_not_yet_released(tmp_path, monkeypatch):
     seed_the_noise(monkeypatch)
     with pytest.raises(Stopped):
         train(tmp_path, callbacks=[StopAfter(15)])
@@ -141,7 +141,7 @@ def test_too_small_an_epsilon_is_said_before_the_first_round(tmp_path, caplog, m
         ({"data.unit": "office"}, "a unit has any number of rows"),
         ({"latents.plot": "pca"}, "shows single rows"),
         ({"method.site_budget": 0.1}, "each site's own counts"),
-        ({"train.participation": 0.5}, "every site answers"),
+        ({"train.participation": 0.5}, "every site responds"),
         ({"fabric.devices": 2}, "one process"),
         ({"privacy.delta": 1 / len(ROWS)}, "not below 1 / rows"),
         ({"model.head": 2}, "model.head above 2"),
@@ -153,8 +153,8 @@ def test_what_the_guarantee_does_not_cover_is_refused_with_the_reason_and_leaves
     assert not (tmp_path / "run").exists()
 
 
-def test_columns_settled_without_noise_and_an_extractor_of_ones_own_are_refused(tmp_path):
-    with pytest.raises(InputError, match="settled without noise"):
+def test_columns_inferred_without_noise_and_an_extractor_of_ones_own_are_refused(tmp_path):
+    with pytest.raises(InputError, match="inferred without noise"):
         train(tmp_path, data=load_dataset(resolve(PLAIN), ROWS[20:200]))
-    with pytest.raises(InputError, match="extractor of your own"):
+    with pytest.raises(InputError, match="takes no `extractor=`"):
         train(tmp_path, extractor=nn.Identity())

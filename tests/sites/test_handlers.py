@@ -31,11 +31,15 @@ PRIVATE = ["--privacy.epsilon=50"]
 AUDIT = ["audit", "--prediction=offered", "--score=skill", *COLUMNS[:2]]
 JOBS = {
     "scorecard": ["fit", *SCORECARD, "--data.weight=weight", "--data.control=degree", "--data.drop=offered"],
+    "scorecard with a pair": ["fit", *SCORECARD, "--data.label=both", "--data.bins=16", "--data.drop=[offered,weight]"],
+    "share": [*ONE_ROUND, "--method.name=fedavg", "--decision.share=0.2"],
+    "classes": [*ONE_ROUND, "--method.name=fedavg", "--data.label=degree"],
     "budget": [*ONE_ROUND, "--method.budget=0.05", "--method.exchanges=2", "--data.numeric=standard"],
     "site budget": [*ONE_ROUND, "--method.site_budget=0.1", "--method.exchanges=2"],
     **{name: [*ONE_ROUND, f"--method.name={name}"] for name in ("fairfed", "fedfb", "fedgft", "afed_g", "scaffold")},
     "audit": [*AUDIT, "--data.weight=weight"],
     "evaluate": ["evaluate", "{model}", "--against=offered"],
+    "evaluate against a run": ["evaluate", "{model}", "--against", "{model}"],
     "private budget": [*ONE_ROUND, "--method.budget=0.05", *PRIVATE],
     "private scorecard": ["fit", *SCORECARD, "--data.drop=[offered,weight]", "--train.rounds=2", *PRIVATE],
     "private audit": [*AUDIT, *PRIVATE],
@@ -61,6 +65,8 @@ def recorded(tmp_path_factory):
         model = record("scorecard")[2] / "run" if "{model}" in JOBS[name] else None
         with Rehearsal(folder / name, ("north", "south"), (400, 400)) as offices:
             rows = offices.rows.assign(offered=np.where(offices.rows.skill > 0, "yes", "no"), weight=2)
+            if name == "scorecard with a pair":
+                rows["both"] = np.where((rows.skill > 0) == (rows.height > rows.height.median()), "yes", "no")
             messages = []
             offices.on_send = lambda site, message: site == "north" and messages.append(message)
             for site in offices.sites:
@@ -176,8 +182,8 @@ def test_each_handler_accepts_honest_arguments_and_refuses_malformed_ones(record
 def test_those_jobs_reach_every_handler_of_a_table(recorded):
     allowed = {request.name for job in JOBS for request in recorded(job)[1]().requests}
     reached = {request.name for job in JOBS for request, _ in recorded(job)[0]}
-    # These come only after a fault, which other tests cause.
-    assert allowed - reached <= {"restore", "start_again", "find_other_labels"}
+    # Three come only after a fault, which other tests cause. FairFed asks for `local_counts` only by site.
+    assert allowed - reached <= {"restore", "start_again", "find_other_labels", "local_counts"}
 
 
 def difference(one, other):

@@ -20,7 +20,7 @@ STAGES = {
 }
 PRIVATE = ["--privacy.epsilon=50", "--train.rounds=4"]
 JOBS = {
-    "network": [*SMALL, "--method.budget=0.05", "--train.rounds=4", "--method.exchanges=4"],
+    "network": [*SMALL, "--method.budget=0.05", "--train.rounds=8", "--method.exchanges=4"],
     "scorecard": [*SCORECARD, "--method.alone=false"],
     "private budget": [*SMALL, "--method.budget=0.05", *PRIVATE],
     "private scorecard": [*SCORECARD, "--method.alone=false", *PRIVATE],
@@ -43,6 +43,7 @@ def kill_in(offices, stage, victim):
     offices.on_send = on_send
 
 
+@pytest.mark.filterwarnings("ignore:The budget of")
 @pytest.mark.parametrize("victim", ["south", COORDINATOR])
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize("job", JOBS)

@@ -164,6 +164,22 @@ def test_a_site_refuses_what_goes_beyond_the_job_and_sends_nothing(coordinator, 
     assert "answer" not in {json.loads(line)["event"] for line in log}
 
 
+def test_starting_afresh_does_not_lift_the_cap_on_the_values_that_a_site_names(coordinator):
+    coordinator.seat_with_rows("north")
+    north = coordinator.filters["north"]
+
+    def name(residue):
+        content = packed(
+            "name_values", columns={"degree": {"modulus": 32, "residues": np.array([residue])}}, training=False
+        )
+        message = {"step": "request", "exchange": "", "sum": "", "members": {}, "content": content}
+        return north.reply(message | {"restart": True, "broadcasts": [START]})
+
+    assert "common" in name(0)["per_site"]
+    with pytest.raises(Refusal, match="too large a share"):
+        name(1)
+
+
 def test_a_site_refuses_a_response_of_another_shape_than_the_arguments_imply(coordinator, monkeypatch):
     coordinator.seat_with_rows("north")
     leaky = {"kinds": {"skill": np.zeros(400, np.int64)}}

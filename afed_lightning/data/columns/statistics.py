@@ -68,7 +68,7 @@ class ColumnStatistics:
 
     def __init__(self, *, name: str, real: bool = False) -> None:
         self.name, self.real = name, real
-        self._named: dict[str, set[tuple[int, int]]] = {}
+        self.named: dict[str, set[tuple[int, int]]] = {}
 
     def look_at(self, rows: RowTable, data: DataConfig) -> None:
         """Respond for these rows from now on."""
@@ -273,10 +273,10 @@ class ColumnStatistics:
         self.admit_count_hashes(columns)
         for name, buckets in columns.items():
             asked = {(buckets["modulus"], residue) for residue in buckets["residues"].tolist()}
-            asked |= self._named.get(name_key(name), set())
+            asked |= self.named.get(name_key(name), set())
             if sum(1 / modulus for modulus, _ in asked) > _MOST_NAMED:
                 raise BadRequest(f"It asks for the names of too large a share of the possible values of {name!r}.")
-            self._named[name_key(name)] = asked
+            self.named[name_key(name)] = asked
 
     def spell_values(
         self, columns: Buckets, sizes: dict[str, Annotated[np.ndarray, Array(float, None)]], training: bool

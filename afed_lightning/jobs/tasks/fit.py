@@ -39,7 +39,8 @@ class Fit(Task):
         except InputError as error:
             raise Refusal(str(error)) from None
         self.purpose = (
-            f"Train one model by {config.method.name}, in up to {config.train.rounds} rounds. This site gets it."
+            f"Train one model by {config.method.name}, in up to {config.train.rounds} rounds. "
+            "Every site receives the finished model."
         )
         self._schema_requests = _schema_requests(config)
         self.requests = (START_AGAIN, *self._schema_requests, *learner.requests(), HAND_OVER)
@@ -114,6 +115,7 @@ class Fit(Task):
     def _set_up(self, config: Config, state: Path) -> None:
         """Start afresh. The worker saves its own state in the folder `state`."""
         self._files = files = Preprocessor(config, name=self.site, real=True)
+        files.named = self._named
         worker = registry.learner_for(config).worker(lambda: files.dataset, self.site, self._runtime, state)
         self._handover = Handover(worker)
         self.dispatcher = Dispatcher(self._handover, files, worker, self)
@@ -128,8 +130,8 @@ class Validate(Fit):
         super().__init__(job, site, config, folder)
         self.runs = job.settings["folds"]
         self.purpose = (
-            f"Cross-validate {self.config.method.name} in {self.runs} folds. This site gets the evaluation, and no "
-            "model."
+            f"Cross-validate {self.config.method.name} in {self.runs} folds. Every site receives the evaluation, "
+            "and no model."
         )
         self.requests = (FOLD, *(request for request in self.requests if request is not HAND_OVER), VALIDATION)
 

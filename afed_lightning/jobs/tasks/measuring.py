@@ -40,7 +40,9 @@ class Measuring(Task):
             yield from read_tables(Path(str(data.path)), Expected(names, data.columns, sheet=data.sheet))
 
     def restart(self) -> None:
-        self._part, self._unused = self._part if self._unused else self._new_part(), False
+        if not self._unused:
+            self._part = self._new_part()
+        self._part.named, self._unused = self._named, False
         self.dispatcher = Dispatcher(self._part)
 
     def accumulates(self, broadcast: Request) -> bool:

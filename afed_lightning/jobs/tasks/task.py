@@ -44,6 +44,8 @@ class Task(ABC):
         self.job, self.site, self.config, self.folder = job, site, config, folder
         #: In a private job, gives the release log of a run.
         self.release_log: Callable[[str], ReleaseLog] | None = None
+        #: The hashes whose values the site has been asked to name. Their cap is for the job, so it outlives a restart.
+        self._named: dict[str, set[tuple[int, int]]] = {}
         self._noisy: tuple[Dispatcher, Handler] | None = None
 
     @abstractmethod
