@@ -46,7 +46,7 @@ def _import_lazily(name: str) -> None:
         loader.exec_module(package)
         return getattr(package, attribute)
 
-    package.__getattr__ = load  # type: ignore[method-assign, assignment]
+    package.__getattr__ = load  # type: ignore[method-assign]
 
 
 # FLARE's own imports its whole runtime, which takes a tenth of a scorecard's job.
