@@ -6,6 +6,7 @@ DATA holds acs/, hmda/, nass/ and nhanes/, with one CSV file in each. Every figu
 """
 
 import argparse
+import itertools
 import resource
 import tempfile
 import time
@@ -23,6 +24,7 @@ from sklearn.metrics import roc_auc_score
 
 from afed_lightning import fit
 from afed_lightning.config import DataConfig
+from afed_lightning.config.layers import to_layer
 from afed_lightning.data import sets
 from afed_lightning.data.load import load_dataset
 from afed_lightning.runs.resolve import resolve
@@ -110,6 +112,15 @@ def auc(data: Path) -> Iterator[dict[str, Any]]:
         yield {"table": name} | {model: roc_auc_score(rows.test.y, score) for model, score in scores.items()}
 
 
+def adult(data: Path) -> Iterator[dict[str, Any]]:
+    """A budget of 0.01 on five skewed sites, without privacy and at ε = 1. The test rows are counted without noise."""
+    test = table(data, "adult").test
+    for epsilon, seed in itertools.product((None, 1), range(5)):
+        keys = SCORECARD | {"method.budget": 0.01, "privacy.epsilon": epsilon, "seed": seed}
+        selected = trained(keys | to_layer("adult"), None).predict(test).prediction.str.contains(">")
+        yield {"epsilon": epsilon, "seed": seed} | outcome(selected, test)
+
+
 def _timed(rows: Table, repeats: int) -> dict[str, float]:
     """The scorecard's time has its rounds, its whole front, its metrics and its files. Reading is timed apart."""
     keys, x = rows.keys | {"method.budget": 0.01}, inputs(rows.train, rows)
@@ -187,7 +198,7 @@ def base(data: Path) -> Iterator[dict[str, Any]]:
     yield {"model": "ThresholdOptimizer"} | outcome(selected, test)
 
 
-STUDIES = {study.__name__: study for study in (auc, speed, million, capacity, base)}
+STUDIES = {study.__name__: study for study in (auc, adult, speed, million, capacity, base)}
 
 
 def main() -> None:

@@ -26,9 +26,9 @@ from afed_lightning.metrics.confusion import confusion_counts
 from afed_lightning.runs.resolve import resolve
 
 INPUTS = [
-    Numeric("age", Notation("number"), [18.0, 30.0, 45.0, 70.0], 40.0, True),
-    Categorical("job", ["clerk", "nurse"], False),
-    Numeric("income", Notation("number"), [0.0, 1e5], 3e4, False),
+    Numeric("age", Notation("number"), [18.0, 30.0, 45.0, 70.0], 40.0, True, counts=[0, 50, 50, 50, 9, 9]),
+    Categorical("job", ["clerk", "nurse"], False, [80, 80, 8, 0]),
+    Numeric("income", Notation("number"), [0.0, 1e5], 3e4, False, counts=[0, 90, 78, 0]),
 ]
 BASIS, GROUPS = Basis.of(INPUTS), 3
 BUDGET = resolve({"privacy.epsilon": 1})
@@ -42,9 +42,9 @@ ROWS = [
 
 def dataset(rows):
     age, job, income, label, group, split = map(np.array, zip(*rows, strict=True))
-    encoded = [INPUTS[0].encode(age), Encoded(None, job.astype(np.int32)), INPUTS[2].encode(income)]
+    encoded = [INPUTS[0].encode(age), Encoded(None, job.astype(np.int32), job % 3), INPUTS[2].encode(income)]
     return LocalDataset(
-        schema=SimpleNamespace(inputs=INPUTS, backbone=None, groups=list("abc")),
+        schema=SimpleNamespace(inputs=INPUTS, backbone=None, base=None, noisy_rows=1000, groups=list("abc")),
         features=TableFeatures(INPUTS, encoded),
         label=label,
         group=group,
@@ -91,8 +91,19 @@ def test_one_row_more_moves_a_response_by_at_most_its_bound(sent, row, place, da
         assert np.linalg.norm(with_row[name] - without[name]) * field.unit <= field.bound(arguments) * (1 + 1e-12)
 
 
+@settings(max_examples=40)
+@given(row=ROW, data=st.data())
+def test_one_row_more_moves_a_scorecards_gradient_by_at_most_its_bound(row, data):
+    config = resolve({"method.name": "scorecard", "privacy.epsilon": 1})
+    sites = [PrivateSite(config, lambda rows=rows: dataset(rows), "site") for rows in (ROWS, [*ROWS, row])]
+    terms = len(Basis.under(dataset(ROWS).schema, config))
+    arguments = data.draw(anything(terms, 1 + GROUPS)), data.draw(anything(terms)), data.draw(st.floats(0, 2)), 0
+    without, with_row = (site.gradient(*arguments)["sum"] for site in sites)
+    assert np.linalg.norm(with_row - without) <= requests.GRADIENT_UNITS
+
+
 @given(row=arrays(np.float32, 5), weights=anything(7, 1 + GROUPS), frequencies=anything(7))
-def test_one_picture_adds_at_most_the_gradients_bound_whatever_its_features(row, weights, frequencies):
+def test_one_image_adds_at_most_the_gradients_bound_whatever_its_features(row, weights, frequencies):
     schema = SimpleNamespace(backbone=Encoder("tiny", "", [0.0] * 5), groups=list("abc"))
     held = {"site": {name: np.arange(int(name == "train")) for name in SPLITS}}
     rows = LocalDataset(schema=schema, features=row[None], label=np.ones(1, int), group=np.zeros(1, int), held=held)
