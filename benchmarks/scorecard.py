@@ -208,7 +208,11 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     for name in options.studies or STUDIES:
-        print(name, pd.DataFrame(STUDIES[name](options.data)).round(4).to_string(index=False), sep="\n", flush=True)
+        for line in STUDIES[name](options.data):
+            shown = (
+                f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}" for key, value in line.items()
+            )
+            print(f"{name}: {', '.join(shown)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from afed_lightning.files import replacing
 
 _HOW_TO_USE = {
     ".csv": "Add up a row's decision_points, with the intercept's. Above 0 it is predicted {positive!r}.",
-    ".sql": "Inputs, in a table named input: {inputs}\nOutputs: score, margin, and prediction, in which {classes}",
-    ".onnx": "Inputs: {inputs}\nOutputs: score, and prediction, in which {classes}",
+    ".sql": "Inputs, in a table named input: {inputs}\nOutputs: score, margin, and prediction{classes}",
+    ".onnx": "Inputs: {inputs}\nOutputs: score, and prediction{classes}",
 }
 
 
@@ -48,6 +48,8 @@ def main(argv: list[str]) -> None:
         import onnx
 
         inputs = [entry.name for entry in onnx.load_from_string(content).graph.input]
-    classes = " and ".join(f"{index} is {value!r}" for index, value in enumerate(model.classes))
+    classes = ", in which " + " and ".join(f"{index} is {value!r}" for index, value in enumerate(model.classes))
+    if model.classes == [0, 1]:
+        classes = ""
     usage = _HOW_TO_USE[suffix].format(inputs=", ".join(inputs), classes=classes, positive=model.classes[1])
     console.print(f"{usage}\nWrote {out}", soft_wrap=True)

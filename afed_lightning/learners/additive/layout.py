@@ -28,10 +28,10 @@ Design: TypeAlias = Any
 #: DataSHIELD's default rule: a model has at most one parameter for this many rows.
 ROWS_PER_CELL = 3
 #: The server's time grows with the cube of its unknowns. A number's bin has two of them, and any other cell one.
-MOST_COLUMN_UNKNOWNS, MOST_UNKNOWNS = 1500, 2200
+MOST_COLUMN_UNKNOWNS, MOST_UNKNOWNS = 1500, 2500
 #: A column of categories keeps this many of them for each bin that a number gets.
 _CATEGORIES_PER_BIN = 16
-_ROWS_AT_ONCE = 2**14
+_ROWS_AT_ONCE, _IMAGES_AT_ONCE = 2**16, 2**12
 
 
 @dataclass(frozen=True)
@@ -159,9 +159,11 @@ class Layout:
 
     def designs(self, features: Any, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Design]]:
         """Some of the rows at a time, with their matrix X, in which a row has a 1 for its bin of each term."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            if not (self.terms or self.base):
+        dense = not (self.terms or self.base)
+        step = _IMAGES_AT_ONCE if dense else _ROWS_AT_ONCE
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            if dense:
                 yield some, np.column_stack([np.ones(len(some), np.float32), features[some]])
                 continue
             slots = [column[some] for column in features.slots]

@@ -20,6 +20,8 @@ _INTERCEPT, _SLOPE, _WALK, _OFFSETS, _MISSING, _CATEGORIES, _PAIR = 1e-6, 30.0, 
 #: Of an existing model's score, and of a backbone's features, for each feature.
 _BASE, _FEATURES = 0.1, 0.25
 _SMOOTHING_UPDATES = 2
+#: Bins that separate the labels would drive their group's precision toward 0, and their points up without end.
+_LEAST_PRECISION = 0.02
 _PAIR_PRECISIONS = np.array([5.0, 25.0, 125.0])
 
 
@@ -128,7 +130,8 @@ class Posterior:
         """
         group, variance = self.prior.group, np.einsum("ij,ij->j", self._root, self._root)
         freedom = np.bincount(group, 1 - self.precision[group] * variance)
-        return (freedom + 1) / (np.bincount(group, unknowns**2) + 1 / self.prior.start)
+        precision = (freedom + 1) / (np.bincount(group, unknowns**2) + 1 / self.prior.start)
+        return precision.clip(min=np.minimum(self.prior.start, _LEAST_PRECISION))
 
     def constrained(self, unknowns: np.ndarray) -> np.ndarray:
         """The most probable u with DTu ≥ 0, which is u + A⁻¹Cᵀν for C = DT.

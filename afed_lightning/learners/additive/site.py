@@ -6,7 +6,7 @@ rows are spread over sites and processes.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, combinations_with_replacement
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -35,6 +35,8 @@ _SUM = _FINE * _FEATURE
 PAIR_CANDIDATES = 30
 _VALUES_AT_ONCE = 2**16
 _MOST_LEVERAGE = 0.9
+#: The most that one row's (y − p) / W may be, in log-odds.
+_LONGEST_PULL = 32
 
 _Points = Annotated[np.ndarray, Array(float, "cells", low=-1e6, high=1e6)]
 _Tables = Annotated[np.ndarray, Array(float, "cells", "tables", low=-1e6, high=1e6)]
@@ -52,16 +54,16 @@ def _pair_shape(arguments: Arguments, scope: Any) -> tuple[int]:
 
 
 _KINDS = ("blocks", "groups+1", 2)
-_GRADIENT = "Its training rows' labels less their scores, summed by bin."
-_LOSS = "Its training rows' summed loss."
+_GRADIENT = "By each column's range or category, how many training rows have the outcome, less the number predicted."
+_LOSS = "One total of how far the model's scores are from its training rows' outcomes."
 _AFTER_ROUNDS = "After a scorecard's last round"
 ADOPT_OWNERS = declare("adopt_owners", "Before a scorecard's first round, in simulation", setup=True)
 NEWTON_SUMS = declare(
     "newton_sums",
     "Each round of a scorecard, and after the last",
     hessian=Field(
-        "XᵀWX: a weighted two-way table of its training rows for every pair of the scorecard's columns. Even over all "
-        "sites, a cell of such a table may hold a single row.",
+        "For every two columns, a cross-table of its training rows, each counted by how uncertain its score is (XᵀWX). "
+        "Even when all sites are added up, a cell of such a table may hold a single person.",
         unit=_SUM,
         shape=lambda _, scope: (scope["cells"] * (scope["cells"] + 1) // 2,),
     ),
@@ -72,13 +74,18 @@ NEWTON_SUMS = declare(
 PAIR_SUMS = declare(
     "pair_sums",
     "Once, to choose a scorecard's pairs",
-    rows=Field("For pairs of columns in about 10 bins each, its training rows in each cell.", shape=_pair_shape),
+    rows=Field(
+        "For every two columns, in about 10 ranges each, a cross-table of its training rows.", shape=_pair_shape
+    ),
     residuals=Field(
-        "Their labels less their scores, summed by cell. For a cell that holds one row, this shows that row's label.",
+        "In each cell of those cross-tables, how many rows have the outcome, less the number predicted. If a cell "
+        "holds one person over all sites, this shows that person's outcome. With model.pairs 0 it is not sent.",
         unit=_FINE,
         shape=_pair_shape,
     ),
-    weights=Field("Their scores' variances, summed by cell.", unit=_FINE, shape=_pair_shape),
+    weights=Field(
+        "In each cell of those cross-tables, how uncertain the rows' scores are in all.", unit=_FINE, shape=_pair_shape
+    ),
 )
 ADOPT_PAIRS = declare("adopt_pairs", "Once a scorecard's pairs are chosen")
 COUNT_SCORES = declare(
@@ -96,7 +103,8 @@ GROUP_SUMS = declare(
     "group_sums",
     _AFTER_ROUNDS,
     by_bin=Field(
-        "Its training rows near the threshold, by bin, group, label and any stratum.",
+        "Its training rows by each column's range or category, group, outcome and any stratum, with those near the "
+        "threshold counted most.",
         unit=_SUM,
         shape=("cells", *_KINDS),
     ),
@@ -161,8 +169,10 @@ class ScorecardSite(Worker):
         """The same, and for the first table the upper triangle of XᵀWX and the validation rows' counts."""
         hessian = np.zeros((len(points), len(points)), np.int64)
         for rows, x in self._designs("train"):
-            p, x = expit(x @ points[:, 0]), self._rounded(x)
-            hessian += _whole(_dense(x.T @ _scaled(x, _round(self._weights[rows] * p * (1 - p), _WEIGHT))), _SUM)
+            p = expit(x @ points[:, 0])
+            # A row that is scored wrongly and with certainty has no curvature, and would draw a step without bound.
+            curvature = np.maximum(p * (1 - p), np.abs(self.dataset().label[rows] - p) / _LONGEST_PULL)
+            self._add_products(hessian, self._rounded(x), _round(self._weights[rows] * curvature, _WEIGHT))
         validation = self._count("validation", points[:, :1], np.eye(1))[0].sum(0)
         upper = np.tri(len(points), dtype=bool).T
         return self.gradient_sums(points) | {"hessian": hessian[upper], "validation": validation}
@@ -224,7 +234,7 @@ class ScorecardSite(Worker):
         for rows, x in self._designs("train"):
             p, weight = expit(x @ points), self._weights[rows]
             kind = sparse.csr_array((np.ones(len(rows)), (np.arange(len(rows)), self._kinds[rows])), (len(rows), kinds))
-            near = _scaled(kind, _round(weight * p * (1 - p), _WEIGHT))
+            near = kind * _round(weight * p * (1 - p), _WEIGHT)[:, None]
             by_bin += _whole(_dense(self._rounded(x).T @ near), _SUM)
             values = np.stack([np.ones(len(rows)), weight, weight**2, unit_rows[rows]])
             moments += _whole(_round(values, _WEIGHT) @ kind, _WEIGHT)
@@ -313,12 +323,27 @@ class ScorecardSite(Worker):
         return self._cache[split]
 
     def _rounded(self, x: Design) -> Design:
-        """In float64, with any continuous features in whole units, so that its products are exact."""
-        x = x.astype(np.float64)
+        """With any continuous features in whole units, so that its products are exact."""
         if self.layout.features:
+            x = x.astype(np.float64)
             values = x.data if sparse.issparse(x) else x
             values[:] = _round(values.clip(-_REACH, _REACH), _FEATURE)
         return x
+
+    def _add_products(self, hessian: np.ndarray, x: Design, weights: np.ndarray) -> None:
+        """Add XᵀWX on and above the diagonal. A histogram for each two terms is faster than a sparse product."""
+        first = 1 + self.layout.features
+        hessian[:first] += _whole(x.T @ (_dense(x[:, :first]) * weights[:, None]), _SUM).T
+        if not self.layout.terms:
+            return
+        cells, units = x.indices.reshape(len(weights), -1).T[first:], weights / _SUM
+        terms = [
+            (span, (column - span.start).astype(np.intp)) for column, (_, span) in zip(cells, self.layout, strict=True)
+        ]
+        for (span, bins), (other_span, other_bins) in combinations_with_replacement(terms, 2):
+            block = hessian[span, other_span]
+            sums = np.bincount(bins * block.shape[1] + other_bins, units, block.size)
+            block += sums.reshape(block.shape).astype(np.int64)
 
     def _count(
         self, split: Split, points: np.ndarray, mix: np.ndarray, leverage: np.ndarray | None = None
@@ -359,13 +384,6 @@ def _round(values: np.ndarray, unit: float) -> np.ndarray:
 
 def _whole(values: np.ndarray, unit: float) -> np.ndarray:
     return np.rint(values / unit).astype(np.int64)
-
-
-def _scaled(x: Design, weights: np.ndarray) -> Design:
-    """diag(weights)·x."""
-    if not sparse.issparse(x):
-        return x * weights[:, None]
-    return sparse.csr_array((x.data * weights.repeat(np.diff(x.indptr)), x.indices, x.indptr), x.shape)
 
 
 def _dense(x: Design) -> np.ndarray:
