@@ -99,6 +99,8 @@ class Constraint:
     slack: float = 0
     #: The margin, in standard errors.
     z: float = 0
+    #: The standard errors by which a group of any size may stray, where holding it closer is costly.
+    least_stray: float = 0
 
     def on(self, totals: np.ndarray) -> Self:
         """The same limit on rows with other totals."""
@@ -225,7 +227,7 @@ class Constraint:
         # Among G like groups, chance alone puts one about √(2 ln(G/4)) standard errors out. A small group is taken
         # as one of 1/share such groups. It may stray that far, but only where holding it closer is costly.
         like_groups = self.rows.sum(-1, keepdims=True) / self.rows.clip(min=1)
-        stray = np.sqrt(2 * np.log((like_groups / 4).clip(min=1)) * variance)
+        stray = np.sqrt((2 * np.log((like_groups / 4).clip(min=1))).clip(min=self.least_stray**2) * variance)
         stray = self.slack * stray * np.interp(np.abs(prices) * self.scale, _COSTLY_SHIFTS, (0, 1))
         slack = stray[..., :, None] + stray[..., None, :]
         # A margin that the rows can afford is kept whole, with no slack.

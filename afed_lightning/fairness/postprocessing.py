@@ -22,7 +22,7 @@ from afed_lightning.fairness import noisy, remarks
 from afed_lightning.fairness.constraints import Capacity, Constraint, Sample, constraints, youden_j
 from afed_lightning.fairness.decision import Decision
 from afed_lightning.fairness.multipliers import Count, Search, opening, run
-from afed_lightning.metrics.limits import named
+from afed_lightning.metrics.limits import meets, named
 from afed_lightning.metrics.rates import has_collapsed
 from afed_lightning.metrics.scores import EDGES, threshold_for
 
@@ -33,6 +33,8 @@ Stored = Callable[[np.ndarray], dict[str, Any]]
 _ROWS_TO_NOISE = 20
 #: Decisions with a Youden's J under this are no better than chance.
 _CHANCE = 0.04
+#: A gap that passes its limit by under this many standard errors may be chance.
+_BY_CHANCE = 2.0
 #: Missing the share by this much of it is worth a note.
 _OFF_SHARE = 0.05
 
@@ -159,7 +161,16 @@ class PostProcessing:
                 f"No stratum of data.control {self.config.data.control!r} has rows of every group, so there are no "
                 "like rows to compare. Use a coarser column, or fewer data.cuts."
             )
-        return limits
+        if self.settings.learner == "neural" or self.settings.confidence is not None:
+            return limits
+        # On a few hundred rows, chance alone makes a gap. Closing it through inputs that say nothing of the group
+        # fits noise, and can cost all of the accuracy. `budget` keeps the rules of its release.
+        return [
+            replace(limit, least_stray=_BY_CHANCE / math.sqrt(2))
+            if meets(replace(limit, z=-_BY_CHANCE).level(opened[0]), limit.value, limit.kind)
+            else limit
+            for limit in limits
+        ]
 
     def _capacity(self, limits: Sequence[Constraint]) -> Capacity | None:
         return Capacity(self.share, self.threshold, limits[0].sample.totals.sum()) if self.share else None
@@ -192,6 +203,7 @@ class PostProcessing:
         if self.settings.confidence is not None:
             # The chosen rule may be a constant, whose rates have no error. The unconstrained rule's have.
             notes += remarks.too_few_rows(limits, free, self.settings.confidence)
+        notes += remarks.left_to_chance(limits, chosen)
         if self.share:
             notes += _off_share(self.share, chosen[..., 1].sum() / chosen.sum(), "the limits and tied scores")
         if (lacking := 1 - chosen.sum() / free.sum()) > 1e-6 and not limits[0].noise:

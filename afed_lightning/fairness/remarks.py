@@ -10,7 +10,7 @@ from afed_lightning.config import DataConfig
 from afed_lightning.data.columns.groups import Attribute, Grouping
 from afed_lightning.data.spelling import counted, listing, name_key
 from afed_lightning.fairness.constraints import Constraint
-from afed_lightning.metrics.limits import named
+from afed_lightning.metrics.limits import meets, named
 
 _HOPELESS = 1e9
 
@@ -33,6 +33,16 @@ def too_few_rows(limits: Sequence[Constraint], counts: np.ndarray, confidence: f
         + "The rule aims as far inside it as it can."
         for limit in limits
         if (times := limit.shortfall(counts).max()) > 1
+    ]
+
+
+def left_to_chance(limits: Sequence[Constraint], counts: np.ndarray) -> list[str]:
+    """A sentence for each limit that the rule with these counts passes, because the gap may be chance."""
+    return [
+        f"On the training rows {limit.limit['figure']} is {level:.3f}, which is within sampling error of the "
+        f"{named(limit.limit)}. Closing it further would fit noise, at a high cost. To do so, set method.slack to 0."
+        for limit in limits
+        if limit.least_stray and not meets(level := float(limit.level(counts)), limit.value, limit.kind)
     ]
 
 
