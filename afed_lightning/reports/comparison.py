@@ -1,7 +1,7 @@
 """From results to fronts. Choices are made on validation rows, and metrics are reported on test rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from afed_lightning.methods import registry
 from afed_lightning.metrics.evaluation import is_rare
 from afed_lightning.metrics.fronts import Pair, best_within, hypervolume, non_dominated
 from afed_lightning.reports.results import SITE_METRICS, user_metrics
-from afed_lightning.reports.wording import GAPS, describe, in_words
+from afed_lightning.reports.wording import GAPS, defined, describe, in_words
 
 _RANKABLE = ("accuracy", "balanced_accuracy", "precision", "recall", *SITE_METRICS)
 
@@ -26,6 +26,8 @@ class Goal:
     #: A metric's name. A leading `-` says that less is better, as it always is of the spread between sites.
     rank_by: str = "accuracy"
     ratio: float | None = None
+    #: Whether `within` is the limit that a run was trained to. A whole front then stands at that limit and no other.
+    named: bool = False
 
     @property
     def metric(self) -> str:
@@ -37,7 +39,8 @@ class Goal:
 
     def but(self, within: float | None, rank_by: str | None) -> "Goal":
         """This goal with whichever of the two is given."""
-        return Goal(self.within if within is None else within, rank_by or self.rank_by, self.ratio)
+        goal = self if within is None or within == self.within else replace(self, within=within, named=False)
+        return replace(goal, rank_by=rank_by or self.rank_by)
 
     def check(self, user_metrics: list[str]) -> None:
         if self.metric not in (known := [*_RANKABLE, *user_metrics]):
@@ -70,6 +73,11 @@ class Point:
     @property
     def value(self) -> float:
         return float(self.runs["value"].iloc[0])
+
+    @property
+    def limit(self) -> float:
+        """The limit on the gap in question that its rule was solved for. NaN if there is none."""
+        return self.value if self.settings.whole_front and self.runs["trained_for"].all() else math.nan
 
     @cached_property
     def keys(self) -> dict[str, Any]:
@@ -115,6 +123,10 @@ class Point:
     def meets_ratio(self) -> bool:
         return self.goal.ratio is None or self.mean("validation_dp_ratio") >= self.goal.ratio
 
+    def just_misses(self, gap: float) -> bool:
+        """Whether it is over this gap on validation rows, but by less than sampling error."""
+        return self.runs["trained_for"].all() and self.mean("validation_held_gap_low") <= gap < self.validation[0]
+
     @cached_property
     def best_run(self) -> pd.Series:
         """The row of the best seed within the goal, or else of the fairest."""
@@ -157,14 +169,19 @@ class Front:
     @cached_property
     def chosen(self) -> list[Point]:
         """The settings that no other beats on validation rows, by rising gap. None of them is collapsed."""
-        sound = [point for point in self.points if not point.collapsed]
-        return [sound[index] for index in non_dominated([(point.validation[0], point.utility) for point in sound])]
+        return _unbeaten(self.points)
 
     def within(self, gap: float) -> Point | None:
-        """The best setting that is within this gap and meets the goal's ratio."""
-        allowed = [point for point in self.points if point.meets_ratio and not point.collapsed]
-        index = best_within([(point.validation[0], point.utility) for point in allowed], gap)
-        return None if index is None else allowed[index]
+        """The best setting that is within this gap and meets the goal's ratio.
+
+        If none is, a rule that was solved for the gap on training rows stands unless the validation rows refute it.
+        """
+        allowed = [point for point in self._eligible(gap) if point.meets_ratio and not point.collapsed]
+        met = [point for point in _unbeaten(allowed) if point.validation[0] <= gap]
+        solved = [
+            point for point in allowed if point.limit <= gap and point.just_misses(gap) and defined(point.utility)
+        ]
+        return max(met or solved, key=lambda point: (point.utility, point.limit), default=None)
 
     @cached_property
     def best(self) -> Point | None:
@@ -173,7 +190,12 @@ class Front:
     @property
     def nearest(self) -> Point:
         """The setting that stands for the method: the best within the goal, or else the fairest."""
-        return self.best or (self.chosen or self.points)[0]
+        return self.best or (_unbeaten(self._eligible(self.goal.within)) or self.chosen or self.points)[0]
+
+    def _eligible(self, gap: float) -> list[Point]:
+        """A rule that was solved for a looser limit is within this gap only by chance."""
+        named = [point for point in self.points if self.goal.named and point.limit == gap == self.goal.within]
+        return named or [point for point in self.points if not point.limit > gap]
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,10 +230,14 @@ class Panel:
         base_rate = float(self.rows["test_base_rate"].mean())
         return not (self.rows["classes"] > 2).any() and is_rare({"base_rate": base_rate})
 
+    @property
+    def fixed_share(self) -> bool:
+        return bool(self.rows["share"].count())
+
     @cached_property
     def metrics(self) -> list[str]:
         """The goal's metric, and then the others that are shown beside it where some run has them."""
-        leading = ["precision", "recall"] if self.rare else []
+        leading = ["precision", "recall"] if self.rare or self.fixed_share else []
         others = [*leading, "accuracy", *SITE_METRICS, *user_metrics(self.rows)]
         return list(dict.fromkeys([self.goal.metric, *(name for name in others if self.rows[f"test_{name}"].count())]))
 
@@ -301,14 +327,20 @@ def front_table(panels: list[Panel]) -> pd.DataFrame:
     )
 
 
+def _unbeaten(points: list[Point]) -> list[Point]:
+    sound = [point for point in points if not point.collapsed]
+    return [sound[index] for index in non_dominated([(point.validation[0], point.utility) for point in sound])]
+
+
 def _with_gap(rows: pd.DataFrame, fairness: str) -> pd.DataFrame:
     """Add the gap that ranks. The one that was trained for leaves out the exempt groups, where a run stored that."""
     held = (rows["fairness"] == fairness) & rows["validation_held_gap"].notna()
     return rows.assign(
+        trained_for=rows["fairness"] == fairness,
         **{
             name.format(""): rows[name.format("held_")].where(held, rows[name.format(f"{fairness}_")])
             for name in ("validation_{}gap", "test_{}gap", "test_{}gap_low", "test_{}gap_high")
-        }
+        },
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +79,9 @@ def conclusion(panel: Panel) -> list[str]:
             f"No {'usable federated model' if unusable else 'method'} is {limits_in_words(goal, gap)} on validation "
             f"rows, where the closest is {point.name} at {_beyond(point.validation[0], goal.within)}{ratio}.",
             f"On test rows, which play no part in the choice, it has {_result(point)}.",
+            *["It was solved for a looser limit, so it is not recommended."] * (point.limit > goal.within),
             *_cost(panel, point),
+            *_doubts(panel),
         ]
 
     limit = limits_in_words(goal, gap) if best.grouped else f"by {metric} on validation rows"
@@ -93,8 +95,7 @@ def conclusion(panel: Panel) -> list[str]:
         sentences.append(f"These seeds do not show it to be {better} than {' or '.join(level)}.")
     if best.runs["flattered"].any():
         sentences.append("Its rule was fixed with the help of the validation rows, so they flatter it.")
-    if panel.rare and goal.metric == "accuracy":
-        sentences.append("Accuracy says little of so rare an outcome: try --rank-by balanced_accuracy, or precision.")
+    sentences += _doubts(panel)
     if exempt := best.best_run["exempt"]:
         sentences.append(f"The gaps leave out groups that are too small to be held to a limit: {exempt}.")
     return sentences
@@ -157,11 +158,23 @@ def _with_deviation(point: Point, metric: str) -> str:
 def _remark(front: Front) -> str:
     if front.reference or front.best:
         return front.reference or ""
-    if front.chosen:
-        return "not within"
     point = front.nearest
+    if front.chosen:
+        return "unclear" if point.just_misses(front.goal.within) else "not within"
     lacking = "gap" if defined(point.utility) else in_sentence(front.goal.metric)
     return "collapsed" if point.collapsed else f"{lacking} undefined"
+
+
+def _doubts(panel: Panel) -> Iterator[str]:
+    """What the ranking cannot tell."""
+    within, standing = panel.goal.within, [front.nearest for front in panel.ranking if not front.reference]
+    if close := [point for point in standing if point.just_misses(within)]:
+        gaps = ", ".join(f"{point.name} at {_beyond(point.validation[0], within)}" for point in close)
+        yield f"Over {within:g} on validation rows, but by less than sampling error: {gaps}."
+    if panel.goal.metric == "accuracy" and panel.fixed_share:
+        yield "Accuracy says little where a fixed share is selected: try --rank-by precision."
+    elif panel.goal.metric == "accuracy" and panel.rare:
+        yield "Accuracy says little of so rare an outcome: try --rank-by balanced_accuracy, or precision."
 
 
 def _beyond(gap: float, within: float) -> str:

@@ -29,6 +29,7 @@ _NUMBERS = [
     *(f"{split}_{name}" for split in _SPLITS for name in _METRICS),
     *(f"test_{name}_{end}" for name in _BOUNDED for end in ("low", "high")),
     *("test_auc", "test_base_rate", "test_rows", "classes", "groups", "rounds", "seconds", "bytes_sent"),
+    *("validation_held_gap_low", "share"),
 ]
 _TRAILING = ["collapsed", "status", "fairness", "data", "partition", "grid", "run", "flattered", "tune", "exempt"]
 
@@ -129,6 +130,7 @@ def _of_run(config: Config, summary: dict[str, Any]) -> Row:
     return {
         **{name: summary.get(name) for name in ("rounds", "seconds", "bytes_sent")},
         **{name: len(summary[name]) for name in ("classes", "groups")},
+        "share": config.decision.share,
         "test_auc": test.get("auc"),
         "test_base_rate": test.get("base_rate") or _base_rate(test),
         "exempt": ", ".join(summary.get("exempt", [])),
@@ -150,7 +152,7 @@ def _of_point(point: dict[str, Any], summary: dict[str, Any]) -> Row:
         row |= {f"{split}_{name}": (point[split] or {}).get(name) for name in _METRICS}
     for name in _BOUNDED:
         row[f"test_{name}_low"], row[f"test_{name}_high"] = test.get("intervals", {}).get(name) or (None, None)
-    return row
+    return row | {"validation_held_gap_low": (validation.get("intervals", {}).get("held_gap") or [None])[0]}
 
 
 def _base_rate(test: dict[str, Any]) -> float | None:

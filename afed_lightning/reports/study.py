@@ -75,7 +75,9 @@ def study_of_runs(runs: list[RunFolder]) -> Study:
     notes = [f"{folder} is left out: another run has its settings and its seed." for folder in repeats]
     name = runs[0].path.resolve().name if len(runs) == 1 else counted(len(runs), "run")
     named = {limit["kind"]: limit["limit"] for limit in next(filter(None, map(limits_of, [*whole, *summaries])), [])}
-    goal = Goal(named.get("gap", 1 if "ratio" in named else Goal.within), ratio=named.get("ratio"))
+    goal = Goal(
+        named.get("gap", 1 if "ratio" in named else Goal.within), ratio=named.get("ratio"), named="gap" in named
+    )
     return Study(name, results, goal, notes, [Recipe.of(run.path) for run in runs])
 
 

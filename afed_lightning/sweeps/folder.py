@@ -107,7 +107,9 @@ class SweepFolder:
         """Write down what each run folder is for, before any of them is made."""
         manifest = Manifest(
             name=str(plan.design.options.name),
-            **asdict(plan.goal),
+            within=plan.goal.within,
+            rank_by=plan.goal.rank_by,
+            ratio=plan.goal.ratio,
             notes=plan.notes,
             objects=plan.inputs.code.given,
             kept_defaults=plan.design.kept_defaults,

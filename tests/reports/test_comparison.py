@@ -232,6 +232,42 @@ def test_a_ranking_by_accuracy_of_a_rare_outcome_advises_one_that_tells_the_meth
     assert panel_of(*rows, rank_by="balanced_accuracy").best.label == "scorecard"
 
 
+def front_of(*points, **more):
+    """A scorecard's rows, from (budget, validation gap, the low end of its interval, accuracy)."""
+    columns = {"setting": "method.budget"} | more
+    return [
+        result("scorecard", budget, (gap, accuracy), validation_held_gap_low=low, **columns)
+        for budget, gap, low, accuracy in points
+    ]
+
+
+def test_a_rule_for_a_looser_limit_is_not_chosen_for_a_lucky_validation_gap():
+    front = front_of((0.005, 0.011, 0, 0.9), (0.01, 0.011, 0, 0.9), (0.035, 0.007, 0, 0.91), share=0.1)
+    others = [
+        result(method, None, (gap, 0.92), validation_held_gap_low=low)
+        for method, gap, low in [("fedavg", 0.012, 0), ("moon", 0.08, 0.04)]
+    ]
+    panel = panel_of(*front, *others, within=0.01)
+    assert panel.best.value == 0.01
+    assert [(line.place, line.remark) for line in standings(panel)] == [("1", ""), ("", "unclear"), ("", "not within")]
+    assert conclusion(panel)[-2:] == [
+        "Over 0.01 on validation rows, but by less than sampling error: "
+        "scorecard (budget 0.01) at 0.011, fedavg at 0.012.",
+        "Accuracy says little where a fixed share is selected: try --rank-by precision.",
+    ]
+
+
+def test_a_limit_that_the_validation_rows_refute_is_not_within():
+    panel = panel_of(*front_of((0.01, 0.05, 0.03, 0.9), (0.035, 0.007, 0, 0.91), test_base_rate=0.04), within=0.01)
+    assert (panel.best, panel.fronts[0].nearest.value) == (None, 0.01)
+    assert "--rank-by" in conclusion(panel)[-1]
+
+
+def test_a_run_stands_at_its_own_limit_unless_another_is_asked_for():
+    rows, own = results(*front_of((0.005, 0.004, 0, 0.89), (0.01, 0.019, 0, 0.9))), Goal(0.01, named=True)
+    assert [compare(rows, own.but(within, None))[0].best.value for within in (None, 0.015)] == [0.01, 0.005]
+
+
 def test_a_limit_on_the_ratio_decides_who_is_ranked():
     rows = [
         result("fedreg", lam, (0.02, accuracy), validation_dp_ratio=lam) for lam, accuracy in [(0.7, 0.9), (0.85, 0.8)]

@@ -94,6 +94,7 @@ def test_a_budget_run_alone_gives_its_whole_front(swept, visit, tmp_path):
     page = visit(tmp_path / "run.html")
     assert page.locator("#fronts .mark").count() == len(RunFolder(run).summary()["front"])
     assert page.inner_text("#repeat .command").startswith("afed fit --config")
+    assert "budget 0.2" in page.inner_text(".answer")
 
 
 def test_one_run_is_described_and_not_ranked(swept, visit, tmp_path):
