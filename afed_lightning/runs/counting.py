@@ -265,6 +265,8 @@ class CountingSite(ColumnStatistics):
         #: What the readers passed over. A note may quote a cell, so it stays here.
         self.notes: list[str] = []
         self._last: tuple[Reading, np.ndarray] | None = None
+        #: The latest result of `_rows`, since the search for bins asks about the same rows many times.
+        self._read: tuple[Reading, list[ScoredRows], np.ndarray] | None = None
 
     def shown_notes(self) -> list[str]:
         """For a result on rows in this process. Notes are exact, so a private result has none."""
@@ -350,6 +352,9 @@ class CountingSite(ColumnStatistics):
 
     def _rows(self, reading: Reading) -> tuple[list[ScoredRows], np.ndarray]:
         """Each set of decisions on the rows that have all of them, and which rows those are."""
+        reading = replace(reading, calibrated=True)
+        if self._read and self._read[0] == reading:
+            return self._read[1:]
         table, label = self.rows.table, reading.label
         if label and self.private and label.others == "refused":
             label = replace(label, others="missing")
@@ -369,7 +374,8 @@ class CountingSite(ColumnStatistics):
             # By way of its logit, a threshold is rounded as a score that equals it was.
             cut = probabilities(np.log([reading.threshold / (1 - reading.threshold)]))
             decided[0] = replace(decided[0], predicted=(decided[0].score > cut)[:, None])
-        return [replace(rows, **columns)[kept] for rows in decided], kept
+        self._read = reading, [replace(rows, **columns)[kept] for rows in decided], kept
+        return self._read[1:]
 
 
 def _units(column: Column) -> np.ndarray:

@@ -259,7 +259,7 @@ class EvaluationSite(CountingSite):
         self.site = self.site or predictors[0].site
         self.data = replace(self.data, site=None if self.real else self.data.site or schema.site)
         within_cap, tables = self._within_cap(schema), []
-        self.models, self._inputs = [], {}
+        self.models, self._inputs, self._read = [], {}, None
         for predictor in predictors:
             parts, start = [], 0
             for chunk in self._chunks(predictor.schema):
