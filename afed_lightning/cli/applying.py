@@ -37,9 +37,9 @@ def model_parser(command: str, *examples: str) -> Parser:
     return parser
 
 
-def add_selection(parser: Parser) -> None:
+def add_selection(parser: Parser, counted: str) -> None:
     condition = "It is refused if it would void one of the model's limits."
-    parser.add_argument("--share", type=float, help=f"Select this share of the rows, by their scores. {condition}")
+    parser.add_argument("--share", type=float, help=f"Select the top share of {counted}. {condition}")
     parser.add_argument("--threshold", type=float, help=f"Select the rows whose score is above this. {condition}")
 
 

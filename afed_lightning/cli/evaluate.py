@@ -46,7 +46,7 @@ def main(argv: list[str]) -> int:
         metavar="VALUE",
         help="That column's values that select, or a comparison such as '>=5'. By default, as for the label.",
     )
-    add_selection(parser)
+    add_selection(parser, "the rows, or of their weight if they have one")
     alarm = f"End with status {_ALARM} if"
     parser.add_argument("--fail-on-miss", action="store_true", help=f"{alarm} a limit is missed, or met by a constant.")
     parser.add_argument("--fail-on-drift", action="store_true", help=f"{alarm} an input has drifted.")

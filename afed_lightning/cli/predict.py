@@ -20,7 +20,7 @@ def main(argv: list[str]) -> None:
         "--reasons", type=int, metavar="N", help="Add the margin that decides, and the N columns that moved it most."
     )
     parser.add_argument("--principal", action="store_true", help="Only the reasons that pushed toward the decision.")
-    add_selection(parser)
+    add_selection(parser, "the rows, whatever their weights")
     parser.add_argument("--data.sheet", metavar="NAME", help="The sheet to read from a workbook.")
     options = parser.parse_args(argv)
     out, model = output_path(options.out, [options.input], [options.run], kind="predictions"), open_model(options)
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> None:
 
     from afed_callbacks.progress import counter
 
-    rows, notes, console = 0, dict.fromkeys(model.rule_notes(options.budget)), console_beside(out)
+    rows, selected, notes, console = 0, 0, dict.fromkeys(model.rule_notes(options.budget)), console_beside(out)
     asked = {key: options[key] for key in ("principal", "share", "threshold")} | {"sheet": options["data.sheet"]}
     with replacing(out) as scratch, scratch.open("wb") as file, counter() as report:
         chunks = model.predictions(options.input, options.budget, options.keep, options.reasons, report, **asked)
@@ -37,6 +37,7 @@ def main(argv: list[str]) -> None:
                 file.write(csv_lines(pd.DataFrame([list(part)])))
             file.write(csv_lines(part, fractions=tuple(name for name in part if name not in options.keep)))
             rows += len(part)
+            selected += (part["prediction"] == model.classes[1]).sum()
             notes |= dict.fromkeys(said)
     predictor = model.predictor.within(options.budget)
     ruled = predictor.decision.budget is not None and not predictor.check_movable(options.share, options.threshold)
@@ -45,6 +46,8 @@ def main(argv: list[str]) -> None:
     if out.suffix.lower() not in ("", ".csv", ".txt"):
         notes[f"{out.name} is plain CSV, whatever its name says."] = None
     show_warnings(console, list(notes))
+    if rows and len(model.classes) == 2:
+        console.print(f"Selected {selected:,} of {rows:,} rows ({selected / rows:.1%}).")
     console.print(f"Wrote {rows:,} rows to {out}", soft_wrap=True)
 
 

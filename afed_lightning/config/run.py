@@ -96,7 +96,9 @@ class DecisionConfig(Section):
     prefix: ClassVar[str] = "decision."
 
     threshold: float = setting(0.5, "Select the rows whose score is above this.", above=0, below=1)
-    share: float | None = setting(None, "Set the threshold to select this share of rows.", above=0, below=1)
+    share: float | None = setting(
+        None, "Select this share of the rows, or under data.weight of their weight.", above=0, below=1
+    )
 
 
 @dataclass(kw_only=True)
@@ -152,7 +154,9 @@ class Config(Section):
 
     seed: int = setting(0, "Fixes the splits, the first weights and every draw.", at_least=0, below=2**32)
     out: str | None = setting(None, "The run folder; by default a new one under `runs/`.")
-    resume: str | None = setting(None, "A run folder to go on with. It needs no other option.")
+    resume: str | None = setting(
+        None, "A run folder to go on with. Of its other options, only --plugin must be repeated."
+    )
     data: DataConfig = field(default_factory=DataConfig)
     partition: PartitionConfig = field(default_factory=PartitionConfig)
     model: ModelConfig = field(default_factory=ModelConfig)

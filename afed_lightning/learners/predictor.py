@@ -100,9 +100,12 @@ class Predictor(ABC):
         if not 0 < value < 1:
             raise InputError(f"{flag} must be between 0 and 1, not {value:g}.")
         trained = (self.decision.share, None) if self.decision.share else (None, self.decision.threshold)
-        if self.decision.limits and (share, threshold) == trained:
-            return False
-        self.decision.check_movable(flag)
+        try:
+            self.decision.check_movable(flag)
+        except InputError:
+            if (share, threshold) == trained:
+                return False
+            raise
         return True
 
     def moved(
@@ -146,6 +149,14 @@ class Predictor(ABC):
             return keys.index(value_key(site))
         hint = nearest(site, known) or f" It has {listing(known, 10)}."
         raise InputError(f"This model has no rule for {f'the site {site!r}' if site else 'a row with no site'}.{hint}")
+
+
+def weighted_share(decision: Decision, schema: Schema) -> str | None:
+    """A warning, if the rule was made to select a share of the weight."""
+    if not (decision.share and schema.weight):
+        return None
+    share, column = f"{100 * decision.share:.3g}%", schema.weight.column
+    return f"The model's share of {share} is of the weight in {column!r}, not of the rows."
 
 
 def contrast(margin: np.ndarray) -> np.ndarray:

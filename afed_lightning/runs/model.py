@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from afed_lightning.config import Config
-from afed_lightning.config.layers import to_layer
-from afed_lightning.data.apply import Chunk, Rows, read_inputs, source_of
+from afed_lightning.config.layers import Layer, to_layer
+from afed_lightning.data.apply import Chunk, Rows, Source, read_inputs, source_of
 from afed_lightning.data.images.store import Progress
 from afed_lightning.data.spelling import listing, name_key
 from afed_lightning.errors import InputError
 from afed_lightning.federation.requests import Dispatcher
-from afed_lightning.learners.predictor import Predictor, contrast, lead
+from afed_lightning.learners.predictor import Predictor, contrast, lead, weighted_share
 from afed_lightning.metrics.limits import cautions
 from afed_lightning.metrics.scores import chosen, probabilities
 from afed_lightning.runs.checkpoint import read_tensors
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
     from afed_lightning.runs.monitoring import Evaluated
 
+_SAME_RULE = "The model was fitted to its limits at this very share or threshold, so its own rule is used unchanged."
+
 
 class Model:
     """A trained classifier with its schema and decision rule. `load` makes one.
@@ -42,10 +44,10 @@ class Model:
     """
 
     def __init__(
-        self, name: str, predictor: Predictor, stored: dict[str, Any], summary: dict[str, Any], unit: str | None
+        self, name: str, predictor: Predictor, stored: dict[str, Any], summary: dict[str, Any], keys: Layer
     ) -> None:
         self.name, self.predictor = name, predictor
-        self._stored, self._summary, self._unit = stored, summary, unit
+        self._stored, self._summary, self._keys = stored, summary, keys
 
     @property
     def classes(self) -> list[Any]:
@@ -80,7 +82,7 @@ class Model:
             reasons: Adds the `margin` that decides, and this many columns that moved it most. With more than two
                 classes the margin is the prediction's lead on the runner-up.
             principal: Whether to give only the reasons that pushed a row toward its decision.
-            share: Select this share of these rows, by their scores. It is refused if it would void a limit.
+            share: Select this share of these rows, whatever their weights. It is refused if it would void a limit.
             threshold: Select the rows whose score is above this, on the same condition.
             sheet: The sheet to read from a workbook.
         """
@@ -127,6 +129,15 @@ class Model:
 
         if moved := predictor.moved(share, threshold, count_scores):
             predictor, notes = replace(predictor, decision=moved), list(moved.notes)
+        elif weighted := weighted_share(predictor.decision, predictor.schema):
+            if share:
+                raise InputError(
+                    f"{weighted} --share counts rows, which would void the model's limits. Leave it out, or train "
+                    "again without data.weight."
+                )
+            notes.append(weighted)
+        elif share or threshold:
+            notes.append(_SAME_RULE)
         if reasons and not predictor.columns:
             notes.append("An image has no columns to name as reasons, so only the margin is given.")
         for chunk in chunks():
@@ -159,7 +170,7 @@ class Model:
         Args:
             rows: A table, as for `predict`. It needs no label.
             budget: Another point of the model's front.
-            share: As for `predict`.
+            share: As for `predict`, but of the rows' weight if they have one, as the metrics are.
             threshold: As for `predict`.
             against: Another model, its run folder, or a column of decisions. Adds `against`: the other's metrics on the
                 same rows, `differences` (this less the other) with paired `intervals`, `swaps` and a `verdict`.
@@ -173,12 +184,19 @@ class Model:
         from afed_lightning.runs.monitoring import EvaluationSite, evaluate_sites
 
         config = resolve({"data": data, "privacy": dict(privacy or {})})
+        against = _run_or_column(against)
         evaluated = self.evaluated(config, budget, share, threshold, against, selected)
         site = EvaluationSite(rows, config.data, privacy=config.privacy, against=evaluated.column)
         transport = Privacy(config).simulated(Dispatcher(site))
         site.score(evaluated.predictors)
         evaluation = evaluate_sites(transport, evaluated, config)
-        return evaluation | {"warnings": [*site.shown_notes(), *evaluation["warnings"]]}
+        seen = [
+            f"These rows are in the file that {model.name!r} was trained on, so they flatter it. For rows that it has "
+            "not seen, read the run's test metrics, or use `afed validate`."
+            for model in (self, against)
+            if isinstance(model, Model) and model._trained_on(site.source)
+        ]
+        return evaluation | {"warnings": [*seen, *site.shown_notes(), *evaluation["warnings"]]}
 
     def evaluated(
         self,
@@ -194,22 +212,22 @@ class Model:
         from afed_lightning.runs.monitoring import Evaluated
 
         predictors, stored, name = [self.predictor.within(budget)], [self._stored | {"budget": budget}], None
-        predictors[0].check_movable(share, threshold)
-        is_column = isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file()
-        if selected is not None and not (is_column and len(self.classes) == 2):
+        other = _run_or_column(against)
+        if selected is not None and not (isinstance(other, str) and len(self.classes) == 2):
             raise InputError("--selected is for a column of decisions that --against names, and for two classes.")
-        if is_column:
-            name, selected = str(against), resolve({"data.positive": selected}).data.positive
-        elif against is not None:
-            other = against if isinstance(against, Model) else load(against)
+        if isinstance(other, str):
+            name, selected = other, resolve({"data.positive": selected}).data.positive
+        elif other is not None:
             self._check_comparable(other)
             predictors.append(other.predictor)
             stored.append(other._stored | {"budget": None})
             name = other.name
 
         notes, exact = self.rule_notes(budget), config.privacy.epsilon is None
-        if exact and self._unit and not config.data.unit:
-            notes.append(f"The intervals count rows. To count units as training did, set data.unit to {self._unit!r}.")
+        if not predictors[0].check_movable(share, threshold) and (share or threshold):
+            notes.append(_SAME_RULE)
+        if exact and (unit := self._keys.get("data.unit")) and not config.data.unit:
+            notes.append(f"The intervals count rows. To count units as training did, set data.unit to {unit!r}.")
         if exact and self._summary.get("privacy"):
             notes.append(f"{OUTSIDE_PRIVACY} Give privacy.epsilon to add noise to them.")
         return Evaluated(predictors, stored, share, threshold, name, selected, notes)
@@ -231,6 +249,10 @@ class Model:
         """That the run collapsed or missed a limit. Neither holds for another point of its front."""
         return cautions(self._summary) if self._summary and budget is None else []
 
+    def _trained_on(self, source: Source) -> bool:
+        path = self._keys.get("data.path")
+        return bool(path) and isinstance(source, Path) and source.resolve() == Path(str(path)).expanduser().resolve()
+
     def _check_comparable(self, other: "Model") -> None:
         """Their classes must stand for the same values. Of two classes, it is enough that the positive ones do."""
         this, that = ([*map(sorted, model.predictor.schema.outcome.keys)] for model in (self, other))
@@ -251,6 +273,12 @@ class Model:
             scores |= {f"score_{name}": of_class for name, of_class in zip(self.classes, score.T, strict=True)}
         columns = {name: pd.Series(values.round(6)).where(chunk.usable) for name, values in scores.items()}
         return {"score": columns["score"], "prediction": prediction} | columns
+
+
+def _run_or_column(against: Model | str | os.PathLike[str] | None) -> Model | str | None:
+    if isinstance(against, str) and not (Path(against).expanduser() / MODEL).is_file():
+        return against
+    return against if against is None or isinstance(against, Model) else load(against)
 
 
 def _column(frame: pd.DataFrame, name: str) -> Any:
@@ -316,4 +344,4 @@ def load(
     elif site is not None and not record.get("sites"):
         raise InputError("This run has one model for all sites, so a site cannot be chosen.")
     keys = to_layer(folder.path / CONFIG) if (folder.path / CONFIG).is_file() else {}
-    return Model(folder.path.resolve().name, predictor, stored, summary, keys.get("data.unit"))
+    return Model(folder.path.resolve().name, predictor, stored, summary, keys)

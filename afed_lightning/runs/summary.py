@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from afed_lightning.config.methods import SMALL_GROUP, LimitedConfig
 from afed_lightning.data.dataset import SPLITS, Split
 from afed_lightning.data.spelling import listing
@@ -16,6 +18,7 @@ from afed_lightning.federation.loop import Run
 from afed_lightning.formats import FORMAT
 from afed_lightning.learners.base import Server
 from afed_lightning.learners.evaluation import HELD_OUT
+from afed_lightning.learners.predictor import weighted_share
 from afed_lightning.metrics.confusion import ROWS, WEIGHT, ConfusionCounts
 from afed_lightning.metrics.counter import Axes, Totals
 from afed_lightning.metrics.evaluation import evaluate, missing_sites, overall, site_accuracies
@@ -65,6 +68,12 @@ def summarise(run: Run, server: Server, decision: Decision, totals: dict[Split, 
         summary[split]["metrics"] = values
     of_data = without_folders(profile.warnings, config.data.path, config.data.test_path)
     warnings = [*of_data, *server.warnings, *decision.notes, *missing_sites(summary)]
+    if weighted := weighted_share(decision, schema):
+        rows = np.sum([sums.confusion().rows for sums in totals.values()], axis=0)
+        warnings.append(
+            f"{weighted} It selects {rows[..., 1].sum() / rows.sum():.1%} of them. For a share of the rows, train "
+            "without data.weight."
+        )
     return summary | {
         "advice": advise(config, summary, run.history),
         "bytes_sent": server.bytes_sent,

@@ -11,12 +11,15 @@ from rich.console import Console
 from afed_callbacks.callback import Callback
 from afed_lightning.config.methods import PostProcessingConfig
 from afed_lightning.diagnostics import DROPPED_OUT
+from afed_lightning.learners.additive.scorecard import share_for_rare
 from afed_lightning.terminal import make_console
 
 if TYPE_CHECKING:
     from afed_lightning.federation.loop import Run
 
 _LINES = 10
+#: With fewer positive rows than this share, a threshold of 0.5 may select next to nobody.
+_RARE = 0.15
 
 
 class Progress(Callback):
@@ -31,8 +34,7 @@ class Progress(Callback):
         resumed = f", from round {run.round}" if run.round else ""
         rows, sites = int(profile.totals[0].sum()), len(profile.sites)
         self._console.print(f"Training {config.method.name} on {rows:,} rows at {sites:,} sites{resumed}.")
-        limits = config.method.limits() if isinstance(config.method, PostProcessingConfig) else {}
-        self._before_limit = "" if limits in ({}, {"gap": 1}) else " (the limit is applied after the last round)"
+        self._pending = _pending(run)
         if self._console.is_terminal:
             self._bar = _bar(self._console)
             self._task = self._bar.add_task("round", total=config.train.rounds, completed=run.round, status="")
@@ -47,7 +49,8 @@ class Progress(Callback):
         rounds, gap = run.config.train.rounds, f"{run.config.method.fairness}_gap"
         accuracy, value = record["validation_accuracy"], record[f"validation_{gap}"]
         status = "" if accuracy is None else f"validation accuracy {accuracy:.1%}"
-        status += "" if value is None else f"  {gap} {value:.3f}{self._before_limit}"
+        status += "" if value is None else f"  {gap} {value:.3f}"
+        status += self._pending if status else ""
         if self._bar:
             total = run.round if run.algorithm.done else rounds
             self._bar.update(self._task, completed=run.round, total=total, status=status)
@@ -87,6 +90,17 @@ def counter() -> Iterator[Callable[[str, int, int], None]]:
     finally:
         if tasks:
             bar.stop()
+
+
+def _pending(run: "Run") -> str:
+    """What the rounds' metrics do not yet reflect. Without it, a model that selects nobody looks collapsed."""
+    config, by_label = run.config, run.profile.totals[0].sum(0)
+    limits = config.method.limits() if isinstance(config.method, PostProcessingConfig) else {}
+    rate = float(by_label[1] / max(by_label.sum(), 1))
+    rare = config.method.learner == "additive" and rate < _RARE and share_for_rare(config, 0, rate)[0]
+    steps = ["the share"] if config.decision.share else ["the threshold for a rare outcome"] if rare else []
+    steps += [] if limits in ({}, {"gap": 1}) else ["the limit"]
+    return f" ({' and '.join(steps)} {'are' if steps[1:] else 'is'} applied after the last round)" if steps else ""
 
 
 def _console() -> Console:

@@ -63,6 +63,21 @@ def test_progress_says_that_its_gap_is_from_before_the_limit(keys, capsys, budge
     assert {"the limit is applied after the last round" in line for line in lines} == {budget < 1}
 
 
+@pytest.mark.parametrize(
+    ("more", "pending"),
+    [
+        ({"decision.share": 0.1, "method.budget": 0.05}, " (the share and the limit are applied after the last round)"),
+        ({}, " (the threshold for a rare outcome is applied after the last round)"),
+        ({"decision.threshold": 0.2}, ""),
+    ],
+)
+def test_progress_says_that_a_share_is_yet_to_be_applied(keys, capsys, more, pending):
+    people(400).assign(hired=([1] + [0] * 9) * 40).to_csv(keys["data"]["path"], index=False)
+    fit(keys, {"method.budget": 1} | more)
+    lines = [line for line in capsys.readouterr().err.splitlines() if "dp_gap" in line]
+    assert {line.partition("dp_gap")[2][6:] for line in lines} == {pending}
+
+
 def test_a_scorecard_with_wandb_its_card_and_its_sweep_import_no_torch(keys):
     code = f"""
 import sys

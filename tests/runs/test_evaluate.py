@@ -176,6 +176,47 @@ def test_another_share_or_threshold_selects_by_the_score_unless_it_would_void_a_
     assert fair.predict(NEW, budget=1, **asked).prediction.equals(predicted.prediction)
 
 
+def fitted(folder, **keys):
+    method = {"method.name": "scorecard", "method.budget": 0.02, "decision.share": 0.1, "wandb.mode": "disabled"}
+    return fit(DATA, method, keys, {"out": folder}, progress=False)
+
+
+def test_a_share_of_the_weight_is_not_passed_off_as_a_share_of_the_rows(tmp_path, capsys):
+    NEW.assign(w=np.where(NEW.debt < 0, 1, 5)).to_csv(tmp_path / "new.csv", index=False)
+    keys = {"data.path": tmp_path / "new.csv", "data.drop": ["today"]}
+    notes = fitted(tmp_path / "top", **keys, **{"data.weight": "w"}).summary["warnings"]
+
+    def selected(*options):
+        assert run("predict", tmp_path, "top", "--out", tmp_path / "out.csv", *options) == 0
+        return (pd.read_csv(tmp_path / "out.csv").prediction == "yes").sum(), capsys.readouterr().out
+
+    rows, said = selected()
+    assert rows > 450
+    assert f"Selected {rows} of 3,000 rows" in said
+    assert "10% is of the weight in 'w'" in said
+    assert f"not of the rows. It selects {rows / 3000:.1%} of them" in " ".join(notes)
+    rows, said = selected("--budget", 1, "--share", 0.1)
+    assert (rows, "no limit" in said) == (pytest.approx(300, abs=5), True)
+    assert run("predict", tmp_path, "top", "--out", tmp_path / "out.csv", "--share", 0.1) == 2
+    assert "train again without data.weight" in capsys.readouterr().err
+
+    model = fitted(tmp_path / "rows", **{"data.path": tmp_path / "new.csv"}).model
+    with pytest.warns(UserWarning, match="its own rule is used unchanged"):
+        assert (model.predict(NEW, share=0.1).prediction == "yes").mean() == pytest.approx(0.1, abs=0.015)
+    assert "its own rule is used unchanged" in model.evaluate(NEW, share=0.1)["warnings"][-1]
+
+
+def test_evaluating_on_the_training_file_warns_for_each_run_that_saw_it(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(runs)
+    model = fitted(tmp_path / "seen", **{"data.path": "new.csv"}).model
+    monkeypatch.chdir(tmp_path)
+    NEW.to_csv("new.csv", index=False)
+    said = "the file that 'seen' was trained on"
+    assert said in model.evaluate(runs / "new.csv")["warnings"][0]
+    assert said in load(runs / "free").evaluate(runs / "new.csv", against="seen")["warnings"][0]
+    assert said not in str(model.evaluate("new.csv")["warnings"])
+
+
 def test_principal_reasons_are_those_that_pushed_toward_the_decision(runs):
     assert run("predict", runs, "fair", "--reasons", 9, "--principal", "--out", runs / "principal.csv") == 0
     written, every = pd.read_csv(runs / "principal.csv"), load(runs / "fair").predict(runs / "new.csv", reasons=9)
