@@ -36,7 +36,7 @@ class MethodConfig(Section):
     sweep: ClassVar[dict[Kind, tuple[float, ...]] | tuple[float, ...]] = {}
     #: Whether one run stores a `front` that has every value of `trade_off`.
     whole_front: ClassVar[bool] = False
-    #: The weakest keys of a run in a sweep, which ranks methods on validation rows.
+    #: Defaults by dotted key that apply only in a sweep, such as one that keeps a method off the validation rows.
     in_sweep: ClassVar[dict[str, Any]] = {}
     #: For a method that is no federation, and is there to be compared with: what it does.
     reference: ClassVar[str | None] = None
@@ -47,7 +47,8 @@ class MethodConfig(Section):
     #: Whether it takes more than two groups, and more than two classes.
     many_groups: ClassVar[bool] = True
     many_classes: ClassVar[bool] = True
-    #: Tuned values for any config key, weaker than config files and flags.
+    #: Its own defaults for any config key, by kind of data: `{"table": {"train.optimizer": "sgd"}}`. The kinds are
+    #: `table`, `images` and `features`, which falls back on `table`. Config files and flags override them.
     defaults: ClassVar[dict[Kind, dict[str, Any]]] = {}
 
     name: str = setting("afed_gan", "The method to train with.")

@@ -54,8 +54,12 @@ class Method(Generic[S]):
     The server and each process of sites have an instance of their own. Tensors are named as in `nets.state_dict()`,
     such as `label_head.output.bias`, and every shape below is that of one client.
 
+    Clients train with Adam by default, and keep its moments from round to round. If a method's equations assume plain
+    SGD, give its `Settings` the `defaults` `{"table": {"train.optimizer": "sgd"}}`.
+
     `loss` and `transform_gradients` may run under `torch.func.vmap`, for many clients at once. So they keep their
     shapes fixed: no boolean indexing, no branch on the data, no `.item()`, and no draw but those in `batch.noise`.
+    `nets.named_parameters()` works there.
 
     Args:
         config: The run's settings. `self.settings` is its `method` section.
@@ -84,11 +88,17 @@ class Method(Generic[S]):
 
     def __init__(self, config: Config, counts: Tensor) -> None:
         self.config = config
+        #: The run's `method` section, an instance of `Settings`.
         self.settings: S = config.method  # type: ignore[assignment]
+        #: Training rows by [site, group, label], as float64.
         self.counts = counts.double()
         #: On the server, the rows' summed `data.weight` by [site, group, label]. Without weights it is `counts`.
         self.weighted_counts = self.counts
-        self.groups, self.classes = counts.shape[1] - 1, counts.shape[2]
+        #: The number of groups, which is also the index of the rows that have none.
+        self.groups = counts.shape[1] - 1
+        #: The number of classes.
+        self.classes = counts.shape[2]
+        #: Each site's training rows, [sites].
         self.sizes = self.counts.sum((1, 2))
         rows, weight = self.counts.sum((0, 1)).clamp(min=1).tolist(), config.train.class_weight
         # Of two classes the negative one weighs 1. Of more, the average row does.
@@ -98,7 +108,8 @@ class Method(Generic[S]):
             [usual / count for count in rows] if weight == "balanced" else [1.0] + [float(weight)] * len(rows[1:])
         )
         self._lasso = lasso_for(self.sizes.sum(), config.train.sparsity).item()
-        #: What the server keeps between rounds. It is saved in checkpoints.
+        #: What the server keeps between rounds: a flat dict of tensors, which is saved in checkpoints. The `state` that
+        #: a client's hooks are given is another, which `initial_state` begins.
         self.state: Tensors = {}
 
     @classmethod
@@ -172,7 +183,11 @@ class Method(Generic[S]):
         return dict.fromkeys(("extractor", "label_head"), self.config.train.lr)
 
     def phases(self) -> list[Phase]:
-        """The stretches of a client's round. The first one trains the classifier."""
+        """A client's local training, as phases that run in order, each with its own losses, optimizers and steps.
+
+        By default there is one, which minimises `loss`. Add another to train a further network after the classifier,
+        which the first must train.
+        """
         train = self.config.train
         objective = Objective(self.loss if train.sparsity == 0 else self._sparse_loss, train.optimizer, self.rates())
         return [Phase([objective], train.local_steps, train.local_epochs, train.batch_size, self.noise)]
@@ -199,7 +214,8 @@ class Method(Generic[S]):
             nets: The client's networks. `extractor` maps x to z [rows, latent], and `label_head` maps z to the logit,
                 which is [rows], or [rows, classes] with more than two classes.
             batch: The step's rows.
-            briefing: What `brief` returned.
+            briefing: What `brief` returned. `nets` moves with each step, so a proximal term gets the round's global
+                weights by having `brief` return them, as `FedProx` does. They are then broadcast twice.
             state: The client's training `counts` [groups + 1, label], its scalar index `site`, and the entries of
                 `initial_state` and `remember`.
 
@@ -261,7 +277,15 @@ class Method(Generic[S]):
         return logit.sigmoid() > self.config.decision.threshold if self.classes == 2 else logit.argmax(-1)
 
     def remember(self, weights: Tensors) -> Tensors:
-        """Those of its trained `weights` that a client finds in `state` next round. They may have a leading axis."""
+        """Keep some of a client's trained weights for its next round, as MOON keeps its previous model.
+
+        Args:
+            weights: Its weights at the end of the round. Under `train.stack` each has a leading axis of clients, so
+                choose among them and rename them, but do not reduce them.
+
+        Returns:
+            Entries for the `state` that `loss` is given. In the first round they come from the initial weights.
+        """
         return {}
 
     def score(self, nets: Networks, x: Tensor, fold: Tensor) -> tuple[Tensor, Tensor]:

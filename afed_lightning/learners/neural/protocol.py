@@ -58,7 +58,7 @@ class Objective(NamedTuple):
 
 
 class Phase(NamedTuple):
-    """A stretch of local training, in which each batch takes one step on each objective."""
+    """A part of a client's local training, in which each batch takes one step on each objective."""
 
     objectives: list[Objective]
     steps: int | None
@@ -103,6 +103,8 @@ class LocalRound:
 class ClientUpdate:
     """What a client sends and keeps after a round. All clients must give the same names and shapes.
 
+    Each of the three is a dict of tensors, and is empty if it is left out: `ClientUpdate(local.change, state=kept)`.
+
     Attributes:
         change: Sent, and averaged over the clients by `Method.weigh`. It arrives as `RoundResults.change`.
         sums: Sent, and added up over the clients with no weights. They arrive as `RoundResults.sums`.
@@ -134,20 +136,26 @@ class RoundResults:
 
 
 class Scored(NamedTuple):
-    """Rows as the global model sees them. Each field has an entry for each row."""
+    """Rows as the global model sees them.
 
-    #: [rows, latent].
+    Attributes:
+        z: The latents, [rows, latent].
+        logit: [rows], or [rows, classes] with more than two classes.
+        y: Class indices, [rows].
+        a: Group indices, [rows]. A row with no group has the number of groups.
+        site: The index of each row's site, [rows].
+        fold: Each row's fold, [rows]. It is -1 unless the method has folds and the row trains.
+        unit_rows: How many rows each row's unit has at that site and in that split, [rows].
+        weight: Each row's weight, [rows]. It is 1 without `data.weight`.
+    """
+
     z: Tensor
-    #: [rows], or [rows, classes] with more than two classes.
     logit: Tensor
     y: Tensor
     a: Tensor
-    #: The index of each row's site, and its fold, which is -1 unless the method has folds and the row trains.
     site: Tensor
     fold: Tensor
-    #: How many rows its unit has at that site and in that split.
     unit_rows: Tensor
-    #: Its weight, which is 1 without `data.weight`.
     weight: Tensor
 
     @property
