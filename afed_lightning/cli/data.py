@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from afed_lightning.cli.options import Parser, parse_with_config
+from afed_lightning.data.spelling import class_name, counted
 from afed_lightning.errors import InputError
 from afed_lightning.runs.resolve import resolve
 from afed_lightning.terminal import make_console, printable
@@ -59,7 +60,7 @@ def main(argv: list[str]) -> None:
     if dataset.warnings:
         console.print()
     for warning in dataset.warnings:
-        console.print(Text("Warning: ", "yellow") + _text(warning), soft_wrap=True)
+        console.print(Text("Note: ", "yellow") + _text(warning), soft_wrap=True)
     if plot:
         from afed_lightning.reports.partition import plot_partition
 
@@ -88,20 +89,22 @@ def _headline(dataset: "Dataset", preprocessor: "Preprocessor") -> tuple[str, st
     if schema.pictures:
         inputs = f"an image of {schema.pictures.size}×{schema.pictures.size} (none was decoded to make this list)"
     else:
-        inputs = f"{schema.shape[0]:,} inputs"
+        inputs = f"{counted(len(schema.inputs), 'column')}, encoded as {counted(schema.shape[0], 'number')}"
     if len(schema.classes) == 2:
-        task = f"A row is selected where {schema.label} is {schema.classes[1]}."
+        task = f"A row is positive where {schema.label} is {class_name(schema.classes[1])}."
     else:
         task = f"{schema.label} has {len(schema.classes)} classes."
     return (
         f"Read {preprocessor.rows_read:,} rows from {where}, and kept {dataset.totals.sum():,}.",
-        f"Each becomes {inputs}. {task}",
+        f"The model reads {inputs}. {task}",
     )
 
 
 def _columns(dataset: "Dataset") -> Table:
     table = _table(["Column", "Treated as"], ["Missing"])
     trained = dataset.totals[0].sum()
+    if dataset.schema.inputs:
+        table.caption = "A range leaves out rare extremes. Bins depend on method.name."
     for column in dataset.schema.inputs:
         missing = column.counts[-1] if column.counts else 0
         table.add_row(_text(column.name), _treatment(column), f"{missing / trained:.1%}" if missing else "")
@@ -118,16 +121,16 @@ def _treatment(column: "Input") -> str:
     if isinstance(column, Categorical):
         return f"category, {len(column.categories):,} named"
     low, high = (column.notation.show(edge) for edge in (column.edges[0], column.edges[-1]))
-    encoding = "standardised" if column.scale else f"{column.levels} bin{'' if column.levels == 1 else 's'}"
-    return f"{column.notation.type} from {low} to {high}, {encoding}"
+    encoding = ", standardised" if column.scale else f", {column.levels} bins" if column.levels > 1 else ""
+    return f"{column.notation.type} from {low} to {high}{encoding}"
 
 
 def _splits(dataset: "Dataset", *words: str) -> Table:
-    return _table([*words], ["Train", "Validation", "Test", *["Selected"] * (len(dataset.schema.classes) == 2)])
+    return _table([*words], ["Train", "Validation", "Test", *["Positive"] * (len(dataset.schema.classes) == 2)])
 
 
 def _split_sizes(counts: "np.ndarray") -> list[str]:
-    """From counts by [split, ..., label]: each split's rows, and of two classes the share that is selected."""
+    """From counts by [split, ..., label]: each split's rows, and of two classes the share that is positive."""
     sizes = [f"{split.sum():,}" for split in counts]
     return [*sizes, f"{counts[..., 1].sum() / max(counts.sum(), 1):.1%}"] if counts.shape[-1] == 2 else sizes
 
@@ -142,7 +145,7 @@ def _classes(dataset: "Dataset") -> Table | None:
         return None
     table = _splits(dataset, "Class")
     for i, name in enumerate(dataset.schema.classes):
-        table.add_row(_text(str(name)), *_split_sizes(dataset.totals[..., [i]]))
+        table.add_row(_text(class_name(name)), *_split_sizes(dataset.totals[..., [i]]))
     return table
 
 

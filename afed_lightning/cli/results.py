@@ -23,7 +23,7 @@ from afed_lightning.terminal import make_console
 
 _USUAL = ("accuracy", "balanced_accuracy", "auc")
 _FOR_A_RARE_OUTCOME = ("precision", "recall", "auc", "selection_rate", "balanced_accuracy", "accuracy")
-_HEADINGS = {"selection_rate": "selected", "true_positive_rate": "positives selected", "base_rate": "positive"}
+_HEADINGS = {"selection_rate": "selected", "true_positive_rate": "recall", "base_rate": "positive"}
 _NEVER_DEFINED = (NO_LABEL, NO_GROUPS, NO_POSITIVE)
 _MOST_GROUPS = 12
 _SCORECARD = (
@@ -193,7 +193,7 @@ def _groups(evaluation: dict[str, Any]) -> Table:
 
 
 def _classes(by_class: list[dict[str, Any]], labelled: bool, gaps: Iterable[str]) -> Table:
-    columns = {"selection_rate": "predicted"} | ({"true_positive_rate": "found"} if labelled else {})
+    columns = {"selection_rate": "predicted"} | ({"true_positive_rate": "recall"} if labelled else {})
     columns |= {gap: gap for gap in gaps}
     classes, rows = table("class", *["rows"] * labelled, *columns.values()), []
     for row in by_class:

@@ -61,5 +61,10 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" if len(quoted) > most else "")
 
 
+def class_name(value: object) -> str:
+    """A label's value as a file of predictions has it: 1.0 is `1`."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -190,11 +190,14 @@ def _facts(summary: Summary, schema: Schema, settings: type[MethodConfig]) -> di
 def _sees_group(schema: Schema, warnings: list[str]) -> str:
     if seen := [column.name for column in schema.inputs if column.name in schema.sensitive]:
         return f"Yes, it takes {' and '.join(seen)}"
-    # A stored run keeps this finding only as the sentence of its warning.
+    # A stored run keeps this finding only as the sentence of its warning, which earlier releases worded otherwise.
+    verbs = ("is nearly a copy of", "all but copies")
     copies = [
         column.name
         for column, attribute in product(schema.inputs, schema.sensitive)
-        if any(warning.startswith(f"{column.name!r} all but copies {attribute!r}") for warning in warnings)
+        if any(
+            warning.startswith(f"{column.name!r} {verb} {attribute!r}") for warning, verb in product(warnings, verbs)
+        )
     ]
     if copies:
         return f"In effect, since the group can be read from {' and '.join(copies)}"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-GAPS = {"dp": "demographic parity gap", "eo": "equal opportunity gap", "eodds": "equalised odds gap"}
+GAPS = {"dp": "demographic parity gap", "eo": "equal opportunity gap", "eodds": "equalized odds gap"}
 MISSING = "–"
 
 #: The metrics of an evaluation in the order in which pages list them, each with its heading and its meaning.
@@ -21,13 +21,13 @@ METRICS = {
     "dp_gap": ("Demographic parity gap", "The highest group's selection rate less the lowest's"),
     "conditional_gap": ("Conditional gap", "The same gap among rows of the same stratum"),
     "dp_ratio": ("Ratio of selection rates", "The lowest over the highest; the four-fifths rule asks for 0.8"),
-    "eo_gap": ("Equal opportunity gap", "The gap in true positive rates"),
-    "eodds_gap": ("Equalised odds gap", "The larger of the gaps in true and false positive rates"),
+    "eo_gap": ("Equal opportunity gap", "The gap in recall, which is the true positive rate"),
+    "eodds_gap": ("Equalized odds gap", "The larger of the gaps in recall and in false positive rate"),
     "worst_site_accuracy": ("Worst-site accuracy", "The accuracy at the site where it is lowest"),
     "site_accuracy_spread": ("Site accuracy spread", "The highest site's accuracy less the lowest's"),
 }
 _HEADINGS = {name: heading for name, (heading, _) in METRICS.items()} | {
-    "true_positive_rate": "True positive rate",
+    "true_positive_rate": "Recall",
     "false_positive_rate": "False positive rate",
     "mean_score": "Mean score",
     "calibration_error": "Calibration error",

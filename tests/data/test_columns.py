@@ -126,14 +126,16 @@ def test_identifiers_and_free_text_are_left_out():
 
 @pytest.mark.parametrize("copy", [FRAME.approved.map({0: "out", 1: "in"}), FRAME.approved * FRAME.income])
 def test_a_copy_of_the_label_is_pointed_out(copy):
-    assert said(load(FRAME.assign(paid=copy)), "'paid' all but copies the label")
+    assert said(load(FRAME.assign(paid=copy)), "'paid' is nearly a copy of the label")
     assert not said(load(FRAME), "copies the label")
 
 
 @pytest.mark.parametrize("sensitive", [["sex"], ["job title", "sex"]])
 def test_a_recoded_sensitive_column_is_pointed_out(sensitive):
     dataset = load(FRAME.assign(is_male=FRAME.sex == "Male"), sensitive=sensitive)
-    assert [warning[:30] for warning in dataset.warnings if "copies" in warning] == ["'is_male' all but copies 'sex'"]
+    assert [warning[:35] for warning in dataset.warnings if "a copy" in warning] == [
+        "'is_male' is nearly a copy of 'sex'"
+    ]
 
 
 def test_a_stray_word_among_numbers_is_counted():

@@ -21,6 +21,8 @@ def test_it_tells_what_became_of_each_column_and_site(tmp_path, capsys):
     out = capsys.readouterr().out
     for line in (
         "Read 120 rows from loans.csv",
+        r"The model reads \d columns, encoded as \d+ numbers. A row is positive where approved is",
+        "Test +Positive",
         r"opened +date from 2019-\d\d-\d\d to 2021",
         "job title +category, 4 named",
         "id +left out: an identifier",
@@ -50,7 +52,13 @@ def test_it_lists_the_classes_of_a_label_that_has_more_than_two(tmp_path, capsys
     shown = capsys.readouterr().out
     assert "job title has 4 classes" in shown
     assert "driver, bus" in shown
-    assert "Selected" not in shown
+    assert "Positive" not in shown
+
+
+def test_a_label_is_shown_as_predictions_write_it(tmp_path, capsys):
+    made_up.loans().assign(approved=[0.0, 1.0] * 60).to_csv(tmp_path / "loans.csv", index=False)
+    assert main(["data", "--data.path", str(tmp_path / "loans.csv"), *KEYS]) == 0
+    assert "where approved is 1.\n" in capsys.readouterr().out
 
 
 def test_it_never_imports_torch(tmp_path):

@@ -164,7 +164,7 @@ def test_under_privacy_only_the_site_is_told_and_the_run_says_what_noise_hid(cap
 def test_dummies_of_an_attribute_are_named():
     frame = clinic(0, 400).assign(race=np.random.default_rng(1).choice(list("abcd"), 400), branch="one")
     flags = frame.assign(d=frame.race == "d", not_c=(frame.race != "c") * 7, a_or_b=frame.race < "c")
-    warned = [w.split("'")[1] for w in load(flags, sensitive=["race"]).warnings if "all but copies 'race'" in w]
+    warned = [w.split("'")[1] for w in load(flags, sensitive=["race"]).warnings if "is nearly a copy of 'race'" in w]
     assert sorted(warned) == ["a_or_b", "d", "not_c"]
 
 

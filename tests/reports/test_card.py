@@ -156,7 +156,7 @@ def test_a_card_does_not_say_that_the_group_is_unseen_when_a_column_copies_it(ca
     keys = {"data.label": "hired", "data.sensitive": "group", "method.name": "scorecard", "wandb.mode": "disabled"}
     page = card(fit(keys, {"out": tmp_path / "run"}, data=rows, progress=False).folder)
     assert "the group can be read from first" in page.inner_text("#data")
-    assert "'first' all but copies 'group'" in page.inner_text("#warnings")
+    assert "'first' is nearly a copy of 'group'" in page.inner_text("#warnings")
 
 
 def test_the_card_shows_what_each_site_gains_by_joining(card, scorecard):

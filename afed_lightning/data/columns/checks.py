@@ -109,10 +109,10 @@ def of_review(review: Response, schema: Schema, data: DataConfig) -> list[str]:
             counts = review["by_group"][name] @ np.equal.outer(part_of_group, range(len(parts)))
             if (how := _copied(counts, parts, ordered)) is not None:
                 warnings.append(
-                    f"{name!r} all but copies {attribute!r}{how}. To hide that from the model, use data.drop."
+                    f"{name!r} is nearly a copy of {attribute!r}{how}. To hide that from the model, use data.drop."
                 )
         if _gives_away(by_label, ordered):
-            warnings.append(f"{name!r} all but copies the label. If it is known only later, put it in data.drop.")
+            warnings.append(f"{name!r} is nearly a copy of the label. If it is known only later, put it in data.drop.")
         if not isinstance(column, Numeric):
             continue
         if column.notation.whole_up_to and name_key(name) not in declared and _jumps(by_label[:-1]):
