@@ -151,7 +151,7 @@ class TableFeatures:
     def __init__(self, inputs: Sequence[Input], encoded: Sequence[Encoded], base: np.ndarray | None = None) -> None:
         self.width, self.base = width_of(inputs), base
         #: For each input, each row's slot. A float32 level is too coarse to tell on which side of an edge a value is.
-        self.slots = [cells.slot for cells in encoded]
+        self.slots = [cells.slot for cells in encoded if cells.slot is not None]
         numeric = [column for column in inputs if isinstance(column, Numeric)]
         self.binned = not any(column.scale for column in numeric)
         self._repeats = np.array([column.levels for column in numeric], np.intp)

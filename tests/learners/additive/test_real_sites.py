@@ -20,7 +20,7 @@ def test_real_sites_get_the_pooled_model_and_their_consent_names_the_two_way_tab
 
 
 def test_real_sites_with_too_few_rows_for_the_cells_send_no_sums(tmp_path):
-    with Offices(tmp_path, sizes=(8, 7, 7)) as offices:
+    with Offices(tmp_path, sizes=(6, 6, 6)) as offices:
         offices.join_all()
         coordinator = offices.fit("--data.test=0", "--data.min_count=2", job=JOB)
         coordinator.process.join(120)
