@@ -24,7 +24,7 @@ from afed_lightning.config import MethodConfig
 from afed_lightning.config.keys import keys_of
 from afed_lightning.data import limits
 from afed_lightning.data import requests as data_requests
-from afed_lightning.learners.neural.protocol import Server
+from afed_lightning.learners.neural import protocol
 from afed_lightning.methods import registry
 from afed_lightning.runs.audit import Audited, AuditSite
 from afed_lightning.runs.monitoring import EvaluationSite
@@ -59,9 +59,12 @@ Every key is both a line in a YAML file, nested or dotted, and a flag such as `-
 CONFIG_CLOSING = """
 Some defaults depend on other keys, or on the number of training rows n:
 
-- AFed takes the `method.lam` above only under `method.penalty: printed`. Otherwise λ is adaptive, unless you give one.
-- `method.budget` is 0.02 for AFed with adaptive λ, and for `scorecard` and `budget` when no limit is named.
+- `afed_gan` and `afed_g` take the `method.lam` above only under `method.penalty: printed`.
+  Otherwise λ is adaptive, unless you give one.
+- `method.budget` is 0.02 with adaptive λ, and for `scorecard` and `budget` when no limit is named.
 - `method.folds` is 3 on tables and frozen backbones. On other images it is 1, or 3 under `method.solve_on: train`.
+- You need not set the keys that repeat a run of an earlier format.
+  They are set when [such a run](formats.md#versions) is opened.
 - A null `server.weight_decay` is 0.1 × (25,000 / n)^¾, kept between 0.1 and 3.
 - A null `train.sparsity` is 0.012 × (30,000 / n)^¾, kept between 0.012 and 0.07.
 """
@@ -160,6 +163,8 @@ INTERNAL = {
     "Config": "trains_on",
     "FairClassifier": "set_fit_request set_score_request",
 }
+#: Records that users make themselves.
+CONSTRUCTED = {"Bins", "ClientUpdate", "Field", "Objective", "Phase"}
 #: Classes of which only these members are for users.
 ONLY = {"Client": "forward configure_optimizers training_step validation_step log log_dict"}
 
@@ -191,23 +196,24 @@ def signature(function):
     return re.sub(r"=<[^>]*>", "=…", str(inspect.Signature(parameters)))
 
 
-def commented_attributes(cls):
+def commented_attributes(owner):
     """The attributes that have a `#:` comment above them. One comment may describe several declarations in a row."""
     rows = []
     pattern = r"((?: *#: .*\n)+)( *(?:self\.)?[a-zA-Z].*\n(?: {4}[a-zA-Z]\w*: .*\n)*)"
-    for comment, lines in re.findall(pattern, inspect.getsource(cls)):
+    for comment, lines in re.findall(pattern, inspect.getsource(owner)):
         names = re.findall(r"^ *(?:self\.)?(\w+)", lines, re.MULTILINE)
         rows.append((", ".join(f"`{name}`" for name in names), " ".join(comment.replace("#:", "").split())))
     return rows
 
 
 def python_entry(name, thing):
-    if not callable(thing):
-        return f"\n### {name}\n\nThe constant `{thing!r}`.\n"
+    if name == "UNIT":
+        return f"\n### UNIT\n\n{dict(commented_attributes(protocol))['`UNIT`']} Give it to a `Field` as `unit`.\n"
     if not inspect.isclass(thing):
         return f"\n### {name}\n\n`{name}{signature(thing)}`\n\n{prose(inspect.getdoc(thing) or '')}"
     docstring = ast.get_docstring(ast.parse(inspect.getsource(thing)).body[0]) or ""
-    text = f"\n### {name}\n\n" + f"`{name}{signature(thing.__init__)}`\n\n" * ("Args:" in docstring) + prose(docstring)
+    constructor = f"`{name}{signature(thing)}`\n\n" if "Args:" in docstring or name in CONSTRUCTED else ""
+    text = f"\n### {name}\n\n{constructor}{prose(docstring)}"
     if "Attributes:" not in docstring and (attributes := commented_attributes(thing)):
         text += "\n" + markdown(("Attribute", "Meaning"), attributes)
     for member in ONLY[name].split() if name in ONLY else vars(thing):
@@ -224,7 +230,7 @@ def python_entry(name, thing):
 
 def python_page():
     public = {name: getattr(afed_lightning, name) for name in [*afed_lightning.__all__, "FairClassifier"]}
-    public |= {"Callback": Callback, "Server": Server, "SweepResult": SweepResult}
+    public |= {"Callback": Callback, "Server": protocol.Server, "SweepResult": SweepResult}
     shipped = [
         name for name, thing in public.items() if inspect.isclass(thing) and afed_lightning.Method in thing.mro()[1:]
     ]
@@ -387,11 +393,12 @@ def sizes_table():
 def headline_table():
     adult, cases = (pd.read_csv(DOCS / "results" / name) for name in ("adult.csv", "limits.csv"))
     adult = adult.rename(columns={"test_accuracy": "accuracy", "test_dp_gap": "gap"})
+    tight = adult[adult.value == 0.01]
     lines = {
-        "`fedavg`, with no fairness": adult[adult.label == "fedavg"],
-        "`scorecard`, with a limit of 0.01": adult[(adult.label == "scorecard") & (adult.value == 0.01)],
-        "`budget`, a network with the same limit": adult[(adult.label == "budget") & (adult.value == 0.01)],
-        "`afed_gan`, the default, which aims at 0.02": cases[cases.label == "afed_gan, Adult"],
+        "`fedavg`: a network with no fairness": adult[adult.label == "fedavg"],
+        "`scorecard`: a table of points, with the gap limited to 0.01": tight[tight.label == "scorecard"],
+        "`budget`: a network, with the same limit": tight[tight.label == "budget"],
+        "`afed_gan`: the paper's method, aiming at 0.02": cases[cases.label == "afed_gan, Adult"],
     }
     rows = [(name, f"{runs.accuracy.mean():.1%}", f"{runs.gap.mean():.3f}") for name, runs in lines.items()]
     return markdown(("Method", "Accuracy", "Gap"), rows)

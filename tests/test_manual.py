@@ -11,11 +11,9 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import nbformat
-import numpy as np
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
-from PIL import Image
 
 from afed_lightning import fit, load
 from tests import manual
@@ -49,28 +47,12 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def readers_files(tmp_path_factory):
-    """What the pages take their reader to have: a lender's tables, a model of them, photographs and sites' keys."""
-    folder, rng, rows = tmp_path_factory.mktemp("reader"), np.random.default_rng(0), 2400
-    choices = {"sex": ["F", "M"], "race": ["White", "Black", "Asian"], "branch": SITES}
-    choices |= {"purpose": ["car", "home", "study"], "debt_band": ["<20%", "20%-<30%", "30%-<50%"]}
-    loans = pd.DataFrame({name: rng.choice(values, rows) for name, values in choices.items()})
-    loans["age"] = rng.integers(20, 70, rows)
-    loans["income"] = (rng.normal(50, 12, rows) + 5 * (loans.sex == "M")).round(1)
-    loans["hours"] = (rng.normal(35, 4, rows) + 6 * (loans.sex == "M")).round()
-    days = rng.integers(0, 1500, rows)
-    loans["applied"] = (pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")).strftime("%d/%m/%Y")
-    loans["region"] = rng.choice(["NA", "EU", "SA"], rows)
-    merit = (loans.income - 52) / 6 + (loans.hours - 38) / 6 + (days - 750) / 500 + (loans.region == "NA")
-    loans["old_score"] = (1 / (1 + np.exp(-merit - rng.normal(0, 2, rows)))).round(4)
-    loans["approved"] = np.where(loans.old_score > 0.5, "yes", "no")
-    loans["repaid"] = np.where(merit + rng.logistic(0, 1, rows) > 0, "yes", "no")
-    loans.to_csv(folder / "loans.csv", index=False)
-    loans.to_csv(folder / "march.csv", index=False)
-    patients = loans.drop(columns="repaid").assign(readmitted=merit + rng.logistic(0, 1, rows) > 5)
-    patients.to_csv(folder / "patients.csv", index=False)
-    new = loans.drop(columns=["repaid", "sex"]).astype({"income": object})
+    """What the pages take their reader to have: the example files, a model of the loans, and three sites' keys."""
+    folder = tmp_path_factory.mktemp("reader")
+    subprocess.run([sys.executable, DOCS / "example_files.py"], cwd=folder, check=True)
+    loans, new = (pd.read_csv(folder / name, dtype=str, keep_default_na=False) for name in ("loans.csv", "new.csv"))
     new.loc[::7, "income"] = "Exempt"
-    new.to_csv(folder / "new.csv", index_label="id")
+    new.to_csv(folder / "new.csv", index=False)
 
     keys = {"path": folder / "loans.csv", "label": "repaid", "sensitive": "sex", "drop": ["approved", "old_score"]}
     run = {"method.name": "scorecard", "method.budget": 0.05, "wandb.mode": "disabled", "out": folder / "runs/loans"}
@@ -79,11 +61,6 @@ def readers_files(tmp_path_factory):
         loans[loans.branch == site].to_csv(folder / f"{site}.csv", index=False)
         afed("keys", "new", str(folder / site), "--site", site)
         shutil.copy(folder / site / "request.pem", folder / f"{site}.pem")
-
-    photos = pd.DataFrame({"file": [f"{row}.png" for row in range(120)]}).assign(sex=loans.sex, smiling=loans.repaid)
-    for file in photos.file:
-        Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(folder / file)
-    photos.to_csv(folder / "photos.csv", index=False)
     return folder
 
 
@@ -133,7 +110,7 @@ def test_the_tutorial_runs_in_an_empty_folder_and_shows_what_it_says(follow, tmp
 def test_the_onnx_recipe_gives_the_decisions_of_predict(follow, tmp_path):
     _, served = follow(DOCS / "how-to/export-a-model.md", tmp_path)
     model = load(tmp_path / "runs/loans")
-    assert {"applied", "region"} <= {column.name for column in model.predictor.schema.inputs}
+    assert {"customer_since", "region"} <= {column.name for column in model.predictor.schema.inputs}
     with pytest.warns(UserWarning, match="Exempt"):
         expected = model.predict(tmp_path / "new.csv")
     assert [model.classes[index] for index in served["prediction"]] == expected.prediction.tolist()
@@ -172,7 +149,7 @@ def test_every_field_of_a_summary_is_in_the_reference(readers_files):
 def test_the_manual_is_short():
     words = {page: len(text_of(page).split()) for page in PAGES if page.name not in APPENDIX | REFERENCE}
     assert sum(words.values()) <= 16_000
-    assert [page.name for page, count in words.items() if page.parent.name == "how-to" and count > 620] == []
+    assert [page.name for page, count in words.items() if page.parent.name == "how-to" and count > 610] == []
 
 
 def test_the_readme_leads_to_every_page():
