@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from afed_lightning.data.cells.notation import Notation
+from afed_lightning.data.columns.comparison import Sites
+from afed_lightning.data.columns.encoding import Numeric
 from afed_lightning.data.load import load_dataset
 from afed_lightning.data.profiling import infer_schema
 from afed_lightning.errors import InputError
@@ -176,3 +179,14 @@ def test_codes_written_as_numbers_get_a_hint_and_quantities_none():
     assert [warning.split("'")[1] for warning in load(frame).warnings if "jumps" in warning] == ["trade"]
     assert not said(load(frame, categorical=["trade"]), "jumps")
     assert not said(load(frame, continuous=["trade"]), "jumps")
+
+
+def test_a_site_that_holds_every_row_is_not_compared_with_the_noise_on_the_counts():
+    values = np.random.default_rng(0).uniform(1, 10, 5000)
+    edges = [2.0, 4.0, 6.0, 8.0, 20.0, 50.0, 90.0]
+    slot = np.searchsorted(edges, values, side="right")
+    noisy = np.bincount(slot, minlength=9) + [0, 0, 0, 0, 0, 0, 30, 40, 0]
+    column = Numeric("hours", Notation("number"), edges, 5.0, False, counts=noisy.tolist())
+    sites = Sites(["only"], np.zeros(5000, int), np.ones(5000, bool))
+    sites.compare_numbers(column, values, slot, np.zeros(5000, bool))
+    assert sites.unlike == {"only": []}

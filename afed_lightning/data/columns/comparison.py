@@ -20,6 +20,8 @@ from afed_lightning.data.spelling import listing, value_key
 
 #: A site, or the rest, with fewer rows than this in a column is not compared.
 _FEWEST = 15
+#: Nor is a site with more than this share of all rows. The others are still compared with it.
+_LARGEST_SHARE = 0.95
 #: More values than this are no code list: each site may well have towns or wards of its own.
 _MOST_CODES = 12
 #: Pounds for kilograms, at 2.2, is the smallest factor between units that are often mixed.
@@ -73,7 +75,9 @@ class Sites:
         cell = self._site * len(joint) + slot
         here = np.bincount(cell[known], minlength=math.prod(shape)).reshape(shape)
         trained = np.bincount(cell[known & self._training], minlength=math.prod(shape)).reshape(shape)
-        return here, np.maximum(joint - trained, 0)
+        # Under privacy, a site that holds nearly every row would otherwise be compared with the noise.
+        has_others = trained.sum(1, keepdims=True) <= _LARGEST_SHARE * np.sum(joint)
+        return here, np.maximum(joint - trained, 0) * has_others
 
     def _note(self, column: str, unlike: np.ndarray) -> None:
         for columns in compress(self.unlike.values(), unlike):
