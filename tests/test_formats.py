@@ -6,9 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from afed_lightning import fit, load, sweep
+from afed_lightning import fit, load, sweep, validate
 from afed_lightning.cli import main
+from afed_lightning.data import readers
+from afed_lightning.data.readers.header import Expected
+from afed_lightning.privacy.accountant import PrivacyBudget
+from afed_lightning.privacy.ledger import Ledger
 from afed_lightning.runs.folder import RunFolder
+from afed_lightning.sites.policy import Policy
 
 FIXTURES = Path(__file__).with_name("fixtures")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -78,3 +83,28 @@ def test_a_private_run_makes_the_requests_that_its_release_made(tmp_path):
     assert sorted(responses.iterdir()) == before
     expected = pd.read_csv(stored / "stopped-private-resumed.csv")
     pd.testing.assert_frame_equal(result.model.predict(stored / "rows.csv"), expected, atol=1e-5)
+
+
+def test_a_stopped_scorecard_resumes_to_the_table_that_it_would_have_given(tmp_path):
+    stored = shutil.copytree(FIXTURES / "format-3", tmp_path / "stored")
+    result = fit({"resume": stored / "stopped-scorecard"}, data=pd.read_csv(stored / "rows.csv"), progress=False)
+    expected = pd.read_csv(stored / "scorecard-predictions.csv")
+    pd.testing.assert_frame_equal(result.model.predict(stored / "rows.csv"), expected, atol=1e-5)
+    assert main(["card", str(stored / "scorecard"), "--out", str(stored / "card.html")]) == 0
+
+
+def test_a_cross_validation_adds_up_its_stored_folds_as_it_did(tmp_path):
+    folds = shutil.copytree(FIXTURES / "format-3/folds", tmp_path / "folds")
+    before = RunFolder(folds).read_json("validation.json")
+    again = validate({"resume": folds}, progress=False).evaluation
+    for name in ("rows", "accuracy", "auc", "dp_gap"):
+        assert again[name] == pytest.approx(before[name])
+
+
+def test_a_sites_ledger_still_knows_its_rows_and_its_policy_still_holds(tmp_path):
+    site = shutil.copytree(FIXTURES / "format-3/site", tmp_path / "site")
+    pd.read_csv(site / "north.csv")[:50:-1].to_csv(file := tmp_path / "renamed.csv", index=False)
+    ledger = Ledger(site / "keys/ledger", [file], lambda: [readers.read(file, Expected())], None)
+    assert "spent ε = 8 of these rows" in ledger.admit("new", PrivacyBudget(1.0))
+    policy = Policy.of_site(site / "keys")
+    assert (policy.min_sites, policy.never, policy.epsilon) == (3, ["name"], 12)

@@ -46,4 +46,4 @@ def test_a_mistyped_field_is_named(tmp_path, capsys, command, file, path, value,
 
 def test_every_stored_run_fits():
     files = [*FIXTURES.rglob("model.json"), *FIXTURES.rglob("summary.json")]
-    assert {RunFolder(file.parent).read_json(file.name)["format"] for file in files} == {1, 2}
+    assert {RunFolder(file.parent).read_json(file.name)["format"] for file in files} == {1, 2, 3}
