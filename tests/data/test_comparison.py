@@ -185,7 +185,7 @@ def test_a_site_that_holds_every_row_is_not_compared_with_the_noise_on_the_count
     values = np.random.default_rng(0).uniform(1, 10, 5000)
     edges = [2.0, 4.0, 6.0, 8.0, 20.0, 50.0, 90.0]
     slot = np.searchsorted(edges, values, side="right")
-    noisy = np.bincount(slot, minlength=9) + [0, 0, 0, 0, 0, 0, 30, 40, 0]
+    noisy = np.bincount(slot, minlength=9) + np.array([0, 0, 0, 0, 0, 0, 30, 40, 0])
     column = Numeric("hours", Notation("number"), edges, 5.0, False, counts=noisy.tolist())
     sites = Sites(["only"], np.zeros(5000, int), np.ones(5000, bool))
     sites.compare_numbers(column, values, slot, np.zeros(5000, bool))
