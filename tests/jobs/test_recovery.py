@@ -2,8 +2,8 @@
 
 import shutil
 
+import numpy as np
 import pytest
-import torch
 
 from afed_lightning import InputError, fit
 from afed_lightning.runs.checkpoint import load_checkpoint, save_checkpoint
@@ -75,6 +75,6 @@ def test_a_checkpoint_with_zeroed_bytes_gives_way_to_the_one_before(run, start):
 
 def test_a_checkpoint_whose_weights_are_not_numbers_gives_way_to_the_one_before(run):
     snapshot = load_checkpoint(run)
-    snapshot.tensors["weights"]["label_head.output.bias"].fill_(torch.nan)
+    snapshot.tensors["weights"]["label_head.output.bias"].fill(np.nan)
     save_checkpoint(run, snapshot)
-    assert load_checkpoint(run).tensors["weights"]["label_head.output.bias"].isfinite().all()
+    assert np.isfinite(load_checkpoint(run).tensors["weights"]["label_head.output.bias"]).all()
