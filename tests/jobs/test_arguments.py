@@ -25,7 +25,7 @@ def test_a_logger_is_fed_wherever_it_is_given(tmp_path, argument):
 def test_a_trainers_early_stopping_is_pointed_to_patience(tmp_path):
     with pytest.raises(InputError, match=r"set train\.patience"):
         train(tmp_path, callbacks=[EarlyStopping("validation_accuracy")])
-    keys = {"method.name": "fedavg", "train.patience": 1, "train.rounds": 50, "server.lr": 0.2}
+    keys = {"method.name": "fedavg", "train.patience": 1, "train.rounds": 50, "train.lr": 0.1}
     assert train(tmp_path, keys).summary["rounds"] < 50
 
 

@@ -20,7 +20,7 @@ STAGES = {
 }
 PRIVATE = ["--privacy.epsilon=50", "--train.rounds=4"]
 JOBS = {
-    "network": [*SMALL, "--method.budget=0.05", "--train.rounds=8", "--method.exchanges=4"],
+    "network": [*SMALL, "--method.budget=0.05", "--train.rounds=8", "--train.lr=0.05", "--method.exchanges=4"],
     "scorecard": [*SCORECARD, "--method.alone=false"],
     "private budget": [*SMALL, "--method.budget=0.05", *PRIVATE],
     "private scorecard": [*SCORECARD, "--method.alone=false", *PRIVATE],
