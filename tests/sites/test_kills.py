@@ -18,9 +18,11 @@ STAGES = {
     "final metrics": ("evaluate", 1),
     "handing over": ("finish", 1),
 }
+#: The server's Adam still oscillates after so few rounds.
+AVERAGED = ["--server.optimizer=average", "--train.optimizer=adam", "--train.lr=0.05"]
 PRIVATE = ["--privacy.epsilon=50", "--train.rounds=4"]
 JOBS = {
-    "network": [*SMALL, "--method.budget=0.05", "--train.rounds=8", "--train.lr=0.05", "--method.exchanges=4"],
+    "network": [*SMALL, *AVERAGED, "--method.budget=0.05", "--train.rounds=8", "--method.exchanges=4"],
     "scorecard": [*SCORECARD, "--method.alone=false"],
     "private budget": [*SMALL, "--method.budget=0.05", *PRIVATE],
     "private scorecard": [*SCORECARD, "--method.alone=false", *PRIVATE],
