@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from afed_lightning.config import Config
+from afed_lightning.config.layers import parse_yaml
 from afed_lightning.data.spelling import name_key
 from afed_lightning.errors import InputError, nearest
-from afed_lightning.files import write_text
+from afed_lightning.files import replacing
 from afed_lightning.sites.job import Job, Refusal
 from afed_lightning.sites.roster import Roster
 
@@ -23,7 +23,7 @@ _Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstanc
 class Policy(BaseModel):
     """The content of `afed join --policy FILE`. A rule that is left out allows everything."""
 
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     #: The least `serve.min_sites` and `data.min_count` of a job.
     min_sites: int | None = Field(default=None, ge=1)
@@ -48,17 +48,16 @@ class Policy(BaseModel):
             return cls.read(keys / POLICY) if (keys / POLICY).exists() else cls()
         policy = cls.read(given)
         if not (keys / POLICY).exists() or (keys / POLICY).read_bytes() != given.read_bytes():
-            write_text(keys / POLICY, given.read_bytes().decode())
+            with replacing(keys / POLICY) as scratch:
+                scratch.write_bytes(given.read_bytes())
         return policy
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate(yaml.safe_load(path.read_bytes().decode()) or {})
+            return cls.model_validate(parse_yaml(path.read_bytes(), f"The policy {path}") or {})
         except OSError as error:
             raise InputError(f"The policy {path} cannot be read: {error.strerror}.") from None
-        except (yaml.YAMLError, UnicodeDecodeError) as error:
-            raise InputError(f"The policy {path} is not YAML in UTF-8: {error}") from None
         except ValidationError as error:
             first, rules = error.errors()[0], list(cls.model_fields)
             rule = str(first["loc"][0]) if first["loc"] else ""

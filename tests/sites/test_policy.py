@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
+from afed_lightning.sites.policy import Policy
 from afed_lightning.sites.roster import Roster
 from tests.sites.consortium import FOUR, SCORECARD, THREE, succeed
 from tests.sites.rehearsal import Rehearsal
@@ -104,8 +105,10 @@ def test_the_rule_never_holds_for_an_audit_too(offices):
         ("min_sites: four", "The rule min_sites in"),
         ("epsilon: -1", "The rule epsilon in"),
         ("- min_sites", "lists rules"),
-        ("never: [name", "is not YAML"),
-        ("!!python/object/apply:os.getcwd []", "is not YAML"),
+        ("never: [name", "line 1: expected ',' or ']'"),
+        ("never: [name]\nnever: [address]", "'never' is given twice"),
+        ("min_sites: true", "The rule min_sites in"),
+        ("!!python/object/apply:os.getcwd []", "could not determine a constructor"),
     ],
 )
 def test_a_mistaken_policy_is_named_and_leaves_the_remembered_one(offices, text, message):
@@ -249,3 +252,10 @@ def test_a_private_job_cannot_go_on_under_weaker_terms(offices):
     offices.stop(sites[0])
     offices.resume("--serve.min_sites=2")
     offices.join("north", out="new").ends(2, "began with another serve.min_sites")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_policy_means_what_it_says_however_it_was_saved(tmp_path, encoding):
+    (given := tmp_path / "given.yaml").write_text("never: [no, 2024, prénom]\r\nepsilon: 5e-1\r\n", encoding=encoding)
+    expected = Policy(never=["no", "2024", "prénom"], epsilon=0.5)
+    assert Policy.of_site(tmp_path, given) == Policy.of_site(tmp_path) == expected
