@@ -62,7 +62,8 @@ def nothing_to_resume(folder: RunFolder, config: Config) -> bool:
                 f"{folder.path / CONFIG} has {key} {now[key]}, but the run was trained with {value}. "
                 f"Put that back, or start a new run with --config {folder.path / CONFIG}."
             )
-    if _is_whole(folder, config.train.rounds, trained.get("train.rounds", 0)):
+    may_end_early = config.train.patience or config.method.learner == "additive"
+    if _is_whole(folder, config.train.rounds, trained.get("train.rounds", config.train.rounds) if may_end_early else 0):
         return True
     if (folder.path / WEIGHTS).exists() and not any((folder.path / name).exists() for name in (LATEST, PREVIOUS)):
         raise InputError(
@@ -84,10 +85,7 @@ def _keys_when_trained(folder: RunFolder) -> dict[str, Any]:
 
 
 def _is_whole(folder: RunFolder, rounds: int, planned: int) -> bool:
-    """A run that converged or ran out of patience before its `planned` rounds has no use for more.
-
-    Only a checkpoint can say what was planned, since `config.yaml` may have been edited.
-    """
+    """A run that converged or ran out of patience before its `planned` rounds has no use for more."""
     try:
         folder.read_json(MODEL)
         with safe_open(folder.file(WEIGHTS), framework="numpy"):
