@@ -43,6 +43,8 @@ def test_a_shipped_config_runs(tmp_path, stand_ins, monkeypatch, config):
         assert fit(ROOT / config, brief, progress=False).summary["test"]["rows"] > 0
         return
     brief |= {} if Path(config).stem in ("moon", "budget", "scorecard", "cifar10") else {"method.lam": 1}
+    if Path(config).stem == "scorecard":
+        brief = {key: value for key, value in brief.items() if not key.startswith("train.")}
     grid = {key: values[:1] for key, values in content.get("grid", {}).items()}
     results = sweep(ROOT / config, brief, grid=grid, seeds=[0], workers=0, progress=False).results
     assert set(results.status) == {"finished"}

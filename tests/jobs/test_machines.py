@@ -11,7 +11,7 @@ import torch
 from afed_lightning import InputError
 from afed_lightning.cli import main
 from afed_lightning.config import FabricConfig
-from afed_lightning.jobs import allocator, processes
+from afed_lightning.jobs import processes, runtime
 from afed_lightning.jobs.cluster import Cluster
 from tests.processes import TOY
 from tests.training import train
@@ -90,7 +90,7 @@ def test_ctrl_c_is_passed_on_only_where_that_does_not_kill(monkeypatch, platform
 
 def test_only_the_command_tunes_the_allocator(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(allocator, "platform", SimpleNamespace(libc_ver=lambda: calls.append("asked") or ("", "")))
+    monkeypatch.setattr(runtime, "platform", SimpleNamespace(libc_ver=lambda: calls.append("asked") or ("", "")))
     train(tmp_path / "python", {"train.rounds": 1})
     assert not calls
     assert main(["fit", *TOY, "--train.rounds", "1", "--out", str(tmp_path / "command")]) == 0

@@ -34,7 +34,7 @@ def test_momentum_and_a_projection_head_train_the_same_stacked():
         ({"decision.threshold": 0.3}, "decision.threshold needs a positive class"),
         ({"decision.share": 0.3}, "decision.share needs a positive class"),
         ({"train.class_weight": 2}, "train.class_weight needs a positive class"),
-        ({"train.augment": True}, "train.augment changes pictures"),
+        ({"train.augment": True}, "train.augment changes images"),
     ],
 )
 def test_what_has_no_meaning_for_three_classes_of_a_table_is_refused(tmp_path, layer, cause):
