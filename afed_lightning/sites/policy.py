@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from afed_lightning.config import Config
 from afed_lightning.config.layers import parse_yaml
@@ -40,6 +40,13 @@ class Policy(BaseModel):
     same_sites: bool = False
     #: The roster's.
     fingerprint: str | None = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _has_a_value(cls, value: object) -> object:
+        if value is None:
+            raise ValueError("it is empty, so give it a value or remove its line")
+        return value
 
     @classmethod
     def of_site(cls, keys: Path, given: Path | None = None) -> Self:

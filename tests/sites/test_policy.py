@@ -103,6 +103,7 @@ def test_the_rule_never_holds_for_an_audit_too(offices):
     [
         ("min_site: 4", "no rule 'min_site'. Did you mean 'min_sites'?"),
         ("min_sites: four", "The rule min_sites in"),
+        ("epsilon:", "it is empty"),
         ("epsilon: -1", "The rule epsilon in"),
         ("- min_sites", "lists rules"),
         ("never: [name", "line 1: expected ',' or ']'"),
