@@ -1,5 +1,6 @@
 """Printing to a terminal so that a user's text stays text: no markup is read, and no escape code is obeyed."""
 
+import os
 import re
 from typing import Any
 
@@ -19,6 +20,11 @@ def printable(text: str) -> str:
 class _PlainConsole(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(printable(text), **options)
+
+    def on_broken_pipe(self) -> None:
+        """rich would exit, and `afed audit --out FILE | head` would then never write its file."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
 def make_console(**options: Any) -> Console:

@@ -1,5 +1,6 @@
 """The command as a process: statuses, signals and what it imports."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -99,3 +100,14 @@ def test_a_signal_loses_nothing(tmp_path, undisturbed, number):
     assert not (out / "summary.json").exists()
     assert main(["fit", "--resume", str(out)]) == 0
     assert model_bytes(out) == undisturbed
+
+
+def test_a_result_is_written_though_nobody_reads_the_output_any_more(tmp_path):
+    applicants().to_csv(tmp_path / "rows.csv", index=False)
+    audit = ["audit", "rows.csv", "--prediction=hired", "--data.sensitive=sex", "--out=audit.json"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "afed_lightning", *audit], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.close()
+    assert run.returncode == 0
+    assert json.loads((tmp_path / "audit.json").read_text())["rows"] == len(applicants())
