@@ -63,7 +63,8 @@ def nothing_to_resume(folder: RunFolder, config: Config) -> bool:
                 f"Put that back, or start a new run with --config {folder.path / CONFIG}."
             )
     may_end_early = config.train.patience or config.method.learner == "additive"
-    if _is_whole(folder, config.train.rounds, trained.get("train.rounds", config.train.rounds) if may_end_early else 0):
+    planned = trained.get("train.rounds", folder.config().train.rounds)
+    if _is_whole(folder, config.train.rounds, planned if may_end_early else 0):
         return True
     if (folder.path / WEIGHTS).exists() and not any((folder.path / name).exists() for name in (LATEST, PREVIOUS)):
         raise InputError(

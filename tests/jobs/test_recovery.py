@@ -41,6 +41,16 @@ def test_a_model_with_no_checkpoint_is_not_trained_over(run, whole, change):
     assert model_bytes(run) == model_bytes(whole)
 
 
+@pytest.mark.parametrize("keys", [{"method.name": "fedavg", "train.patience": 9}, {"method.name": "scorecard"}])
+def test_a_run_that_might_have_ended_early_and_did_not_is_not_called_finished(tmp_path, keys):
+    columns = {"data.label": "hired", "data.sensitive": "sex", "wandb.mode": "disabled"}
+    fit(columns, keys, {"train.rounds": 3, "out": tmp_path}, data=applicants(), progress=False)
+    for name in (LATEST, PREVIOUS):
+        (tmp_path / name).unlink(missing_ok=True)
+    with pytest.raises(InputError, match="no checkpoint"):
+        resume(tmp_path, {"train.rounds": 6})
+
+
 @pytest.mark.parametrize(("old", "new"), [("lr: 0.005", "lr: 0.5"), ("seed: 0", "seed: 1")])
 def test_a_deciding_key_edited_in_the_stored_config_is_refused(run, whole, old, new):
     edit(run / "config.yaml", old, new)
