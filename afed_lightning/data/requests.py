@@ -97,7 +97,8 @@ COUNT_HASHES = declare(
     "count_hashes",
     _SCHEMA,
     counts=Field(
-        "For each column of categories, its rows by a hash of their value. An identifier is not hashed.",
+        "For each column of categories, its rows by a hash of their value. A column of identifiers is left out, "
+        "except under differential privacy.",
         bound=_in_each_column(1),
         shape=_by_entry(lambda buckets, arguments: len(buckets["residues"]) * arguments["parts"] + 1),
     ),
