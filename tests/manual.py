@@ -135,8 +135,7 @@ class Reader:
 def afed(*arguments):
     from afed_lightning.cli import main
 
-    # Status 3 is a finding of `--fail-on-miss`, and samples as small as the examples' may well miss a limit.
-    assert main(list(arguments)) in ((0, 3) if "--fail-on-miss" in arguments else (0,)), arguments
+    assert main(list(arguments)) == 0, arguments
 
 
 def _logged(arguments, log):

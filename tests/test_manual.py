@@ -55,8 +55,9 @@ def readers_files(tmp_path_factory):
     new.to_csv(folder / "new.csv", index=False)
 
     keys = {"path": folder / "loans.csv", "label": "repaid", "sensitive": "sex", "drop": ["approved", "old_score"]}
-    run = {"method.name": "scorecard", "method.budget": 0.05, "wandb.mode": "disabled", "out": folder / "runs/loans"}
-    fit({"data": keys}, run, progress=False)
+    # A page checks the limit on new rows, so this follows the manual's advice for that.
+    method = {"name": "scorecard", "budget": 0.05, "confidence": 0.9}
+    fit({"data": keys, "method": method, "wandb.mode": "disabled", "out": folder / "runs/loans"}, progress=False)
     for site in SITES:
         loans[loans.branch == site].to_csv(folder / f"{site}.csv", index=False)
         afed("keys", "new", str(folder / site), "--site", site)
